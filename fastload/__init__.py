@@ -1,0 +1,28 @@
+"""A drop-in data loader for PyTorch: the same batches, many times faster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastload._loader import FastLoader
+    from fastload._store.dataset import PackedDataset
+    from fastload._store.packer import pack
+
+__all__ = ["FastLoader", "PackedDataset", "pack"]
+
+# Imported on first use: torch takes seconds to load, and `fastload --help` does not need it.
+_HOMES = {
+    "FastLoader": "fastload._loader",
+    "PackedDataset": "fastload._store.dataset",
+    "pack": "fastload._store.packer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastload' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

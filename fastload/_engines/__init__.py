@@ -1,0 +1,1 @@
+"""Engines: indices in, batches out. No engine imports another."""

@@ -1,0 +1,1 @@
+"""Where samples come from: folder scans, the pack format, datasets and samplers."""
