@@ -1,0 +1,32 @@
+"""The command line: one module a command, holding its arguments and printing only.
+
+Commands import their work inside the function, so that `--help` never waits for torch.
+"""
+
+import typer
+
+app = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _fastload() -> None:
+    """A drop-in data loader for PyTorch: the same batches, many times faster.
+
+    \b
+    Example:
+      fastload pack imagenet/ out.lmdb
+    """
+
+
+# The commands, in the order that --help lists them.
+
+
+def main() -> None:
+    """Run the `fastload` command."""
+    app(prog_name="fastload")

@@ -1,0 +1,46 @@
+"""Printing that all commands share. Results go to stdout; progress and errors go to stderr."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, TextIO
+
+import typer
+from rich.console import Console
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+
+def printable(text: object) -> str:
+    """Escape control characters and undecodable bytes, so that a name cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A rich console that takes strings as plain text. Style them with `rich.text.Text`."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(line: object = "", *, file: TextIO | None = None) -> None:
+    """Print one line, unwrapped, whatever it holds and whatever the stream can encode."""
+    stream = file or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(printable(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def print_json(result: Any) -> None:
+    """Print the result of a command that was given --json."""
+    print(json.dumps(result, indent=2, default=str))
+
+
+@contextmanager
+def reporting_errors(as_json: bool = False) -> Iterator[None]:
+    """Turn bad input (OSError, ValueError) into one line on stderr and exit status 1."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        say(f"Error: {error}", file=sys.stderr)
+        if as_json:
+            print_json({"error": str(error)})
+        raise typer.Exit(1) from None
