@@ -1,7 +1,21 @@
 """Types of the C++ extension. Every call that touches pixels releases the GIL."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
+
+from fastload._recipe.op import Op
+from fastload._store.records import Records
+
+class Refusal(ValueError):
+    """A sample that the core will not serve: Pillow either decodes it or says what is wrong."""
+
+def simd_level() -> str:
+    """Either "avx2" or "portable"."""
+
+def allow_simd(allowed: bool) -> None:
+    """Turn the AVX2 kernels off, or back on where the CPU has them."""
 
 def crc32c(data: bytes | memoryview) -> int: ...
 def jpeg_size(data: bytes) -> tuple[int, int] | None:
@@ -18,3 +32,53 @@ def resize(pixels: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uin
 
 def encode_jpeg(pixels: NDArray[np.uint8], quality: int, subsampling: str) -> bytes:
     """Encode RGB pixels as a baseline JPEG. `subsampling` is "444", "422" or "420"."""
+
+class Program:
+    """Ops and an output stage; see csrc/program.h and csrc/output.h.
+
+    A `sample` is a single record, or pixels as height x width x (1 or 3). Its random draws
+    depend on `key` and `position` alone.
+    """
+
+    def __init__(
+        self,
+        ops: Iterable[Op],
+        table: bytes,
+        channels: int,
+        interleaved: bool,
+        formula: tuple[float, Sequence[float], Sequence[float]] | None,
+        keeps_fractions: bool,
+        max_pixels: int,
+    ) -> None: ...
+    def measure(
+        self, sample: Records | NDArray[np.uint8], key: int, position: int
+    ) -> tuple[int, int]:
+        """The width and height that `run` would give. Crops and resizes decode nothing for it."""
+
+    def run(
+        self, sample: Records | NDArray[np.uint8], key: int, position: int
+    ) -> tuple[NDArray[np.uint8], int, int]:
+        """The finished sample's bytes, width and height, made on the calling thread."""
+
+class Pool:
+    """Threads that fill batches in the order submitted; see csrc/pool.h."""
+
+    def __init__(self, threads: int) -> None: ...
+    def submit(
+        self,
+        parts: Sequence[tuple[Program, Records, NDArray[np.int64]]],
+        target: NDArray[np.uint8],
+        size: tuple[int, int],
+        key: int,
+        first_position: int,
+    ) -> None:
+        """Start a batch. A part's array gives each record's place in the flat `target`."""
+
+    def wait(self, seconds: float) -> tuple[list[int], list[int], int] | None:
+        """Wait for the oldest batch; None if it is not ready in time.
+
+        Gives the places left unfilled, the nanoseconds spent to read, decode, transform and
+        write, and the bytes read.
+        """
+
+    def close(self) -> None: ...

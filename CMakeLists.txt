@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(fastload LANGUAGES CXX C)
+
+option(FASTLOAD_WERROR "Treat compiler warnings as errors" OFF)
+option(FASTLOAD_PORTABLE "Leave out the x86 kernels, as on any other CPU" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+find_package(JPEG)
+if(JPEG_FOUND)
+  include(CheckSymbolExists)
+  set(CMAKE_REQUIRED_INCLUDES ${JPEG_INCLUDE_DIRS})
+  set(CMAKE_REQUIRED_LIBRARIES ${JPEG_LIBRARIES})
+  # Only libjpeg-turbo has this function; IJG's libjpeg has the same header name.
+  check_symbol_exists(jpeg_crop_scanline "stdio.h;jpeglib.h" FASTLOAD_JPEG_IS_TURBO)
+endif()
+if(NOT JPEG_FOUND OR NOT FASTLOAD_JPEG_IS_TURBO)
+  unset(FASTLOAD_JPEG_IS_TURBO CACHE)
+  message(FATAL_ERROR
+    "fastload needs libjpeg-turbo's headers. Install them, then build again:\n"
+    "  Debian, Ubuntu:  sudo apt-get install libjpeg-dev\n"
+    "  Fedora, RHEL:    sudo dnf install libjpeg-turbo-devel\n"
+    "  macOS:           brew install jpeg-turbo\n"
+    "  conda:           conda install -c conda-forge libjpeg-turbo\n")
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS csrc/*.cpp)
+# NOMINSIZE: nanobind's default of -Os would halve the speed of the pixel loops.
+nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_core PRIVATE JPEG::JPEG Threads::Threads ${CMAKE_DL_LIBS})
+# No contraction into FMA, so that every CPU and compiler rounds alike.
+target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off)
+if(FASTLOAD_WERROR)
+  target_compile_options(_core PRIVATE -Werror)
+endif()
+if(FASTLOAD_PORTABLE)
+  target_compile_definitions(_core PRIVATE FASTLOAD_PORTABLE)
+endif()
+
+install(TARGETS _core LIBRARY DESTINATION fastload)

@@ -1,0 +1,121 @@
+#include "jpeg_decoder.h"
+
+#include <jerror.h>
+
+#include <algorithm>
+
+namespace fastload {
+namespace {
+
+// Padding between header segments and odd version fields are common and change no pixel.
+bool is_harmless_in_header(const jpeg_error_mgr& warning) {
+  return warning.msg_code != JWRN_JPEG_EOF;
+}
+
+bool is_harmless_in_scan(const jpeg_error_mgr& warning) {
+  return warning.msg_code == JWRN_NOT_SEQUENTIAL;
+}
+
+}  // namespace
+
+Size JpegDecoder::open(Bytes bytes) {
+  // A reused decoder would lend the last image's tables to one that lacks its own.
+  jpeg_destroy_decompress(&info_);
+  info_.err = errors_.manager();
+  errors_.tolerate(is_harmless_in_header);
+  errors_.guard([&] {
+    jpeg_create_decompress(&info_);
+    jpeg_mem_src(&info_, bytes.data, bytes.size);
+    jpeg_read_header(&info_, TRUE);
+  });
+  errors_.tolerate(is_harmless_in_scan);
+  return {static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)};
+}
+
+bool JpegDecoder::is_decodable() const {
+  const bool grey_or_colour = info_.num_components == 1 || info_.num_components == 3;
+  return grey_or_colour && info_.data_precision == 8 && !info_.arith_code;
+}
+
+// A decode that stops above the cut would never notice a truncated file.
+bool JpegDecoder::has_end_marker() const {
+  const uint8_t* scan = info_.src->next_input_byte;
+  for (size_t end = info_.src->bytes_in_buffer; end >= 2; --end) {
+    if (scan[end - 1] == JPEG_EOI && scan[end - 2] == 0xff) return true;
+  }
+  return false;
+}
+
+// Grey, 4:4:4, 4:2:2 and 4:2:0: the layouts for which a partial decode is known to be exact.
+bool JpegDecoder::has_common_sampling() const {
+  for (int i = 1; i < info_.num_components; ++i) {
+    const jpeg_component_info& chroma = info_.comp_info[i];
+    if (chroma.h_samp_factor != 1 || chroma.v_samp_factor != 1) return false;
+  }
+  const int across = info_.comp_info[0].h_samp_factor, down = info_.comp_info[0].v_samp_factor;
+  return across <= (info_.num_components == 1 ? 1 : 2) && down <= across;
+}
+
+// A progressive file that lacks its last scans is smoothed, differently by each libjpeg version.
+bool JpegDecoder::needs_block_smoothing() const {
+  if (!info_.coef_bits) return false;
+  return std::any_of(info_.coef_bits, info_.coef_bits + info_.num_components, [](const auto& bits) {
+    return std::any_of(bits, bits + 10, [](int missing) { return missing != 0; });
+  });
+}
+
+Rect JpegDecoder::with_context(Rect region) const {
+  const int width = static_cast<int>(info_.image_width);
+  if (!has_common_sampling()) return {0, 0, width, region.y + region.height};
+  if (info_.max_h_samp_factor == 1) return region;
+  // Chroma upsampling looks at its neighbours, and changes method on very narrow strips.
+  const int margin = region.width < 8 ? 8 : 2;
+  const int left = std::max(0, region.x - margin);
+  const int right = std::min(width, region.x + region.width + margin);
+  return {left, region.y, right - left, region.height};
+}
+
+void JpegDecoder::read_rows(View rows) {
+  errors_.guard([&] {
+    constexpr int kRowsAtOnce = 4;
+    for (int y = 0; y < rows.height;) {
+      JSAMPROW pointers[kRowsAtOnce];
+      const int count = std::min(kRowsAtOnce, rows.height - y);
+      for (int i = 0; i < count; ++i) pointers[i] = rows.row(y + i);
+      const int read = static_cast<int>(jpeg_read_scanlines(&info_, pointers, count));
+      if (read == 0) ERREXIT(&info_, JERR_INPUT_EOF);
+      y += read;
+    }
+  });
+}
+
+View JpegDecoder::decode(Rect region, Buffer& buffer) {
+  if (!is_decodable()) throw Refusal("only Pillow decodes this kind of JPEG");
+  if (!has_end_marker()) throw Refusal("Premature end of JPEG file");
+  const Rect wanted = with_context(region);
+  JDIMENSION left = wanted.x, width = wanted.width;
+  info_.out_color_space = JCS_EXT_RGBX;
+  errors_.guard([&] {
+    jpeg_start_decompress(&info_);
+    // Moves `left` back to a block boundary and widens `width` to match.
+    if (width < info_.output_width) jpeg_crop_scanline(&info_, &left, &width);
+    if (wanted.y > 0) jpeg_skip_scanlines(&info_, wanted.y);
+  });
+  if (needs_block_smoothing()) throw Refusal("the progressive JPEG lacks its last scans");
+  const View rows = buffer.image({static_cast<int>(width), wanted.height});
+  read_rows(rows);
+  return rows.crop(
+      {region.x - static_cast<int>(left), region.y - wanted.y, region.width, region.height});
+}
+
+void JpegDecoder::check(Buffer& buffer) {
+  info_.scale_denom = 8;  // One pixel a block: all of the entropy decoding and little else.
+  errors_.guard([&] { jpeg_start_decompress(&info_); });
+  View rows = buffer.image({static_cast<int>(info_.output_width), 1});
+  rows.height = static_cast<int>(info_.output_height);
+  rows.stride = 0;
+  read_rows(rows);
+  errors_.guard([&] { jpeg_finish_decompress(&info_); });
+}
+
+}  // namespace fastload

@@ -1,0 +1,41 @@
+// Decodes part of a JPEG to the very pixels that Pillow gives for the whole of it.
+#pragma once
+
+#include "image.h"
+#include "jpeg_errors.h"
+#include "reader.h"
+
+namespace fastload {
+
+// Every method throws Refusal for data that is damaged or is not a JPEG.
+class JpegDecoder {
+ public:
+  JpegDecoder() = default;
+  ~JpegDecoder() { jpeg_destroy_decompress(&info_); }
+  JpegDecoder(const JpegDecoder&) = delete;
+  JpegDecoder& operator=(const JpegDecoder&) = delete;
+
+  // Reads the header. `bytes` must outlive the one decode() or check() that may follow.
+  Size open(Bytes bytes);
+
+  // False for what only Pillow turns into RGB, such as CMYK.
+  bool is_decodable() const;
+
+  // The view lies in `buffer`.
+  View decode(Rect region, Buffer& buffer);
+
+  // Entropy-decodes the whole image, for the sake of the errors alone.
+  void check(Buffer& buffer);
+
+ private:
+  bool has_end_marker() const;
+  bool has_common_sampling() const;
+  bool needs_block_smoothing() const;
+  Rect with_context(Rect region) const;
+  void read_rows(View rows);
+
+  JpegErrors errors_;
+  jpeg_decompress_struct info_{};
+};
+
+}  // namespace fastload

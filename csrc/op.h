@@ -1,0 +1,37 @@
+// A step of a recipe, and how to build one from its description in fastload/_recipe.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "canvas.h"
+#include "rng.h"
+
+namespace fastload {
+
+// Shared by all threads, so it keeps no state. It throws Refusal where torchvision would raise.
+using Op = std::function<void(Canvas&, Rng&)>;
+
+// The C++ side of `Op` in fastload/_recipe/op.py. Missing arguments throw std::invalid_argument.
+struct OpSpec {
+  std::string name;
+  std::map<std::string, std::vector<double>> numbers;
+  std::map<std::string, std::string> words;
+  std::vector<OpSpec> children;
+
+  const std::vector<double>& list(const std::string& key) const;
+  double number(const std::string& key, size_t position = 0) const;
+  int integer(const std::string& key, size_t position = 0) const;
+  const std::string& word(const std::string& key) const;
+};
+
+using OpFactories = std::map<std::string, Op (*)(const OpSpec&)>;
+
+Op make_op(const OpSpec& spec);
+
+// One for each ops_*.cpp.
+OpFactories geometry_ops();
+
+}  // namespace fastload
