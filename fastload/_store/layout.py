@@ -1,0 +1,172 @@
+"""Work out a source folder's splits, classes and samples."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastload._store import format as fmt
+from fastload._store.scan import EXTENSIONS, Finding, holds_images, list_folder, list_images
+
+_EVAL_WORDS = {"val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing"}
+_SPLIT_WORDS = {"train", "training", "trainval"} | _EVAL_WORDS
+
+
+@dataclass(frozen=True)
+class SourceSplit:
+    """A split's files in sample order. `root + files[i]` is a file's path."""
+
+    name: str
+    root: str
+    files: list[str]
+    labels: NDArray[np.int32]
+    labelled: bool
+    for_evaluation: bool
+
+
+@dataclass(frozen=True)
+class Source:
+    """Everything that a pack will hold."""
+
+    classes: list[str]
+    splits: list[SourceSplit]
+    findings: list[Finding]
+
+
+def read_source(src: str, *, splits: bool | None, unlabelled: bool) -> Source:
+    """Scan `src`. `splits` says whether its folders are splits; None decides by their names."""
+    root = src if src.endswith("/") else src + "/"
+    findings: list[Finding] = []
+    folders = _visible_folders(root, findings)
+    if splits is None:
+        names = _guess_splits(root, folders, findings)
+    else:
+        names = [name for name in folders if splits and holds_images(f"{root}{name}/")]
+        if splits and not names:
+            raise ValueError(f"{src} has no folders with images, so it has no splits.")
+    if not names:
+        roots, class_folders = {"": root}, {"": folders}
+    else:
+        for name in sorted({*folders} - {*names}):
+            reason = "left out: not a split that holds images in the same class folders"
+            findings.append(Finding("note", root + name, reason))
+        roots = {name: f"{root}{name}/" for name in names}
+        class_folders = {name: _visible_folders(roots[name], findings) for name in names}
+        _note_loose_images(root, findings)
+
+    labelled = {
+        name: class_folders[name]
+        for name, path in roots.items()
+        if any(holds_images(f"{path}{folder}/") for folder in class_folders[name])
+    }
+    classes = sorted({folder for folders in labelled.values() for folder in folders})
+    _note_unshared_classes(roots, labelled, findings)
+    found = [
+        _labelled_split(name, path, labelled[name], classes, findings)
+        if name in labelled
+        else _unlabelled_split(name, path, unlabelled, findings)
+        for name, path in roots.items()
+    ]
+    return Source(classes, found, sorted(set(findings)))
+
+
+def _guess_splits(root: str, folders: list[str], findings: list[Finding]) -> list[str]:
+    """The folders that are splits, or none if they are classes, such as car, plane and train."""
+    suspects = [name for name in folders if _words(name) & _SPLIT_WORDS]
+    if not suspects:
+        return []
+    filled = [name for name in folders if holds_images(f"{root}{name}/")]
+    exact = {name for name in filled if name.lower() in _SPLIT_WORDS}
+    # "train_2017" and "seg_test" are splits only if they hold classes: "test_tube" holds images.
+    classes = {name: _class_folders(f"{root}{name}/") for name in suspects}
+    named = exact | {name for name in suspects if classes[name]}
+    known_classes = {folder for name in named for folder in classes[name]}
+    convincing = len(exact) >= 2 or 2 * len(named) > len(filled)
+    if len(named) == len(filled) or (known_classes and convincing):
+        return [
+            name
+            for name in filled
+            if name in named or known_classes & _class_folders(f"{root}{name}/")
+        ]
+    for name in named:
+        if classes[name]:
+            reason = "taken for a class, like its neighbours; if they are splits, pass --splits"
+            findings.append(Finding("note", root + name, reason))
+    return []
+
+
+def _class_folders(root: str) -> set[str]:
+    """A folder's visible subfolders that hold images, unless its loose images outnumber them."""
+    try:
+        folders, images = list_folder(root, [])
+    except OSError:
+        return set()
+    found = {name for name in folders if name[0] != "." and holds_images(f"{root}{name}/")}
+    return found if len(found) >= len(images) else set()
+
+
+def _labelled_split(
+    name: str, root: str, folders: list[str], classes: list[str], findings: list[Finding]
+) -> SourceSplit:
+    _note_loose_images(root, findings)
+    present = set(folders)
+    files: list[str] = []
+    counts = []
+    for folder in classes:
+        images = list_images(root, folder + "/", findings) if folder in present else []
+        if not images:
+            findings.append(Finding("note", root + folder, "no images; the class keeps its label"))
+        files += images
+        counts.append(len(images))
+    labels = np.repeat(np.arange(len(classes), dtype=np.int32), counts)
+    return SourceSplit(name, root, files, labels, True, _is_for_evaluation(name, root))
+
+
+def _unlabelled_split(name: str, root: str, allowed: bool, findings: list[Finding]) -> SourceSplit:
+    _, files = list_folder(root, findings)
+    if not files:
+        raise ValueError(f"{root} holds no images. Expected {' '.join(EXTENSIONS)} files.")
+    if not allowed:
+        other_way = f" If {name!r} is a class, not a split, pass --no-splits." if name else ""
+        raise ValueError(
+            f"{root} holds images but no class folders, so they have no labels. Move them into "
+            f"one folder a class, or pass --unlabelled to give them the label -1.{other_way}"
+        )
+    labels = np.full(len(files), fmt.NO_LABEL, np.int32)
+    return SourceSplit(name, root, files, labels, False, _is_for_evaluation(name, root))
+
+
+def _visible_folders(root: str, findings: list[Finding]) -> list[str]:
+    folders, _ = list_folder(root, findings)
+    for name in folders:
+        if name.startswith("."):
+            findings.append(Finding("note", root + name, "left out: a hidden folder"))
+    return [name for name in folders if not name.startswith(".")]
+
+
+def _note_loose_images(root: str, findings: list[Finding]) -> None:
+    for name in list_folder(root, [])[1]:
+        findings.append(Finding("note", root + name, "left out: not in a class folder"))
+
+
+def _note_unshared_classes(
+    roots: dict[str, str], labelled: dict[str, list[str]], findings: list[Finding]
+) -> None:
+    for name, folders in labelled.items():
+        others = {folder for other in labelled if other != name for folder in labelled[other]}
+        if others and others.isdisjoint(folders):
+            reason = "shares no class with another split; labels count the classes of all splits"
+            findings.append(Finding("note", roots[name], reason))
+
+
+def _is_for_evaluation(name: str, root: str) -> bool:
+    if not name:  # `fastload pack imagenet/val val.lmdb` packs a validation split too.
+        return Path(os.path.normpath(Path(root).absolute())).name.lower() in _EVAL_WORDS
+    return bool(_words(name) & _EVAL_WORDS) and "train" not in name.lower()
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", name.lower()))

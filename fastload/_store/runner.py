@@ -1,0 +1,77 @@
+"""Run a pack's jobs: many threads convert files, and the calling thread writes them in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from fastload._store.convert import Record, convert_file
+from fastload._store.jobs import Job, JobWriter, stamp
+from fastload._store.settings import Settings
+from fastload._store.workspace import Workspace
+
+# How far the threads may run ahead of the writer: enough to ride out a commit or one slow file.
+_FILES_AHEAD_A_THREAD = 32
+_BYTES_AHEAD = 256 << 20
+
+Outcome = tuple[bytes, Record | str]
+
+
+def run_jobs(
+    jobs: list[Job], workspace: Workspace, threads: int, strict: bool, advance: Callable[[], object]
+) -> None:
+    """Write each job's shards and receipt, and call `advance` after each file."""
+    converters = ThreadPoolExecutor(threads, "fastload-pack")
+    # Waiting for the disk at the end of a job takes seconds, which the next job can use.
+    finisher = ThreadPoolExecutor(1, "fastload-sync")
+    finishing: Future[None] | None = None
+    try:
+        outcomes = _convert_in_order(jobs, converters, threads)
+        for job in jobs:
+            writer = JobWriter(job, workspace.root / job.split.name)
+            for position in job.positions.tolist():
+                file_stamp, outcome = next(outcomes)
+                if strict and isinstance(outcome, str):
+                    path = job.split.root + job.split.files[position]
+                    raise strict_error(path, outcome)
+                writer.add(position, file_stamp, outcome)
+                advance()
+            if finishing:
+                finishing.result()
+            finishing = finisher.submit(_finish, job, writer, workspace)
+        if finishing:
+            finishing.result()
+    finally:
+        converters.shutdown(cancel_futures=True)
+        finisher.shutdown()
+
+
+def strict_error(path: str, reason: str) -> ValueError:
+    """The error with which a strict pack stops."""
+    return ValueError(f"Cannot read {path}: {reason}. Repair it, or pack without --strict.")
+
+
+def _convert_in_order(jobs: list[Job], pool: ThreadPoolExecutor, threads: int) -> Iterator[Outcome]:
+    ahead: deque[Future[Outcome]] = deque()
+    typical_bytes = _BYTES_AHEAD / threads  # Assume the worst until records have been seen.
+    for job in jobs:
+        for path in job.paths():
+            ahead.append(pool.submit(_convert, path, job.settings))
+            while len(ahead) > threads and (
+                len(ahead) > threads * _FILES_AHEAD_A_THREAD
+                or len(ahead) * typical_bytes > _BYTES_AHEAD
+            ):
+                file_stamp, outcome = ahead.popleft().result()
+                if isinstance(outcome, Record):
+                    typical_bytes += (len(outcome.data) - typical_bytes) / 8
+                yield file_stamp, outcome
+    while ahead:
+        yield ahead.popleft().result()
+
+
+def _convert(path: str, settings: Settings) -> Outcome:
+    # Stamped first, so that a file changed while it is read counts as changed.
+    return stamp(path), convert_file(path, settings)
+
+
+def _finish(job: Job, writer: JobWriter, workspace: Workspace) -> None:
+    workspace.save_receipt(job, writer.finish())
