@@ -5,6 +5,8 @@ Commands import their work inside the function, so that `--help` never waits for
 
 import typer
 
+from fastload._cli.pack import pack
+
 app = typer.Typer(
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -25,6 +27,7 @@ def _fastload() -> None:
 
 
 # The commands, in the order that --help lists them.
+app.command()(pack)
 
 
 def main() -> None:

@@ -44,7 +44,7 @@ def _require_a_record(workspace: Workspace, jobs: list[Job]) -> None:
     for job in jobs:
         workspace.drop_receipt(job)
     raise ValueError(
-        f"None of the images can be read. For example, {split.root}{split.files[position]}: {reason}"
+        f"No image can be read. For example, {split.root}{split.files[position]}: {reason}"
     )
 
 
@@ -73,7 +73,9 @@ def _write_split(
     for name in compress(split.files, stored):
         paths += os.fsencode(name) + b"\0"
 
-    findings = [Finding("skipped", split.root + split.files[i], skipped[i]) for i in sorted(skipped)]
+    findings = [
+        Finding("skipped", split.root + split.files[i], skipped[i]) for i in sorted(skipped)
+    ]
     if skipped and split.labelled:
         for label in np.setdiff1d(split.labels[~stored], rows["label"]):
             reason = "no readable images; the class keeps its label"

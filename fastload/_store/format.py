@@ -105,7 +105,7 @@ def record_key(record: int) -> bytes:
 
 def open_regular(path: str | bytes | Path) -> BufferedReader:
     """Open a file for reading, and refuse a pipe or device, where a read might never end."""
-    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: PTH123, SIM115
+    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
         raise OSError(f"{os.fsdecode(path)} is not a regular file")

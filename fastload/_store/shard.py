@@ -4,6 +4,7 @@ import hashlib
 import mmap
 import os
 from pathlib import Path
+from typing import Any
 
 import lmdb
 import numpy as np
@@ -17,7 +18,7 @@ _COMMIT_BYTES = 16 << 20
 _PAGE = mmap.PAGESIZE
 _FIXED_BYTES = 12 * _PAGE  # Meta pages, the tree's top, and the pages that commits leave free.
 # py-lmdb 3 also bundles LMDB 1.0, whose files no other tool opens.
-_LMDB_0_9 = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
+_LMDB_0_9: dict[str, Any] = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
 
 
 class ShardWriter:
