@@ -226,6 +226,10 @@ void bind_program(nb::module_& module) {
            });
 }
 
+struct JobHandle {
+  std::shared_ptr<Job> job;
+};
+
 // Keeps each job's memory alive for as long as the threads may write to it.
 class PoolHandle {
  public:
@@ -235,8 +239,8 @@ class PoolHandle {
   PoolHandle(const PoolHandle&) = delete;
   ~PoolHandle() { close(); }
 
-  void submit(const std::vector<PartArguments>& parts, const Target& target, Pair size,
-              uint64_t key, uint64_t first_position) {
+  JobHandle submit(const std::vector<PartArguments>& parts, const Target& target, Pair size,
+                   uint64_t key, uint64_t first_position) {
     const auto job = std::make_shared<Job>();
     job->target = target.data();
     job->size = {size.first, size.second};
@@ -254,28 +258,26 @@ class PoolHandle {
       }
     }
     const std::shared_ptr<Pool> pool = running();
-    pending_.push_back({job, target, parts});
+    pending_[job.get()] = {job, target, parts};
     pool->submit(job);
+    return {job};
   }
 
-  nb::object wait(double seconds) {
+  nb::object wait(const JobHandle& handle, double seconds) {
     const std::shared_ptr<Pool> pool = running();
-    if (pending_.empty()) throw std::invalid_argument("no batch was submitted");
-    const std::shared_ptr<Job> job = pending_.front().job;
+    const Job& job = *handle.job;
     {
       const nb::gil_scoped_release unlocked;
-      if (!pool->wait(*job, std::chrono::duration<double>(seconds))) return nb::none();
+      if (!pool->wait(job, std::chrono::duration<double>(seconds))) return nb::none();
     }
-    if (pending_.empty() || pending_.front().job != job) {
-      throw std::runtime_error("two threads used one loader iterator at once");
-    }
-    pending_.pop_front();
-    return nb::make_tuple(job->refused, job->nanoseconds, job->bytes_read);
+    pending_.erase(&job);
+    return nb::make_tuple(job.refused, job.nanoseconds, job.bytes_read);
   }
 
   void close() {
     // A forked child has the pool's memory but not its threads, so it can neither lock nor join.
     if (getpid() != owner_) new std::shared_ptr<Pool>(pool_);
+    // A thread still inside wait() keeps the pool running, and so needs the memory too.
     const bool last_user = pool_.use_count() == 1;
     pool_.reset();
     if (last_user) pending_.clear();
@@ -298,11 +300,12 @@ class PoolHandle {
   }
 
   const pid_t owner_ = getpid();
-  std::deque<Pending> pending_;
+  std::map<const Job*, Pending> pending_;
   std::shared_ptr<Pool> pool_;
 };
 
 void bind_pool(nb::module_& module) {
+  nb::class_<JobHandle>(module, "Job");
   nb::class_<PoolHandle>(module, "Pool")
       .def(nb::init<int>())
       .def("submit", &PoolHandle::submit, "parts"_a, "target"_a.noconvert(), "size"_a, "key"_a,

@@ -60,6 +60,8 @@ class Program:
     ) -> tuple[NDArray[np.uint8], int, int]:
         """The finished sample's bytes, width and height, made on the calling thread."""
 
+class Job: ...
+
 class Pool:
     """Threads that fill batches in the order submitted; see csrc/pool.h."""
 
@@ -71,11 +73,11 @@ class Pool:
         size: tuple[int, int],
         key: int,
         first_position: int,
-    ) -> None:
+    ) -> Job:
         """Start a batch. A part's array gives each record's place in the flat `target`."""
 
-    def wait(self, seconds: float) -> tuple[list[int], list[int], int] | None:
-        """Wait for the oldest batch; None if it is not ready in time.
+    def wait(self, job: Job, seconds: float) -> tuple[list[int], list[int], int] | None:
+        """Wait for a batch; None if it is not ready in time.
 
         Gives the places left unfilled, the nanoseconds spent to read, decode, transform and
         write, and the bytes read.

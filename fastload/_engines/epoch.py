@@ -1,0 +1,86 @@
+"""One pass over a loader's sampler, drawing from the generators exactly as DataLoader does."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+
+from fastload._torch_private import index_sampler
+
+
+@dataclass(frozen=True)
+class EpochSeed:
+    """What the random ops of an epoch depend on."""
+
+    base: int
+    # Persistent workers keep their base seed, so their later epochs are told apart by this count.
+    passes_since_drawn: int = 0
+
+    def key(self) -> int:
+        """The core's key. Ranks differ even when they were seeded alike."""
+        text = f"{self.base} {self.passes_since_drawn} {current_rank()}"
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def current_rank() -> int:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank()
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() else 0
+
+
+@dataclass(frozen=True)
+class Task:
+    """One batch's indices. Its samples count on from `first_position` within the epoch."""
+
+    indices: list[Any]
+    first_position: int
+
+
+class Epoch:
+    """The batches of one epoch, taken lazily: a sampler may be endless."""
+
+    def __init__(self, loader: DataLoader[Any], previous: EpochSeed | None) -> None:
+        self._sampler = index_sampler(loader)
+        self._batches: Iterator[Any] = iter(self._sampler)
+        if loader.persistent_workers and previous is not None:
+            self.seed = EpochSeed(previous.base, previous.passes_since_drawn + 1)
+        else:
+            drawn = torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
+            self.seed = EpochSeed(int(drawn))
+            if loader.num_workers > 0:
+                # DataLoader starts its sampler twice, and some samplers draw when started.
+                self._batches = iter(self._sampler)
+        self._position = 0
+        self._sampler_error: Exception | None = None
+        self._ahead: deque[Task] = deque()
+
+    def __len__(self) -> int:
+        return len(self._sampler)  # type: ignore[arg-type]
+
+    def look_ahead(self, count: int) -> None:
+        """Take batches from the sampler until `count` are waiting."""
+        try:
+            while len(self._ahead) < count:
+                indices = list(next(self._batches))  # Copied: a sampler may reuse its list.
+                self._ahead.append(Task(indices, self._position))
+                self._position += len(indices)
+        except StopIteration:
+            self._batches = iter(())
+        except Exception as error:
+            self._batches = iter(())
+            self._sampler_error = error
+
+    def next_task(self) -> Task | None:
+        self.look_ahead(1)
+        return self._ahead.popleft() if self._ahead else None
+
+    def end(self) -> NoReturn:
+        """Stop the iteration, with the sampler's error if it had one."""
+        raise self._sampler_error or StopIteration

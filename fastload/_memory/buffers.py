@@ -1,0 +1,61 @@
+"""Memory for the native engine's batches.
+
+A buffer is handed out as a flat uint8 tensor and comes back only when its storage has died, so a
+batch is the user's for as long as any view of it lives. When none is free, another is made:
+holding batches costs memory but never blocks.
+"""
+
+import contextlib
+import mmap
+import sys
+import warnings
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+
+
+class BufferRing:
+    """Reuses buffers, so that steady state touches no fresh page."""
+
+    def __init__(self) -> None:
+        # Finalizers append from any thread. The bound frees the surplus after `list(loader)`.
+        self._free: deque[mmap.mmap] = deque(maxlen=8)
+        self._can_pin = True
+
+    def __reduce__(self) -> tuple[type["BufferRing"], tuple[()]]:
+        return BufferRing, ()
+
+    def take(self, size: int, *, pinned: bool = False) -> torch.Tensor:
+        """A buffer of `size` bytes, with whatever an earlier batch left in it."""
+        if pinned and self._can_pin:
+            try:
+                # Torch's allocator is a ring already, and the only one that knows when the
+                # copies from a block have finished on every stream.
+                return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+            except RuntimeError as error:
+                self._can_pin = False
+                warnings.warn(f"Cannot pin memory, so batches stay unpinned: {error}", stacklevel=2)
+        block = self._reuse(size) or _map_block(size)
+        # Torch's storage keeps this array alive, so its death marks the end of the last view.
+        owner = np.frombuffer(block, np.uint8, size)
+        weakref.finalize(owner, self._free.append, block).atexit = False
+        return torch.from_numpy(owner)
+
+    def _reuse(self, size: int) -> mmap.mmap | None:
+        with contextlib.suppress(IndexError):
+            while True:
+                block = self._free.pop()
+                if len(block) >= size:
+                    return block
+        return None
+
+
+def _map_block(size: int) -> mmap.mmap:
+    # Private, or a forked child would see our later batches in one that it holds.
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+    return block

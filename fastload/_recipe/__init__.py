@@ -1,0 +1,1 @@
+"""Turns torchvision transforms into a list of native ops."""

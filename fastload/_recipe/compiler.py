@@ -1,0 +1,85 @@
+"""Walks a transform and compiles its leading steps, up to the first that must stay in Python."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from fastload._errors import Unsupported
+from fastload._recipe import conversion, geometry
+from fastload._recipe.recipe import Recipe, Rule
+from fastload._torch_private import has_hooks
+
+# Keyed by exact type: a subclass may do anything.
+_RULES: dict[type, Rule] = {**geometry.RULES, **conversion.RULES}
+_ENTRY_POINTS = ("forward", "transform", "get_params", "make_params")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """`recipe` stands for `native_steps`. `obstacle` says why `python_steps[0]` is not in it."""
+
+    recipe: Recipe
+    native_steps: tuple[Any, ...]
+    python_steps: tuple[Any, ...] = ()
+    obstacle: str | None = None
+
+
+def compile_transform(transform: Any, start: Recipe | None = None) -> Compiled:
+    """Compile as much of `transform` as provably gives the same result.
+
+    `start` describes what the dataset hands to the transform: by default an RGB PIL image.
+    """
+    recipe = start or Recipe()
+    steps = tuple(flatten(transform))
+    for position, step in enumerate(steps):
+        try:
+            recipe = add_step(step, recipe)
+        except Unsupported as why:
+            return Compiled(recipe, steps[:position], steps[position:], f"{name_of(step)} {why}")
+    return Compiled(recipe, steps)
+
+
+def flatten(transform: Any) -> Iterator[Any]:
+    """The steps of a pipeline, with nested containers opened."""
+    if type(transform) in (v1.Compose, v2.Compose) and not _is_altered(transform):
+        for step in transform.transforms:
+            yield from flatten(step)
+    elif type(transform) is torch.nn.Sequential and not _is_altered(transform):
+        for step in transform:
+            yield from flatten(step)
+    elif transform is not None:
+        yield transform
+
+
+def add_step(step: Any, recipe: Recipe) -> Recipe:
+    """Extend the recipe by one step, or raise Unsupported."""
+    if _is_altered(step):
+        raise Unsupported("has a hook or a replaced method")
+    if type(step) in (torch.nn.Identity, v2.Identity):
+        return recipe
+    rule = _RULES.get(type(step))
+    if rule is None:
+        known = next((base for base in type(step).__mro__ if base in _RULES), None)
+        raise Unsupported(
+            f"is a subclass of {known.__name__}, and may differ" if known else "has no native form"
+        )
+    try:
+        return rule(step, recipe)
+    except (TypeError, ValueError, RuntimeError, LookupError, AttributeError) as error:
+        # In Python the step will raise this again, where the user expects to see it.
+        raise Unsupported(f"fails on {recipe.form.value}: {error}") from error
+
+
+def name_of(step: Any) -> str:
+    """What the user would call a transform, a function or a class."""
+    return str(getattr(step, "__name__", type(step).__name__))
+
+
+def _is_altered(step: Any) -> bool:
+    own_attributes = getattr(step, "__dict__", {})
+    is_known = type(step) in _RULES or type(step) in (v2.Compose, torch.nn.Sequential)
+    return is_known and (has_hooks(step) or any(name in own_attributes for name in _ENTRY_POINTS))

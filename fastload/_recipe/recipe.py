@@ -1,0 +1,80 @@
+"""A compiled pipeline: ops on 8-bit pixels, then a table from levels to output values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+
+from fastload import _core
+from fastload._recipe.op import Op
+
+
+class Form(Enum):
+    """What Python would be holding at this point. Transforms act differently on each."""
+
+    PIL = "a PIL image"
+    TENSOR = "a tensor"
+    TV_IMAGE = "a tv_tensors.Image"
+
+
+class Formula(NamedTuple):
+    """value = (level * scale - mean) / std, with a mean and a std for each channel."""
+
+    scale: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+def all_levels(channels: int) -> torch.Tensor:
+    """A channels x 1 x 256 image that holds each level once."""
+    return torch.arange(256, dtype=torch.uint8, device="cpu").repeat(channels, 1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    ops: tuple[Op, ...] = ()
+    form: Form = Form.PIL
+    # Width and height of the result, when they are the same for every image.
+    size: tuple[int, int] | None = None
+    # What the user's own conversion steps make of `all_levels`.
+    table: torch.Tensor = field(default_factory=lambda: all_levels(3))
+    # The arithmetic behind the table, if it has this simple a form.
+    formula: Formula | None = None
+    # The last resize works on floats, so its result is not rounded to levels.
+    keeps_fractions: bool = False
+
+    @property
+    def channels(self) -> int:
+        return self.table.shape[0]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.table.dtype
+
+    @property
+    def holds_levels(self) -> bool:
+        """Whether the values are still the image's own 8-bit levels."""
+        return self.dtype == torch.uint8 and torch.equal(self.table, all_levels(self.channels))
+
+    def then(self, *ops: Op, **changes: Any) -> "Recipe":
+        """This recipe with more ops at its end."""
+        return replace(self, ops=(*self.ops, *ops), **changes)
+
+    def program(self, *, interleaved: bool = False) -> _core.Program:
+        """Build the native program. `interleaved` puts the channels last."""
+        return _core.Program(
+            self.ops,
+            self.table.contiguous().view(torch.uint8).numpy().tobytes(),
+            self.channels,
+            interleaved,
+            self.formula,
+            self.keeps_fractions,
+            int(min(Image.MAX_IMAGE_PIXELS or 2**62, 2**62)),
+        )
+
+
+# Adds one transform to a recipe, or raises Unsupported.
+Rule = Callable[[Any, Recipe], Recipe]

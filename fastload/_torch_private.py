@@ -1,0 +1,30 @@
+"""Every private name of torch's that fastload relies on, so that a new release breaks one file."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from torch.utils.data._utils.pin_memory import pin_memory as _pin_memory
+
+
+def index_sampler(loader: DataLoader[Any]) -> Iterable[Any]:
+    """The batch sampler, or the sampler when the loader does not batch."""
+    return loader._index_sampler  # type: ignore[no-any-return]
+
+
+def stock_iterator(loader: DataLoader[Any]) -> Iterator[Any]:
+    """An epoch from DataLoader's own machinery."""
+    return DataLoader.__iter__(loader)
+
+
+def pin(data: Any) -> Any:
+    """Copy every tensor in a nested batch to pinned memory, as DataLoader does."""
+    return _pin_memory(data)
+
+
+def has_hooks(step: object) -> bool:
+    """Whether calling a module runs more than its `forward`."""
+    return isinstance(step, torch.nn.Module) and bool(
+        step._forward_hooks or step._forward_pre_hooks
+    )
