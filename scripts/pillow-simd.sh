@@ -13,9 +13,9 @@ pillow_works() {
 import io
 from PIL import Image
 
-for kind in ("JPEG", "PNG"):
+for kind in ("JPEG", "PNG", "WEBP"):
     encoded = io.BytesIO()
-    Image.new("RGB", (64, 48), (90, 90, 90)).save(encoded, kind)
+    Image.new("RGB", (64, 48), (90, 90, 90)).save(encoded, kind, lossless=True)
     assert Image.open(encoded).resize((20, 20), Image.BILINEAR).getpixel((9, 9)) == (90, 90, 90)
 PYTHON
 }
@@ -42,7 +42,8 @@ build_simd() {
         *) die "Pillow-SIMD needs an x86-64 processor; nothing was changed" ;;
     esac
     links z zlib.h inflate || install_packages "zlib's headers" zlib1g-dev zlib-devel zlib
-    # Pillow's wheels read WebP, and ImageFolder counts on it.
+    # Pillow's wheels read WebP and compressed TIFF, and ImageFolder counts on that.
+    links tiff tiffio.h TIFFOpen || install_packages "libtiff's headers" libtiff-dev libtiff-devel libtiff
     links webp webp/decode.h WebPDecodeRGB ||
         install_packages "libwebp's headers" libwebp-dev libwebp-devel webp
     local level=-msse4
