@@ -5,6 +5,7 @@ Commands import their work inside the function, so that `--help` never waits for
 
 import typer
 
+from fastload._cli.bench import bench
 from fastload._cli.pack import pack
 
 app = typer.Typer(
@@ -28,6 +29,7 @@ def _fastload() -> None:
 
 # The commands, in the order that --help lists them.
 app.command()(pack)
+app.command()(bench)
 
 
 def main() -> None:

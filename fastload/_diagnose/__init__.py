@@ -1,0 +1,1 @@
+"""Measuring loaders and the machine they run on. Nothing here prints."""

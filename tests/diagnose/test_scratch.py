@@ -1,0 +1,31 @@
+import signal
+import tempfile
+
+import pytest
+
+from fastload._diagnose.scratch import scratch_folder
+
+
+@pytest.mark.parametrize(
+    ("number", "error"),
+    [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit), (signal.SIGHUP, SystemExit)],
+)
+def test_a_signal_removes_the_folder(number, error):
+    default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+    inherited = signal.signal(number, default)
+    try:
+        with pytest.raises(error), scratch_folder() as folder:
+            (folder / "file").touch()
+            signal.raise_signal(number)
+        assert signal.getsignal(number) == default
+    finally:
+        signal.signal(number, inherited)
+    assert not folder.exists()
+
+
+def test_it_is_never_inside_the_users_folder(tmp_path, monkeypatch):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    with pytest.raises(ValueError, match="set TMPDIR"), scratch_folder(outside=tmp_path):
+        pass
+    assert not list((tmp_path / "tmp").iterdir())
