@@ -3,9 +3,11 @@
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -200,7 +202,10 @@ def _print_findings(title: str, findings: list[tuple[str, str]], report: Path) -
         return
     say()
     say(title)
-    for path, reason in findings[:_SHOWN_FINDINGS]:
+    # The first of each reason comes first, so that a thousand alike cannot hide one that differs.
+    ranks: dict[str, count[int]] = defaultdict(count)
+    varied = sorted(findings, key=lambda finding: next(ranks[finding[1]]))
+    for path, reason in sorted(varied[:_SHOWN_FINDINGS]):
         say(f"  {path}: {reason}")
     if len(findings) > _SHOWN_FINDINGS:
         say(f"  and {len(findings) - _SHOWN_FINDINGS:,} more, all in {report}")

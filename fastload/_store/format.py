@@ -22,7 +22,7 @@ REPORT = "report.jsonl"
 INDEX = "index.bin"
 PATHS = "paths.bin"
 SHARD_FILE = "data.mdb"
-UNFINISHED = ".unfinished"
+UNFINISHED = ".fastload-unfinished"
 
 SHARD_NAME = re.compile(r"shard-[0-9]+-[0-9]+")
 SHARD_ID_KEY = b"id"

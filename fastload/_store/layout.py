@@ -57,17 +57,16 @@ def read_source(src: str, *, splits: bool | None, unlabelled: bool) -> Source:
         class_folders = {name: _visible_folders(roots[name], findings) for name in names}
         _note_loose_images(root, findings)
 
-    labelled = {
-        name: class_folders[name]
-        for name, path in roots.items()
-        if any(holds_images(f"{path}{folder}/") for folder in class_folders[name])
-    }
+    labelled = _labelled(roots, class_folders)
     classes = sorted({folder for folders in labelled.values() for folder in folders})
+    if len(classes) == 1:
+        reason = "the only class; if its own folders are the classes, pack it, not its parent"
+        findings.append(Finding("note", roots[next(iter(labelled))] + classes[0], reason))
     _note_unshared_classes(roots, labelled, findings)
     found = [
         _labelled_split(name, path, labelled[name], classes, findings)
         if name in labelled
-        else _unlabelled_split(name, path, unlabelled, findings)
+        else _unlabelled_split(name, path, class_folders[name], unlabelled, findings)
         for name, path in roots.items()
     ]
     return Source(classes, found, sorted(set(findings)))
@@ -108,6 +107,18 @@ def _class_folders(root: str) -> set[str]:
     return found if len(found) >= len(images) else set()
 
 
+def _labelled(roots: dict[str, str], folders: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The class folders of each split that has them."""
+    known = {folder for names in folders.values() if len(names) > 1 for folder in names}
+    return {
+        name: folders[name]
+        for name, root in roots.items()
+        if any(holds_images(f"{root}{folder}/") for folder in folders[name])
+        # A lone folder that is no class elsewhere, as in val/images/, would shift every label.
+        and not (known and known.isdisjoint(folders[name]))
+    }
+
+
 def _labelled_split(
     name: str, root: str, folders: list[str], classes: list[str], findings: list[Finding]
 ) -> SourceSplit:
@@ -125,15 +136,20 @@ def _labelled_split(
     return SourceSplit(name, root, files, labels, True, _is_for_evaluation(name, root))
 
 
-def _unlabelled_split(name: str, root: str, allowed: bool, findings: list[Finding]) -> SourceSplit:
+def _unlabelled_split(
+    name: str, root: str, folders: list[str], allowed: bool, findings: list[Finding]
+) -> SourceSplit:
     _, files = list_folder(root, findings)
+    for folder in folders:
+        files += list_images(root, folder + "/", findings)
     if not files:
         raise ValueError(f"{root} holds no images. Expected {' '.join(EXTENSIONS)} files.")
     if not allowed:
-        other_way = f" If {name!r} is a class, not a split, pass --no-splits." if name else ""
+        other_way = f" Or pack the other splits alone; if {name!r} is a class, pass --no-splits."
         raise ValueError(
             f"{root} holds images but no class folders, so they have no labels. Move them into "
-            f"one folder a class, or pass --unlabelled to give them the label -1.{other_way}"
+            f"one folder a class, or pass --unlabelled to give them the label -1."
+            + (other_way if name else "")
         )
     labels = np.full(len(files), fmt.NO_LABEL, np.int32)
     return SourceSplit(name, root, files, labels, False, _is_for_evaluation(name, root))

@@ -18,7 +18,7 @@ _COMMIT_BYTES = 16 << 20
 _PAGE = mmap.PAGESIZE
 _FIXED_BYTES = 12 * _PAGE  # Meta pages, the tree's top, and the pages that commits leave free.
 # py-lmdb 3 also bundles LMDB 1.0, whose files no other tool opens.
-_LMDB_0_9: dict[str, Any] = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
+LMDB_0_9: dict[str, Any] = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
 
 
 class ShardWriter:
@@ -75,7 +75,7 @@ class ShardWriter:
                     lock=False,
                     sync=False,
                     mode=0o777,
-                    **_LMDB_0_9,
+                    **LMDB_0_9,
                 ) as environment,
                 environment.begin(write=True) as transaction,
             ):

@@ -1,6 +1,6 @@
 """A pack's directory while it is being written: who owns it, and which jobs are done.
 
-`.unfinished/` marks the directory as ours. It holds a lock, a digest of the file list and
+`.fastload-unfinished/` marks the directory as ours. It holds a lock, a digest of the file list and
 settings, and a receipt for each job whose shards are on disk. It goes once the manifest is there.
 """
 
