@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from fastload import _core
-from fastload._store.format import Codec, open_regular
+from fastload._store.format import Codec
 from fastload._store.settings import Settings
 
 MAX_FILE_BYTES = 1 << 30
@@ -56,11 +57,19 @@ def convert_file(path: str, settings: Settings) -> Record | str:
 
 
 def _read(path: str) -> bytes:
-    with open_regular(path) as file:
-        size = os.fstat(file.fileno()).st_size
-        if size > MAX_FILE_BYTES:
-            raise ValueError(f"{size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
-        data = file.read()
+    # Fewer system calls than `open` makes: each one gives up the GIL and waits for it.
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe must not block.
+    try:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("not a regular file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{status.st_size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
+        data = os.read(fd, status.st_size)
+        while len(data) < status.st_size and (more := os.read(fd, status.st_size - len(data))):
+            data += more
+    finally:
+        os.close(fd)
     if not data:
         raise ValueError("the file is empty")
     return data

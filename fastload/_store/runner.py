@@ -3,14 +3,17 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 
 from fastload._store.convert import Record, convert_file
 from fastload._store.jobs import Job, JobWriter, stamp
 from fastload._store.settings import Settings
 from fastload._store.workspace import Workspace
 
+# Handing a task to a thread holds the GIL for longer than one file's own Python does.
+_FILES_A_TASK = 6
 # How far the threads may run ahead of the writer: enough to ride out a commit or one slow file.
-_FILES_AHEAD_A_THREAD = 32
+_TASKS_AHEAD_A_THREAD = 8
 _BYTES_AHEAD = 256 << 20
 
 Outcome = tuple[bytes, Record | str]
@@ -51,26 +54,27 @@ def strict_error(path: str, reason: str) -> ValueError:
 
 
 def _convert_in_order(jobs: list[Job], pool: ThreadPoolExecutor, threads: int) -> Iterator[Outcome]:
-    ahead: deque[Future[Outcome]] = deque()
-    typical_bytes = _BYTES_AHEAD / threads  # Assume the worst until records have been seen.
+    ahead: deque[Future[list[Outcome]]] = deque()
+    task_bytes = _BYTES_AHEAD / threads  # Assume the worst until records have been seen.
     for job in jobs:
-        for path in job.paths():
-            ahead.append(pool.submit(_convert, path, job.settings))
+        paths = job.paths()
+        while task := list(islice(paths, _FILES_A_TASK)):
+            ahead.append(pool.submit(_convert, task, job.settings))
             while len(ahead) > threads and (
-                len(ahead) > threads * _FILES_AHEAD_A_THREAD
-                or len(ahead) * typical_bytes > _BYTES_AHEAD
+                len(ahead) > threads * _TASKS_AHEAD_A_THREAD
+                or len(ahead) * task_bytes > _BYTES_AHEAD
             ):
-                file_stamp, outcome = ahead.popleft().result()
-                if isinstance(outcome, Record):
-                    typical_bytes += (len(outcome.data) - typical_bytes) / 8
-                yield file_stamp, outcome
+                outcomes = ahead.popleft().result()
+                size = sum(len(record.data) for _, record in outcomes if isinstance(record, Record))
+                task_bytes += (size - task_bytes) / 4
+                yield from outcomes
     while ahead:
-        yield ahead.popleft().result()
+        yield from ahead.popleft().result()
 
 
-def _convert(path: str, settings: Settings) -> Outcome:
+def _convert(paths: list[str], settings: Settings) -> list[Outcome]:
     # Stamped first, so that a file changed while it is read counts as changed.
-    return stamp(path), convert_file(path, settings)
+    return [(stamp(path), convert_file(path, settings)) for path in paths]
 
 
 def _finish(job: Job, writer: JobWriter, workspace: Workspace) -> None:

@@ -49,7 +49,9 @@ def test_default_pack_shrinks_large_images_and_leaves_small_ones_exact(awkward_t
         if min(original.size) <= 256:
             assert (image.size, image.tobytes()) == (original.size, original.tobytes())
         else:
-            assert difference(image, Resize(256)(original)).mean() < 2.5
+            resized = Resize(256)(original)
+            pillows = Image.open(io.BytesIO(encode(resized, quality=90, subsampling=0)))
+            assert difference(image, resized).mean() < 1.05 * difference(pillows, resized).mean()
 
 
 def test_no_size_keeps_every_files_bytes(awkward_tree, tmp_path):

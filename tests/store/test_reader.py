@@ -159,8 +159,9 @@ def test_the_walk_agrees_with_lmdb(deep_lmdb, tmp_path):
 @given(st.lists(st.tuples(st.integers(0, 999), st.integers(0, 160), st.binary(max_size=8))))
 def test_a_garbled_tree_gives_places_or_a_value_error(deep_lmdb, tmp_path, edits):
     data = bytearray(deep_lmdb[0])
+    tree_pages = [at for at in range(0, len(data), 4096) if data[at + 10] in (1, 2, 8)]
     for page, offset, junk in edits:
-        start = page * 4096 % len(data) + offset
+        start = tree_pages[page % len(tree_pages)] + offset
         data[start : start + len(junk)] = junk
     try:
         places = walk(data, tmp_path)
