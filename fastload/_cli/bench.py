@@ -106,7 +106,7 @@ def _conditions(report: "Report") -> list[str]:
 
 
 def _speeds(report: "Report") -> list[str]:
-    heading = f"Median (range) of {report.settings.turns} turns"
+    heading = f"Median (range) of the turns, n={report.settings.turns}"
     lines = [f"{heading:<{_WIDTH}} {'img/s':>7} {'':<17} CPU ms/img"]
     for name, label in _CONTENDERS.items():
         result = report.results[name]

@@ -23,6 +23,7 @@ from torch.utils.data import Sampler
 Batch = Sequence[torch.Tensor]
 
 _FEWEST_TIMED_BURSTS = 2
+_QUICK_SECONDS = 1.0
 
 
 class RepeatingSampler(Sampler[int]):
@@ -91,6 +92,11 @@ class Timer:
 
     def rehearse(self) -> None:
         """Start the workers and fill the allocators' caches, and learn roughly how fast it goes."""
+        self._run_one_burst()
+        if self._seconds_a_burst < _QUICK_SECONDS:  # Mostly one-off costs, which mislead.
+            self._run_one_burst()
+
+    def _run_one_burst(self) -> None:
         self.sampler.length = self.burst * self.batch_size
         batches = iter(self.loader)
         start = self.clock()
@@ -113,7 +119,7 @@ class Timer:
         return Turn(timed / (end - start), 1000 * cpu_seconds / images, timed)
 
     def _burst_ends(self) -> Iterator[tuple[float, int]]:
-        """Run a pass. Give the time and the images so far after its first batches and its last."""
+        """Run a pass. Give the time and the images so far after its first burst and its last."""
         images = 0
         for number, batch in enumerate(self.loader, 1):
             self.consumer.take(batch)

@@ -34,7 +34,7 @@ def test_contenders_alternate_under_the_same_settings():
     results = race(
         {"a": Contender(Recording, DATASET), "b": Contender(Recording, other)}, SETTINGS, print
     )
-    assert passes == [(6, 2, 4), (9, 2, 4)] * 3
+    assert passes[-4:] == [(6, 2, 4), (9, 2, 4)] * 2
     assert [turn.timed_images for turn in results["a"].turns] == [16, 16]
 
 
