@@ -1,0 +1,26 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pictures import REAL_IMAGES, write_folder
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def photo_folder(tmp_path_factory):
+    """An ImageFolder of 30 JPEGs in 3 classes. Do not change it."""
+    return write_folder(tmp_path_factory.mktemp("photos"), 30)
+
+
+@pytest.fixture(scope="session")
+def real_images():
+    if not REAL_IMAGES.is_dir():
+        pytest.skip("the ImageNet sample is not beside this checkout")
+    return REAL_IMAGES

@@ -1,0 +1,97 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from torchvision import transforms as v1
+
+from fastload import _core
+from native_runs import compile_whole, file_record, run_natively, run_recipe
+from pictures import encode, photo
+
+
+def pillow_pixels(data):
+    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def assert_crops_equal_pillows(path, width, height, positions):
+    recipe = compile_whole(v1.Compose([v1.RandomCrop((height, width)), v1.PILToTensor()]))
+    whole = Image.open(path).convert("RGB")
+    for position in positions:
+        partial = run_recipe(recipe, file_record(path), position=position)
+        assert torch.equal(partial, run_recipe(recipe, whole, position=position))
+
+
+@settings(max_examples=300)
+@given(
+    width=st.integers(1, 130),
+    height=st.integers(1, 130),
+    mode=st.sampled_from(["RGB", "RGB", "RGB", "L"]),
+    subsampling=st.integers(0, 2),
+    progressive=st.booleans(),
+    restart_rows=st.integers(0, 1),
+    data=st.data(),
+)
+def test_a_partial_decode_equals_that_part_of_pillows(
+    tmp_path, width, height, mode, subsampling, progressive, restart_rows, data
+):
+    path = tmp_path / "image.jpg"
+    options = {"subsampling": subsampling, "progressive": progressive}
+    photo(width, width, height).convert(mode).save(
+        path, restart_marker_rows=restart_rows, **options
+    )
+    crop = data.draw(st.integers(1, width)), data.draw(st.integers(1, height))
+    assert_crops_equal_pillows(path, *crop, range(6))
+
+
+def test_real_images_decode_as_in_pillow(real_images):
+    for path in sorted(real_images.glob("*/*")):
+        width, height = Image.open(path).size
+        assert np.array_equal(
+            _core.decode_jpeg(path.read_bytes(), width, height), pillow_pixels(path.read_bytes())
+        )
+        assert_crops_equal_pillows(path, width // 3, height // 2, [width])
+
+
+def test_a_truncated_file_is_refused_even_if_the_crop_ends_above_the_cut(tmp_path):
+    path = tmp_path / "cut.jpg"
+    path.write_bytes(encode(photo(0, 200, 400))[:-500])
+    with pytest.raises(_core.Refusal, match="Premature end"):
+        run_natively(v1.Compose([v1.CenterCrop(8), v1.ToTensor()]), file_record(path))
+    assert "Premature end" in _core.check_jpeg(path.read_bytes())
+
+
+def test_padding_in_the_header_is_harmless():
+    data = encode(photo(1))
+    padded = data.replace(b"\xff\xdb", b"\0\0\0\xff\xdb", 1)
+    assert _core.check_jpeg(padded) is None
+    assert np.array_equal(_core.decode_jpeg(padded, 96, 72), pillow_pixels(data))
+
+
+def test_an_image_does_not_inherit_the_last_ones_tables():
+    data = encode(photo(1))
+    _core.decode_jpeg(data, 96, 72)
+    without_tables = data.replace(b"\xff\xdb", b"\xff\xfe")  # Now comments.
+    with pytest.raises(_core.Refusal, match="Quantization table"):
+        _core.decode_jpeg(without_tables, 96, 72)
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b"\xff\xd8", encode(photo(0), "PNG"), encode(photo(0).convert("CMYK"))], ids=len
+)
+def test_what_only_pillow_decodes_has_no_size(data):
+    assert _core.jpeg_size(data) is None
+    with pytest.raises(_core.Refusal):
+        _core.decode_jpeg(data, 8, 8)
+
+
+@pytest.mark.parametrize(("name", "code"), [("444", 0), ("422", 1), ("420", 2)])
+def test_encoding_gives_the_pixels_that_pillows_does(name, code):
+    image = photo(2, 700, 500)  # Large enough for the output buffer to grow.
+    ours = _core.encode_jpeg(np.asarray(image), 98, name)
+    theirs = encode(image, quality=98, subsampling=code)
+    assert np.array_equal(pillow_pixels(ours), pillow_pixels(theirs))
+    assert "progressive" not in Image.open(io.BytesIO(ours)).info
