@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from fastload._store.settings import Settings
 MAX_FILE_BYTES = 1 << 30
 MAX_PIXELS = 178_956_970  # Where Pillow, and so ImageFolder, refuses by default.
 _MAX_JPEG_SIDE = 65500
+_MAX_PADDING = 4096  # More zeros than this are a lost disk block.
 
 # A small image that only Pillow decodes is stored as pixels, which is as exact and lets the native
 # engine serve it, unless the pixels are larger than both of these.
@@ -77,11 +79,16 @@ def _read(path: str) -> bytes:
 
 def _from_jpeg(data: bytes, size: tuple[int, int], settings: Settings) -> Record:
     _check_pixel_count(*size)
-    target = shrunk_size(*size, settings.size)
-    if target != size or settings.raw:
-        return _from_pixels(_core.decode_jpeg(data, *target), settings)
+    # Even before a decode, which stops at the last row: data left over is the usual sign of damage.
     _check_jpeg(data)
-    return _record(data, size, Codec.JPEG)
+    target = shrunk_size(*size, settings.size)
+    if target == size and not settings.raw:
+        return _record(data, size, Codec.JPEG)
+    try:
+        pixels = _core.decode_jpeg(data, *target)
+    except ValueError:  # Sound, but of a kind that the core leaves to Pillow.
+        return _from_other(data, settings)
+    return _from_pixels(pixels, settings)
 
 
 def _from_other(data: bytes, settings: Settings) -> Record:
@@ -112,8 +119,17 @@ def _record(data: bytes, size: tuple[int, int], codec: Codec) -> Record:
 
 
 def _check_jpeg(data: bytes) -> None:
-    if problem := _core.check_jpeg(data):
+    problem = _core.check_jpeg(data)
+    if problem and not _is_padding(problem, data):
         raise ValueError(problem)
+
+
+def _is_padding(problem: str, data: bytes) -> bool:
+    """Whether libjpeg's only complaint is of zeros before the end marker, as some cameras write."""
+    left_over = re.search(r"(\d+) extraneous bytes before marker 0xd9", problem)
+    if not left_over or int(left_over[1]) > _MAX_PADDING:
+        return False
+    return data.endswith(bytes(int(left_over[1])), 0, data.rfind(b"\xff\xd9"))
 
 
 def _check_pixel_count(width: int, height: int) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from fastload._cores import usable_cores
 from fastload._store import format as fmt
 from fastload._store.assemble import assemble
 from fastload._store.jobs import plan_jobs
@@ -83,7 +84,7 @@ def pack(
     settings = Settings(
         size, quality, subsampling, bool(raw), bool(keep_eval), shard_size, bool(shuffle)
     )
-    threads = _cores() if threads is None else threads
+    threads = usable_cores() if threads is None else threads
     check_range("number of threads", threads, 1, 4096)
     # Not a Path: samples keep the spelling that ImageFolder would give them.
     source_path = os.path.expanduser(src)  # noqa: PTH111
@@ -133,12 +134,6 @@ def _check_paths(src: str, dst: Path) -> None:
             f"{dst} is inside {src}, where it would be taken for a class or a split. "
             "Choose a destination outside it."
         )
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _summarise(split: fmt.Split) -> SplitSummary:

@@ -124,6 +124,7 @@ def test_unreadable_files_are_skipped_and_reported(tmp_path, size):
     broken = {
         "jpeg/garbled.jpg": garbled(encode(picture(1))),
         "jpeg/garbled_cmyk.jpg": garbled(encode(cmyk(picture(1)))),
+        "jpeg/ends_early.jpg": encode(picture(1))[:-2] + bytes(range(1, 99)) + b"\xff\xd9",
         "jpeg/cut.png": encode(picture(1), "PNG")[:300],
         "jpeg/huge.png": huge_png(),
     }
@@ -141,6 +142,23 @@ def test_unreadable_files_are_skipped_and_reported(tmp_path, size):
     }
     report = map(json.loads, (tmp_path / "out/report.jsonl").read_text().splitlines())
     assert [(r["path"], r["reason"]) for r in report if r["kind"] == "skipped"] == summary.skipped
+
+
+@pytest.mark.parametrize("size", [16, 256])
+def test_odd_but_sound_jpegs_are_kept(tmp_path, size):
+    plain, progressive = encode(picture(1)), encode(picture(1), progressive=True)
+    files = {
+        "a/padded_header.jpg": plain.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
+        "a/padded_end.jpg": plain[:-2] + bytes(30) + plain[-2:],
+        "a/trailer.jpg": plain + b"trailer",
+        "a/few_scans.jpg": progressive[: progressive.rindex(b"\xff\xc4")] + b"\xff\xd9",
+    }
+    src = write_tree(tmp_path / "src", files)
+    assert pack(src, tmp_path / "out", size=size, raw=True).skipped == []
+    for (image, _), (whole, _) in zip(
+        PackedDataset(tmp_path / "out"), ImageFolder(src), strict=True
+    ):
+        assert difference(image, Resize(min(size, 71))(whole)).max() <= 2
 
 
 def test_a_failure_with_no_finished_shard_leaves_nothing(tmp_path):
