@@ -104,6 +104,10 @@ View JpegDecoder::decode(Rect region, Buffer& buffer) {
   if (needs_block_smoothing()) throw Refusal("the progressive JPEG lacks its last scans");
   const View rows = buffer.image({static_cast<int>(width), wanted.height});
   read_rows(rows);
+  // Garbled data often decodes without complaint, but seldom ends just where the file does.
+  if (info_.output_scanline == info_.output_height) {
+    errors_.guard([&] { jpeg_finish_decompress(&info_); });
+  }
   return rows.crop(
       {region.x - static_cast<int>(left), region.y - wanted.y, region.width, region.height});
 }

@@ -79,14 +79,13 @@ def _read(path: str) -> bytes:
 
 def _from_jpeg(data: bytes, size: tuple[int, int], settings: Settings) -> Record:
     _check_pixel_count(*size)
-    # Even before a decode, which stops at the last row: data left over is the usual sign of damage.
-    _check_jpeg(data)
     target = shrunk_size(*size, settings.size)
     if target == size and not settings.raw:
+        _check_jpeg(data)
         return _record(data, size, Codec.JPEG)
     try:
         pixels = _core.decode_jpeg(data, *target)
-    except ValueError:  # Sound, but of a kind that the core leaves to Pillow.
+    except ValueError:  # Damaged, or of a kind that the core leaves to Pillow.
         return _from_other(data, settings)
     return _from_pixels(pixels, settings)
 
