@@ -1,19 +1,26 @@
 """FastLoader: DataLoader's interface in front of the engines."""
 
 from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from fastload._cores import core_share
-from fastload._engines import native
+from fastload._engines import inline
 from fastload._engines.epoch import Epoch, EpochSeed
-from fastload._engines.prefetch import PrefetchIterator
+from fastload._engines.gpu_support import DECODERS, check_machine
+from fastload._engines.meter import Meter
+from fastload._engines.native import NativeEngine
+from fastload._engines.placing import placed
+from fastload._engines.prefetch import Engine, PrefetchIterator
+from fastload._engines.request import Request
+from fastload._engines.workers import WorkersEngine
 from fastload._memory.buffers import BufferRing
 from fastload._memory.pinning import can_pin
+from fastload._memory.placement import Placement
 from fastload._plan import Plan, make_plan
-from fastload._torch_private import stock_iterator
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -29,6 +36,11 @@ class FastLoader(DataLoader[T_co]):
     `num_workers` counts threads, and 0 or "auto" lets the loader choose.
 
     Args:
+        device: Batches arrive there, ready on the current stream.
+        dtype: Floating-point tensors of two or more dimensions arrive as this type.
+        memory_format: For example `torch.channels_last`, for the tensors that it fits.
+        decode: "dali" or "nvjpeg" decodes on the GPU. Neither is ever chosen for you.
+        on_error: "skip" replaces a bad sample with another from its batch, and warns.
         engine: "auto" picks the fastest engine that gives DataLoader's results. "native",
             "workers" or "inline" insists on one, with an error if it cannot serve.
     """
@@ -53,6 +65,11 @@ class FastLoader(DataLoader[T_co]):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+        memory_format: torch.memory_format | None = None,
+        decode: Literal["cpu", "dali", "nvjpeg"] = "cpu",
+        on_error: Literal["raise", "skip"] = "raise",
         engine: str = "auto",
     ) -> None:
         if isinstance(num_workers, str):
@@ -78,28 +95,65 @@ class FastLoader(DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        self.device = device
+        self.dtype = dtype
+        self.memory_format = memory_format
+        self.decode = decode
+        self.on_error = on_error
         self.engine = engine
         self._ring = BufferRing()
+        self._workers_engine = WorkersEngine()
+        self._meter = Meter()
         self._last_seed: EpochSeed | None = None
-        if engine != "auto":
-            self.explain()  # An engine that cannot serve should fail here, not an hour later.
+        # What cannot work should fail here, not an hour later.
+        if engine != "auto" or decode != "cpu":
+            self.explain()
+        self._check_keywords()
 
     def explain(self) -> Plan:
         """The engine that the next epoch will use, and why. Print it, or read its fields."""
-        return make_plan(self, self.engine)
+        return make_plan(self, self.engine, self.decode)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # Planned each time, since people change transforms and samples between epochs.
         plan = self.explain()
-        if plan.engine != "native" or plan._pipeline is None:
-            return stock_iterator(self)
-        epoch = Epoch(self, self._last_seed)
-        self._last_seed = epoch.seed
-        settings = native.Settings(
+        placement = self._check_keywords().fixed()
+        request = Request(
+            pipeline=plan._pipeline,
             threads=self.num_workers or core_share(),
             batches_ahead=max(2, self.prefetch_factor or 0),
-            pinned=self.pin_memory and can_pin(),
+            pinned=placement.on_gpu or (self.pin_memory and can_pin()),
             timeout=self.timeout,
+            skips_errors=self.on_error == "skip",
+            placement=placement,
+            meter=self._meter,
         )
-        engine = native.NativeEngine(plan._pipeline, settings, self._ring, epoch.seed.key())
-        return PrefetchIterator(self, epoch, engine)
+        with placement.guard():
+            return placed(self._open_epoch(plan.engine, request), placement)
+
+    def _check_keywords(self) -> Placement:
+        if self.on_error not in ("raise", "skip"):
+            raise ValueError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
+        device = self.device
+        for decoder in {self.decode, self.engine} & set(DECODERS):
+            check_machine(decoder, device)
+            device = "cuda" if device is None else device
+        return Placement.of(device, self.dtype, self.memory_format)
+
+    def _open_epoch(self, engine: str, request: Request) -> Iterator[Any]:
+        if engine == "workers":
+            return self._workers_engine.open_epoch(self, request)
+        if engine == "inline":
+            return inline.open_epoch(self, request)
+        epoch = Epoch(self, self._last_seed)
+        self._last_seed = epoch.seed
+        return PrefetchIterator(
+            self, epoch, self._decoding_engine(engine, request, epoch.seed.key())
+        )
+
+    def _decoding_engine(self, engine: str, request: Request, key: int) -> Engine:
+        if engine == "native":
+            return NativeEngine(request, self._ring, key)
+        # Imported only now, since each needs an optional package.
+        opened: Engine = import_module(f"fastload._engines.{engine}").open_engine(request, key)
+        return opened

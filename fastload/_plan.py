@@ -10,13 +10,14 @@ from typing import Any
 
 from torch.utils.data import DataLoader, default_collate
 
+from fastload._engines.gpu_support import DECODERS, check_pipeline
 from fastload._engines.pipeline import Pipeline
 from fastload._errors import Unsupported
 from fastload._recipe.compiler import compile_transform, name_of
 from fastload._recipe.recipe import Form
 from fastload._store.sources import recognise
 
-ENGINES = ("auto", "native", "workers", "inline")
+ENGINES = ("auto", "native", "workers", "inline", *DECODERS)
 
 # Beyond this, Pillow's threads queue for the GIL and processes do better.
 _MAX_FOREIGN_SHARE = 0.2
@@ -41,8 +42,12 @@ class Plan:
         return "\n".join(lines)
 
 
-def make_plan(loader: DataLoader[Any], requested: str) -> Plan:
+def make_plan(loader: DataLoader[Any], requested: str, decode: str) -> Plan:
     """Pick the fastest engine that gives DataLoader's results, or check the one asked for."""
+    if decode not in ("cpu", *DECODERS):
+        raise ValueError(f"decode={decode!r} is unknown: use one of cpu, {', '.join(DECODERS)}")
+    if decode in DECODERS or requested in DECODERS:
+        return _plan_gpu_decode(loader, requested, decode)
     if requested not in ENGINES:
         raise ValueError(f"engine={requested!r} is unknown: use one of {', '.join(ENGINES)}")
     python_engine = "workers" if loader.num_workers > 0 else "inline"
@@ -51,6 +56,7 @@ def make_plan(loader: DataLoader[Any], requested: str) -> Plan:
             needed = "num_workers > 0" if requested == "workers" else "num_workers=0"
             raise ValueError(f"engine={requested!r} needs {needed}")
         return Plan(requested, f"engine={requested!r} was asked for")
+    pipeline = None
     try:
         pipeline = _compile_dataset(loader.dataset)
         _check_native(loader, pipeline)
@@ -65,8 +71,29 @@ def make_plan(loader: DataLoader[Any], requested: str) -> Plan:
                 f"engine='native' cannot serve this loader: {why}. Change that, or use "
                 "engine='auto'"
             ) from None
-        return Plan(python_engine, str(why))
+        # Workers may run the leading steps natively, unless they change the dataset first.
+        return Plan(python_engine, str(why), None if _workers_alter_data(loader) else pipeline)
     return Plan("native", "the dataset and every transform compile", pipeline)
+
+
+def _plan_gpu_decode(loader: DataLoader[Any], requested: str, decode: str) -> Plan:
+    decoder = requested if decode == "cpu" else decode
+    if requested not in ("auto", decoder):
+        raise ValueError(
+            f"decode={decode!r} is an engine of its own: leave out engine={requested!r}"
+        )
+    try:
+        pipeline = _compile_dataset(loader.dataset)
+        _check_native(loader, pipeline)
+        if loader.collate_fn is not default_collate:
+            raise Unsupported(f"collate_fn {name_of(loader.collate_fn)} would need the samples")
+        check_pipeline(pipeline)
+    except Unsupported as why:
+        raise ValueError(
+            f"decode={decoder!r} cannot serve this loader: {why}. Move that step to the GPU after "
+            "the loader, or use decode='cpu'"
+        ) from None
+    return Plan(decoder, f"decode={decoder!r} was asked for", pipeline)
 
 
 def _compile_dataset(dataset: Any) -> Pipeline:
@@ -92,8 +119,13 @@ def _check_native(loader: DataLoader[Any], pipeline: Pipeline) -> None:
         raise Unsupported("batch_size=None leaves no batch to fill")
     if loader.collate_fn is not default_collate:
         raise Unsupported(f"collate_fn {name_of(loader.collate_fn)} is Python code")
-    if loader.num_workers > 0 and loader.worker_init_fn and _may_alter_data(loader.worker_init_fn):
+    if _workers_alter_data(loader):
         raise Unsupported(f"worker_init_fn {name_of(loader.worker_init_fn)} may change the dataset")
+
+
+def _workers_alter_data(loader: DataLoader[Any]) -> bool:
+    init = loader.worker_init_fn
+    return loader.num_workers > 0 and init is not None and _may_alter_data(init)
 
 
 def _may_alter_data(function: Callable[..., Any], depth: int = 2) -> bool:

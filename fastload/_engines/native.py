@@ -11,8 +11,10 @@ from torch.utils.data import default_collate
 
 from fastload import _core
 from fastload._engines.epoch import Task
-from fastload._engines.pipeline import Pipeline, sample_at, targets_of, with_sample
+from fastload._engines.layout import BatchLayout
+from fastload._engines.pipeline import sample_at, targets_of, with_sample
 from fastload._engines.prefetch import Collect
+from fastload._engines.request import Request
 from fastload._memory.buffers import BufferRing
 from fastload._store.sources import Share
 from fastload._torch_private import pin
@@ -21,14 +23,6 @@ from fastload._torch_private import pin
 _WAIT_SECONDS = 0.05
 # Small batches need more of them in flight to keep every thread busy.
 _SAMPLES_PER_THREAD = 16
-
-
-@dataclass(frozen=True)
-class Settings:
-    threads: int
-    batches_ahead: int
-    pinned: bool
-    timeout: float
 
 
 @dataclass(frozen=True)
@@ -42,36 +36,38 @@ class _Batch:
 
 
 class NativeEngine:
-    def __init__(self, pipeline: Pipeline, settings: Settings, ring: BufferRing, key: int) -> None:
-        self._pipeline = pipeline
-        self._settings = settings
+    def __init__(self, request: Request, ring: BufferRing, key: int) -> None:
+        assert request.pipeline is not None
+        self._pipeline = pipeline = request.pipeline
+        self._request = request
         self._ring = ring
         self._key = key
-        self._layout = pipeline.recipes[0]  # The plan saw to it that all agree.
+        self._layout = BatchLayout(pipeline.recipes, request.placement)
         self._programs = {
-            source: compiled.recipe.program() for source, compiled in pipeline.compiled.items()
+            source: self._layout.program(compiled.recipe)
+            for source, compiled in pipeline.compiled.items()
         }
-        self._pool = _core.Pool(settings.threads)
+        self._pool = _core.Pool(request.threads)
         # With many images for Pillow, it should not work on the training thread.
         self._finisher = ThreadPoolExecutor(1, "fastload") if pipeline.foreign_share else None
 
     def wants_more(self, batches: int, samples: int) -> bool:
-        enough_samples = _SAMPLES_PER_THREAD * self._settings.threads
-        return batches < self._settings.batches_ahead or max(samples, batches) < enough_samples
+        enough_samples = _SAMPLES_PER_THREAD * self._request.threads
+        return batches < self._request.batches_ahead or max(samples, batches) < enough_samples
 
     def start(self, task: Task) -> Collect:
         if not task.indices:
             raise IndexError("the batch sampler gave an empty batch")
         shares = self._pipeline.root.shares(task.indices)
         labels = default_collate(targets_of(shares))
-        width, height = size = self._size_of(task, shares)
-        sample_bytes = width * height * self._layout.channels * self._layout.dtype.itemsize
-        buffer = self._ring.take(len(task.indices) * sample_bytes, pinned=self._settings.pinned)
+        size = self._size_of(task, shares)
+        sample_bytes = self._layout.sample_bytes(size)
+        buffer = self._ring.take(len(task.indices) * sample_bytes, pinned=self._request.pinned)
         parts = [
             (self._programs[source], source.locate(indices), places)
             for source, indices, places in shares
         ]
-        labels = pin(labels) if self._settings.pinned and buffer.is_pinned() else labels
+        labels = pin(labels) if self._request.pinned and buffer.is_pinned() else labels
         job = self._pool.submit(parts, buffer.numpy(), size, self._key, task.first_position)
         collect = partial(self._collect, _Batch(task, shares, size, buffer, labels, job))
         if self._finisher is not None:
@@ -100,21 +96,24 @@ class NativeEngine:
     def _collect(self, batch: _Batch) -> list[Any]:
         refused = sorted(self._wait(batch.job))
         if len(refused) > 1 and self._finisher is not None:
-            with ThreadPoolExecutor(self._settings.threads, "fastload") as helpers:
+            with ThreadPoolExecutor(self._request.threads, "fastload") as helpers:
                 list(helpers.map(partial(self._redo, batch), refused))
         else:
             for place in refused:
                 self._redo(batch, place)
-        width, height = batch.size
-        images = batch.buffer.view(self._layout.dtype)
-        return [images.view(-1, self._layout.channels, height, width), batch.labels]
+        return [self._layout.images(batch.buffer, batch.size), batch.labels]
 
     def _wait(self, job: _core.Job) -> list[int]:
-        timeout, began = self._settings.timeout, time.monotonic()
+        timeout, began = self._request.timeout, time.monotonic()
         while (outcome := self._pool.wait(job, _WAIT_SECONDS)) is None:
             if timeout and time.monotonic() - began > timeout:
                 raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
-        return outcome[0]
+        refused, nanoseconds, bytes_read = outcome
+        read, decode, transform, write = (each / 1e9 for each in nanoseconds)
+        self._request.meter.add(
+            read=read, decode=decode, transform=transform, copy=write, bytes_read=bytes_read
+        )
+        return refused
 
     def _redo(self, batch: _Batch, place: int) -> None:
         """Fill a place that the threads left empty, or raise what is wrong with its sample."""

@@ -27,6 +27,12 @@ class Formula(NamedTuple):
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    def gain_and_offset(self) -> torch.Tensor:
+        """The same as value = level * gain + offset, in a 2 x channels x 1 x 1 tensor."""
+        gains = [self.scale / std for std in self.std]
+        offsets = [-mean / std for mean, std in zip(self.mean, self.std, strict=True)]
+        return torch.tensor([gains, offsets], dtype=torch.float32, device="cpu")[..., None, None]
+
 
 def all_levels(channels: int) -> torch.Tensor:
     """A channels x 1 x 256 image that holds each level once."""
@@ -58,6 +64,21 @@ class Recipe:
     def holds_levels(self) -> bool:
         """Whether the values are still the image's own 8-bit levels."""
         return self.dtype == torch.uint8 and torch.equal(self.table, all_levels(self.channels))
+
+    @property
+    def ends_as_levels(self) -> bool:
+        """Whether the result is 8-bit pixels put through `formula`, which a GPU can then apply."""
+        return self.dtype == torch.float32 and self.formula is not None and not self.keeps_fractions
+
+    def as_levels(self) -> "Recipe":
+        """This recipe without its conversions."""
+        return replace(self, table=all_levels(self.channels), formula=None)
+
+    def as_dtype(self, dtype: torch.dtype) -> "Recipe":
+        """This recipe with a cast at its end, if the core can do that; else unchanged."""
+        if dtype == self.dtype or self.keeps_fractions:
+            return self
+        return replace(self, table=self.table.to(dtype))
 
     def then(self, *ops: Op, **changes: Any) -> "Recipe":
         """This recipe with more ops at its end."""

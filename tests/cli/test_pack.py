@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from awkward import encode, picture, write_tree
 from torchvision import transforms
 from typer.testing import CliRunner
 
+from awkward import encode, picture, write_tree
 from fastload._cli import app
 
 

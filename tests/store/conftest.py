@@ -1,9 +1,9 @@
 import shutil
 
 import pytest
-from awkward import encode, good_files, picture, write_tree
 
 import fastload
+from awkward import encode, good_files, picture, write_tree
 
 
 @pytest.fixture(scope="session")

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from awkward import encode, picture, write_tree
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from awkward import encode, picture, write_tree
 from fastload import PackedDataset, _core, pack
 from fastload._store.records import Kind
 

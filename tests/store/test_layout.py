@@ -1,9 +1,9 @@
 import os
 
 import pytest
-from awkward import write_tree
 from torchvision.datasets.folder import IMG_EXTENSIONS, ImageFolder
 
+from awkward import write_tree
 from fastload._store.layout import read_source
 from fastload._store.scan import EXTENSIONS
 

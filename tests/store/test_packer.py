@@ -11,11 +11,11 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
-from awkward import broken_files, cmyk, encode, good_files, picture, write_tree
 from PIL import Image, JpegImagePlugin
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import Resize
 
+from awkward import broken_files, cmyk, encode, good_files, picture, write_tree
 from fastload import PackedDataset, pack
 from fastload._store.convert import shrunk_size
 

@@ -1,0 +1,21 @@
+"""What a loader asks of an engine for one epoch, beyond DataLoader's own arguments."""
+
+from dataclasses import dataclass
+
+from fastload._engines.meter import Meter
+from fastload._engines.pipeline import Pipeline
+from fastload._memory.placement import Placement
+
+
+@dataclass(frozen=True)
+class Request:
+    # The compiled dataset, where it was recognised. Its transforms may have compiled only in part.
+    pipeline: Pipeline | None
+    threads: int
+    batches_ahead: int
+    # Stands for `pin_memory`: false if nothing can be pinned, and true if `device` is a GPU.
+    pinned: bool
+    timeout: float
+    skips_errors: bool
+    placement: Placement
+    meter: Meter
