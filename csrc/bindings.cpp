@@ -16,6 +16,7 @@
 #include "jpeg_encoder.h"
 #include "pool.h"
 #include "simd.h"
+#include "staging.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -187,6 +188,26 @@ auto transform_one(const ProgramHandle& handle, nb::handle sample, Rng rng, Fini
   return finish(workspace.canvas);
 }
 
+void bind_staging(nb::module_& module) {
+  using Parts = std::vector<std::tuple<ProgramHandle, nb::object, Places>>;
+  nb::class_<Staging>(module, "Staging")
+      .def(nb::init<>())
+      .def("stage", [](Staging& self, const Parts& arguments, size_t count, uint64_t key,
+                       uint64_t first_position) {
+        std::vector<Part> parts;
+        for (const auto& [handle, records, places] : arguments) {
+          parts.push_back(to_part(handle, records));
+          parts.back().places.assign(places.data(), places.data() + places.size());
+        }
+        std::vector<StagedImage> images;
+        {
+          const nb::gil_scoped_release unlocked;
+          images = self.stage(parts, count, key, first_position);
+        }
+        return nb::bytearray(images.data(), images.size() * sizeof(StagedImage));
+      });
+}
+
 void bind_program(nb::module_& module) {
   using Arithmetic = std::tuple<double, std::vector<double>, std::vector<double>>;
   nb::class_<ProgramHandle>(module, "Program")
@@ -326,5 +347,6 @@ NB_MODULE(_core, module) {
   module.def("allow_simd", allow_simd);
   bind_codecs(module);
   bind_program(module);
+  bind_staging(module);
   bind_pool(module);
 }

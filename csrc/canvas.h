@@ -35,6 +35,9 @@ class Canvas {
   Size size() const { return pending_.window.size(); }
   const Geometry& pending() const { return pending_; }
 
+  // Null once any pixels have been asked for.
+  const JpegDecoder* undecoded_jpeg() const { return origin_ == Origin::kJpeg ? &jpeg_ : nullptr; }
+
   // `rect` must lie inside the image.
   void crop(Rect rect);
   void resize(Size size, ResizeMethod method);

@@ -37,6 +37,21 @@ bool JpegDecoder::is_decodable() const {
   return grey_or_colour && info_.data_precision == 8 && !info_.arith_code;
 }
 
+bool JpegDecoder::is_plain_baseline() const {
+  const bool usual_colours =
+      info_.jpeg_color_space == JCS_YCbCr || info_.jpeg_color_space == JCS_GRAYSCALE;
+  if (!is_decodable() || !usual_colours || info_.progressive_mode || !has_common_sampling() ||
+      info_.comps_in_scan != info_.num_components || !has_end_marker()) {
+    return false;
+  }
+  return std::all_of(info_.comp_info, info_.comp_info + info_.num_components, [&](const auto& c) {
+    if (c.quant_tbl_no >= NUM_QUANT_TBLS || c.dc_tbl_no > 1 || c.ac_tbl_no > 1) return false;
+    const JQUANT_TBL* steps = info_.quant_tbl_ptrs[c.quant_tbl_no];
+    return steps && *std::max_element(steps->quantval, steps->quantval + DCTSIZE2) <= 255 &&
+           info_.dc_huff_tbl_ptrs[c.dc_tbl_no] && info_.ac_huff_tbl_ptrs[c.ac_tbl_no];
+  });
+}
+
 // A decode that stops above the cut would never notice a truncated file.
 bool JpegDecoder::has_end_marker() const {
   const uint8_t* scan = info_.src->next_input_byte;

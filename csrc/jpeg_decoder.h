@@ -21,6 +21,9 @@ class JpegDecoder {
   // False for what only Pillow turns into RGB, such as CMYK.
   bool is_decodable() const;
 
+  // True for a whole, single-scan JPEG of the commonest kind, which every decoder reads alike.
+  bool is_plain_baseline() const;
+
   // The view lies in `buffer`.
   View decode(Rect region, Buffer& buffer);
 

@@ -60,6 +60,18 @@ class Program:
     ) -> tuple[NDArray[np.uint8], int, int]:
         """The finished sample's bytes, width and height, made on the calling thread."""
 
+class Staging:
+    """Reads JPEGs for a GPU decoder, on the calling thread; see csrc/staging.h."""
+
+    def stage(
+        self,
+        parts: Sequence[tuple[Program, Records, NDArray[np.int64]]],
+        count: int,
+        key: int,
+        first_position: int,
+    ) -> bytearray:
+        """`count` rows of `STAGED`. The bytes that they point to last until the next call."""
+
 class Job: ...
 
 class Pool:
