@@ -10,13 +10,13 @@ from pathlib import Path
 
 from fastload._cores import usable_cores
 from fastload._store import format as fmt
-from fastload._store.assemble import assemble
-from fastload._store.jobs import plan_jobs
 from fastload._store.layout import read_source
-from fastload._store.runner import run_jobs, strict_error
+from fastload._store.packing.assemble import assemble
+from fastload._store.packing.jobs import plan_jobs
+from fastload._store.packing.runner import run_jobs, strict_error
+from fastload._store.packing.settings import Settings, check_range
+from fastload._store.packing.workspace import check_destination, claim
 from fastload._store.scan import Finding
-from fastload._store.settings import Settings, check_range
-from fastload._store.workspace import check_destination, claim
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from torchvision.transforms import Resize
 
 from awkward import broken_files, cmyk, encode, good_files, picture, write_tree
 from fastload import PackedDataset, pack
-from fastload._store.convert import shrunk_size
+from fastload._store.packing.convert import shrunk_size
 
 
 def stored(dataset, index):

@@ -15,7 +15,7 @@ from fastload import PackedDataset
 from fastload._store import format as fmt
 from fastload._store.btree import find_values
 from fastload._store.format import DamagedPackError
-from fastload._store.shard import LMDB_0_9
+from fastload._store.packing.shard import LMDB_0_9
 
 SHARD = "shard-00001-00"
 

@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 
 from fastload._store import format as fmt
-from fastload._store.jobs import Job, Receipt, digest, stamp
 from fastload._store.layout import Source
-from fastload._store.settings import Settings
-from fastload._store.shard import sync_directory
+from fastload._store.packing.jobs import Job, Receipt, digest, stamp
+from fastload._store.packing.settings import Settings
+from fastload._store.packing.shard import sync_directory
 
 
 def check_destination(dst: Path) -> None:

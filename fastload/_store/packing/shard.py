@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastload._store import format as fmt
 from fastload._store.btree import find_values
-from fastload._store.convert import Record
+from fastload._store.packing.convert import Record
 
 _COMMIT_BYTES = 16 << 20
 _PAGE = mmap.PAGESIZE

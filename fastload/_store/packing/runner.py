@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
-from fastload._store.convert import Record, convert_file
-from fastload._store.jobs import Job, JobWriter, stamp
-from fastload._store.settings import Settings
-from fastload._store.workspace import Workspace
+from fastload._store.packing.convert import Record, convert_file
+from fastload._store.packing.jobs import Job, JobWriter, stamp
+from fastload._store.packing.settings import Settings
+from fastload._store.packing.workspace import Workspace
 
 # Handing a task to a thread holds the GIL for longer than one file's own Python does.
 _FILES_A_TASK = 6

@@ -12,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from fastload import _core
 from fastload._store.format import Codec
-from fastload._store.settings import Settings
+from fastload._store.packing.settings import Settings
 
 MAX_FILE_BYTES = 1 << 30
 MAX_PIXELS = 178_956_970  # Where Pillow, and so ImageFolder, refuses by default.

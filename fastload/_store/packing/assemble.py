@@ -10,11 +10,11 @@ import numpy as np
 
 from fastload import _core
 from fastload._store import format as fmt
-from fastload._store.jobs import Job, keeps_originals
 from fastload._store.layout import Source, SourceSplit
+from fastload._store.packing.jobs import Job, keeps_originals
+from fastload._store.packing.settings import Settings
+from fastload._store.packing.workspace import Workspace
 from fastload._store.scan import Finding
-from fastload._store.settings import Settings
-from fastload._store.workspace import Workspace
 
 
 def assemble(

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._store import format as fmt
-from fastload._store.convert import Record
 from fastload._store.layout import SourceSplit
-from fastload._store.settings import Settings
-from fastload._store.shard import ShardWriter, sync_directory
+from fastload._store.packing.convert import Record
+from fastload._store.packing.settings import Settings
+from fastload._store.packing.shard import ShardWriter, sync_directory
 
 # A job has one file for this many bytes of shard size. Records' sizes are not known beforehand, so
 # a job of larger records writes several shards.
