@@ -1,7 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from pictures import REAL_IMAGES, write_folder
+pytest.register_assert_rewrite("draws", "gpu_decoding", "native_runs", "pictures", "placing")
+
+from pictures import REAL_IMAGES, write_folder  # noqa: E402
 
 settings.register_profile(
     "seeded",

@@ -34,6 +34,8 @@ def check_machine(decode: str, device: object) -> None:
             "decode='dali' needs NVIDIA DALI. Install fastload's `dali` extra (`dali-cuda12` for "
             f"CUDA 12), {fix}"
         )
+    if decode == "nvjpeg" and (lack := _lack_of_nvjpeg()) is not None:
+        raise ImportError(f"decode='nvjpeg' {lack}. Install fastload's `nvjpeg` extra, {fix}")
 
 
 def check_pipeline(pipeline: Pipeline) -> None:
@@ -49,7 +51,7 @@ def check_pipeline(pipeline: Pipeline) -> None:
 
 def _lack(recipe: Recipe) -> str | None:
     resizes = [op for op in recipe.ops if op.name in _RESIZES]
-    is_linear = recipe.holds_levels or (recipe.formula is not None and _is_faithful(recipe))
+    is_linear = recipe.holds_levels or recipe.formula is not None
     if recipe.channels != 3 or not is_linear or any(op.name not in _OPS for op in recipe.ops):
         return "has no GPU form"
     if len(resizes) > 1:
@@ -57,14 +59,6 @@ def _lack(recipe: Recipe) -> str | None:
     if any(op.arguments["filter"] not in _FILTERS for op in resizes):
         return "is not an antialiased bilinear or bicubic resize"
     return None
-
-
-def _is_faithful(recipe: Recipe) -> bool:
-    """Whether the formula describes the table, to the precision of its dtype."""
-    assert recipe.formula is not None
-    gain, offset = recipe.formula.gain_and_offset()
-    line = torch.arange(256, device="cpu") * gain + offset
-    return bool(((line - recipe.table).abs() <= 2 * gain.abs()).all())
 
 
 def _blame(compiled: Compiled) -> str:
@@ -75,6 +69,19 @@ def _blame(compiled: Compiled) -> str:
         if (lack := _lack(recipe)) is not None:
             return f"{name_of(step)} {lack}"
     return "the dataset does not give RGB images"
+
+
+def _lack_of_nvjpeg() -> str | None:
+    for module in ("cuda.bindings", "cuda.pathfinder"):
+        if not _is_installed(module):
+            return f"needs the {module.replace('.', '-')} package"
+    pathfinder = importlib.import_module("cuda.pathfinder")
+    for library in ("nvjpeg", "nvrtc"):
+        try:
+            pathfinder.load_nvidia_dynamic_lib(library)
+        except (RuntimeError, OSError):
+            return f"cannot load NVIDIA's {library} library"
+    return None
 
 
 def _is_installed(module: str) -> bool:

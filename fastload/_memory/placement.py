@@ -20,6 +20,7 @@ class Levels:
     pixels: torch.Tensor
     gain: torch.Tensor
     offset: torch.Tensor
+    dtype: torch.dtype = torch.float32
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Placement:
     @property
     def channels_last(self) -> bool:
         return self.memory_format is torch.channels_last
+
+    @property
+    def image_format(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
 
     def fixed(self) -> "Placement":
         """With a bare "cuda" tied to the GPU that is current now."""
@@ -74,7 +79,8 @@ class Placement:
     def _place(self, item: Any) -> Any:
         if isinstance(item, Levels):
             pixels, gain, offset = map(self._move, (item.pixels, item.gain, item.offset))
-            images = torch.empty_like(pixels, dtype=self.dtype_for(gain.dtype))
+            dtype = self.dtype_for(item.dtype)
+            images = torch.empty_like(pixels, dtype=dtype, memory_format=self.image_format)
             return torch.addcmul(offset, pixels, gain, out=images)
         if not isinstance(item, torch.Tensor):
             return map_leaves(item.to(self.device), torch.is_tensor, self._convert)

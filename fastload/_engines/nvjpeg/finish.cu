@@ -1,0 +1,106 @@
+// Crops, resizes with antialiasing, flips, normalises and casts a whole batch: one thread a pixel.
+// NVRTC compiles it with OUTPUT set to one of the types below. It includes nothing, so that no
+// CUDA toolkit is needed.
+
+// Laid out as `StagedImage` in csrc/staging.h, but pointing to decoded RGB on the GPU.
+struct __align__(16) Sample {
+  const unsigned char* pixels;
+  unsigned pitch;
+  int width, height;
+  int crop_x, crop_y, crop_width, crop_height;
+  int resized_width, resized_height;
+  int window_x, window_y;
+  int mirrored, cubic, unused;
+};
+
+struct Layout {
+  int width, height;
+  int channel_step, pixel_step;
+  float gain[3], offset[3];
+};
+
+typedef unsigned char uint8;
+typedef float float32;
+typedef double float64;
+
+struct float16 {
+  unsigned short bits;
+  __device__ float16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+};
+
+struct bfloat16 {
+  unsigned short bits;
+  __device__ bfloat16(float value) {
+    const unsigned whole = __float_as_uint(value);
+    bits = (whole + 0x7fff + ((whole >> 16) & 1)) >> 16;  // To the nearest, ties to even.
+  }
+};
+
+// The source pixels under one output pixel, along one axis, by the rules of csrc/taps.cpp.
+template <bool kCubic>
+struct Span {
+  int first, last;
+  float centre, inverse_stretch;
+
+  __device__ Span(int position, int from, int to) {
+    const float step = __fdividef(from, to);
+    const float stretch = fmaxf(step, 1.0f);
+    const float radius = (kCubic ? 2.0f : 1.0f) * stretch;
+    centre = (position + 0.5f) * step;
+    inverse_stretch = __fdividef(1.0f, stretch);
+    first = max(static_cast<int>(centre - radius + 0.5f), 0);
+    last = min(static_cast<int>(centre + radius + 0.5f), from);
+  }
+
+  __device__ float weight(int source) const {
+    const float x = fabsf((source + 0.5f - centre) * inverse_stretch);
+    if (!kCubic) return fmaxf(0.0f, 1.0f - x);
+    if (x < 1.0f) return (1.5f * x - 2.5f) * x * x + 1.0f;
+    return x < 2.0f ? ((-0.5f * x + 2.5f) * x - 4.0f) * x + 2.0f : 0.0f;
+  }
+};
+
+template <bool kCubic>
+__device__ void resample(const Sample& sample, int x, int y, float (&colour)[3]) {
+  const Span<kCubic> columns(sample.window_x + x, sample.crop_width, sample.resized_width);
+  const Span<kCubic> rows(sample.window_y + y, sample.crop_height, sample.resized_height);
+  float total = 0.0f;
+#pragma unroll 1
+  for (int row = rows.first; row < rows.last; ++row) {
+    const float row_weight = rows.weight(row);
+    const unsigned char* pixel =
+        sample.pixels + (sample.crop_y + row) * sample.pitch + (sample.crop_x + columns.first) * 3;
+#pragma unroll 1
+    for (int column = columns.first; column < columns.last; ++column, pixel += 3) {
+      const float weight = row_weight * columns.weight(column);
+      total += weight;
+      for (int c = 0; c < 3; ++c) colour[c] += weight * __ldg(pixel + c);
+    }
+  }
+  for (int c = 0; c < 3; ++c) colour[c] = __fdividef(colour[c], total);
+}
+
+extern "C" __global__ void finish(const Sample* samples, OUTPUT* batch, const Layout layout) {
+  // Neighbouring blocks share an image, and so its place in the cache.
+  const int tiles_across = (layout.width + blockDim.x - 1) / blockDim.x;
+  const int tiles = tiles_across * ((layout.height + blockDim.y - 1) / blockDim.y);
+  const int number = blockIdx.x / tiles, tile = blockIdx.x % tiles;
+  const int x = tile % tiles_across * blockDim.x + threadIdx.x;
+  const int y = tile / tiles_across * blockDim.y + threadIdx.y;
+  if (x >= layout.width || y >= layout.height) return;
+  const Sample sample = samples[number];
+  const int source_x = sample.mirrored ? layout.width - 1 - x : x;
+  float colour[3] = {0.0f, 0.0f, 0.0f};
+  if (sample.cubic) {
+    resample<true>(sample, source_x, y, colour);
+  } else {
+    resample<false>(sample, source_x, y, colour);
+  }
+  OUTPUT* out = batch + 3ull * number * layout.width * layout.height +
+                (y * layout.width + x) * layout.pixel_step;
+  for (int c = 0; c < 3; ++c) {
+    // Whole levels, as on the CPU.
+    const float level = rintf(fminf(fmaxf(colour[c], 0.0f), 255.0f));
+    out[c * layout.channel_step] = OUTPUT(level * layout.gain[c] + layout.offset[c]);
+  }
+}

@@ -1,0 +1,14 @@
+"""The dali engine's graph on DALI's CPU backend."""
+
+import pytest
+
+from gpu_decoding import DecoderChecks
+
+pytest.importorskip("nvidia.dali")
+
+
+class TestDaliOnTheCpu(DecoderChecks):
+    @pytest.fixture
+    def options(self, monkeypatch):
+        monkeypatch.setattr("fastload._loader.check_machine", lambda decode, device: None)
+        return {"decode": "dali", "device": "cpu"}
