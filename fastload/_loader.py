@@ -1,6 +1,6 @@
 """FastLoader: DataLoader's interface in front of the engines."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import import_module
 from typing import Any, Literal, TypeVar
 
@@ -8,8 +8,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from fastload._cores import core_share
+from fastload._delivery import Delivery, Opened
 from fastload._engines import inline
-from fastload._engines.epoch import Epoch, EpochSeed
+from fastload._engines.epoch import Epoch
 from fastload._engines.gpu_support import DECODERS, check_machine
 from fastload._engines.meter import Meter
 from fastload._engines.native import NativeEngine
@@ -21,6 +22,12 @@ from fastload._memory.buffers import BufferRing
 from fastload._memory.pinning import can_pin
 from fastload._memory.placement import Placement
 from fastload._plan import Plan, make_plan
+from fastload._resume import handover
+from fastload._resume.feed import Feed
+from fastload._resume.progress import Progress
+from fastload._stats.report import Stats
+from fastload._stats.stopwatch import Stopwatch
+from fastload._torch_private import index_sampler
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -104,7 +111,8 @@ class FastLoader(DataLoader[T_co]):
         self._ring = BufferRing()
         self._workers_engine = WorkersEngine()
         self._meter = Meter()
-        self._last_seed: EpochSeed | None = None
+        self._stopwatch = Stopwatch()
+        self._progress = Progress()
         # What cannot work should fail here, not an hour later.
         if engine != "auto" or decode != "cpu":
             self.explain()
@@ -114,7 +122,43 @@ class FastLoader(DataLoader[T_co]):
         """The engine that the next epoch will use, and why. Print it, or read its fields."""
         return make_plan(self, self.engine, self.decode)
 
+    def stats(self, *, reset: bool = False) -> Stats:
+        """Where the time has gone. Print it, read its fields, or log `dict(loader.stats())`.
+
+        It covers every epoch so far, or those since the last call with `reset=True`.
+        """
+        if self._stopwatch.engine == "native":
+            self._meter.ring_bytes, self._meter.ring_bytes_in_use = self._ring.usage()
+        return self._stopwatch.report(self._meter, reset=reset)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch delivered, as a few kilobytes of plain values."""
+        return self._progress.save(self)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next `iter()` go on from a saved place.
+
+        That `iter()` also puts the generators that the order depends on, which may include torch's
+        global one, back as they stood at the save.
+        """
+        self._progress.load(self, state_dict)
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return Delivery(self._open, self._progress, self._stopwatch)
+
+    @property
+    def _index_sampler(self) -> Any:
+        return handover.sampler_for(self, super()._index_sampler)
+
+    @property
+    def generator(self) -> torch.Generator | None:
+        return handover.generator_for(self, vars(self)["generator"])
+
+    @generator.setter
+    def generator(self, generator: torch.Generator | None) -> None:
+        vars(self)["generator"] = generator
+
+    def _open(self) -> Opened:
         # Planned each time, since people change transforms and samples between epochs.
         plan = self.explain()
         placement = self._check_keywords().fixed()
@@ -127,9 +171,13 @@ class FastLoader(DataLoader[T_co]):
             skips_errors=self.on_error == "skip",
             placement=placement,
             meter=self._meter,
+            adapts_threads=self.num_workers == 0 or isinstance(self.num_workers, _AutoWorkers),
         )
-        with placement.guard():
-            return placed(self._open_epoch(plan.engine, request), placement)
+        self._meter.workers = None
+        self._stopwatch.note_engine(plan.engine, self.num_workers)
+        with self._progress.opening(self, plan.engine) as feed, placement.guard():
+            batches = placed(self._open_epoch(plan.engine, request, feed), placement)
+        return Opened(batches, feed, plan.engine, placement.device, self.batch_size)
 
     def _check_keywords(self) -> Placement:
         if self.on_error not in ("raise", "skip"):
@@ -140,16 +188,15 @@ class FastLoader(DataLoader[T_co]):
             device = "cuda" if device is None else device
         return Placement.of(device, self.dtype, self.memory_format)
 
-    def _open_epoch(self, engine: str, request: Request) -> Iterator[Any]:
+    def _open_epoch(self, engine: str, request: Request, feed: Feed | None) -> Iterator[Any]:
         if engine == "workers":
             return self._workers_engine.open_epoch(self, request)
         if engine == "inline":
             return inline.open_epoch(self, request)
-        epoch = Epoch(self, self._last_seed)
-        self._last_seed = epoch.seed
-        return PrefetchIterator(
-            self, epoch, self._decoding_engine(engine, request, epoch.seed.key())
-        )
+        assert feed is not None
+        epoch = Epoch(index_sampler(self), feed.first_position)
+        key = feed.ledger.seed.key()
+        return PrefetchIterator(self, epoch, self._decoding_engine(engine, request, key))
 
     def _decoding_engine(self, engine: str, request: Request, key: int) -> Engine:
         if engine == "native":

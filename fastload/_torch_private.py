@@ -28,3 +28,8 @@ def has_hooks(step: object) -> bool:
     return isinstance(step, torch.nn.Module) and bool(
         step._forward_hooks or step._forward_pre_hooks
     )
+
+
+def has_cuda_context(device: int) -> bool:
+    """Whether this process already uses that GPU. Asking opens no context."""
+    return torch._C._cuda_hasPrimaryContext(device)

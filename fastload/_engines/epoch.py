@@ -1,17 +1,13 @@
-"""One pass over a loader's sampler, drawing from the generators exactly as DataLoader does."""
+"""One pass over a loader's sampler, and the seed of its random ops."""
 
 import hashlib
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import torch
 import torch.distributed as dist
-from torch.utils.data import DataLoader
-
-from fastload._torch_private import index_sampler
 
 
 @dataclass(frozen=True)
@@ -46,18 +42,10 @@ class Task:
 class Epoch:
     """The batches of one epoch, taken lazily: a sampler may be endless."""
 
-    def __init__(self, loader: DataLoader[Any], previous: EpochSeed | None) -> None:
-        self._sampler = index_sampler(loader)
-        self._batches: Iterator[Any] = iter(self._sampler)
-        if loader.persistent_workers and previous is not None:
-            self.seed = EpochSeed(previous.base, previous.passes_since_drawn + 1)
-        else:
-            drawn = torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
-            self.seed = EpochSeed(int(drawn))
-            if loader.num_workers > 0:
-                # DataLoader starts its sampler twice, and some samplers draw when started.
-                self._batches = iter(self._sampler)
-        self._position = 0
+    def __init__(self, sampler: Iterable[Any], first_position: int = 0) -> None:
+        self._sampler = sampler
+        self._batches: Iterator[Any] = iter(sampler)
+        self._position = first_position
         self._sampler_error: Exception | None = None
         self._ahead: deque[Task] = deque()
 

@@ -19,3 +19,5 @@ class Request:
     skips_errors: bool
     placement: Placement
     meter: Meter
+    # `threads` is then the most to use, and fewer will do while they keep the consumer fed.
+    adapts_threads: bool = False

@@ -23,9 +23,17 @@ class BufferRing:
         # Finalizers append from any thread. The bound frees the surplus after `list(loader)`.
         self._free: deque[mmap.mmap] = deque(maxlen=8)
         self._can_pin = True
+        # The sizes of the buffers whose storage lives.
+        self._lent: dict[object, int] = {}
+        self._most_pinned = 0
 
     def __reduce__(self) -> tuple[type["BufferRing"], tuple[()]]:
         return BufferRing, ()
+
+    def usage(self) -> tuple[int, int]:
+        """The bytes of all buffers, and of those being filled, waiting or held."""
+        in_use = sum(self._lent.copy().values())
+        return max(self._most_pinned, in_use + sum(map(len, self._free.copy()))), in_use
 
     def take(self, size: int, *, pinned: bool = False) -> torch.Tensor:
         """A buffer of `size` bytes, with whatever an earlier batch left in it."""
@@ -33,15 +41,25 @@ class BufferRing:
             try:
                 # Torch's allocator is a ring already, and the only one that knows when the
                 # copies from a block have finished on every stream.
-                return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+                buffer = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
             except RuntimeError as error:
                 self._can_pin = False
                 warnings.warn(f"Cannot pin memory, so batches stay unpinned: {error}", stacklevel=2)
+            else:
+                self._lend(buffer.untyped_storage(), size)
+                self._most_pinned = max(self._most_pinned, self.usage()[1])
+                return buffer
         block = self._reuse(size) or _map_block(size)
         # Torch's storage keeps this array alive, so its death marks the end of the last view.
         owner = np.frombuffer(block, np.uint8, size)
         weakref.finalize(owner, self._free.append, block).atexit = False
+        self._lend(owner, len(block))
         return torch.from_numpy(owner)
+
+    def _lend(self, owner: object, size: int) -> None:
+        key = object()
+        self._lent[key] = size
+        weakref.finalize(owner, self._lent.pop, key).atexit = False
 
     def _reuse(self, size: int) -> mmap.mmap | None:
         with contextlib.suppress(IndexError):

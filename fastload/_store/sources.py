@@ -63,6 +63,10 @@ class Source(Node):
         labels, transform = self.labels(indices), self.dataset.target_transform
         return labels if transform is None else [transform(label) for label in labels]
 
+    def identify(self, indices: Indices) -> list[Any]:
+        """Plain values that tell these samples from others, wherever the data has been moved."""
+        return self.locate(indices).rows["checksum"].tolist()  # type: ignore[no-any-return]
+
     @abstractmethod
     def locate(self, indices: Indices) -> Records: ...
 
@@ -95,6 +99,9 @@ class FolderSource(Source):
     def labels(self, indices: Indices) -> list[Any]:
         samples = self.dataset.samples
         return [samples[index][1] for index in indices.tolist()]
+
+    def identify(self, indices: Indices) -> list[Any]:
+        return [path.split(os.sep.encode())[-2:] for path in self.locate(indices).files]
 
     def load_image(self, index: int) -> Image.Image:
         return self.dataset.loader(self.dataset.samples[index][0])  # type: ignore[no-any-return]

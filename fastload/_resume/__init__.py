@@ -1,0 +1,1 @@
+"""Saving a loader's place, and going on from it exactly."""

@@ -1,0 +1,55 @@
+"""What `FastLoader.stats()` returns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+STAGES = ("read", "decode", "transform", "copy")
+
+
+@dataclass(frozen=True, eq=False)
+class Stats(Mapping[str, float]):
+    """As a mapping it holds every field but `engine`: numbers only, ready for a logger."""
+
+    engine: str | None
+    workers: int
+    batches: int
+    samples: int
+    seconds: float
+    samples_per_second: float
+    wait_seconds: float
+    wait_fraction: float
+    read_seconds: float
+    decode_seconds: float
+    transform_seconds: float
+    copy_seconds: float
+    bytes_read: int
+    ring_bytes: int
+    ring_bytes_in_use: int
+    skipped: int
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field in fields(self) if field.name != "engine")
+
+    def __len__(self) -> int:
+        return len(fields(self)) - 1
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in list(self):
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __str__(self) -> str:
+        if self.engine is None:
+            return "no batches yet"
+        rows = {
+            "engine": f"{self.engine}, {self.workers} at work" if self.workers else self.engine,
+            "speed": f"{self.samples_per_second:,.0f} samples/s ({self.samples:,} samples in "
+            f"{self.batches:,} batches, {self.seconds:,.2f} s)",
+            "waiting": f"{self.wait_fraction:.1%} of the loop's time ({self.wait_seconds:,.2f} s)",
+            "stages": ", ".join(f"{each} {self[f'{each}_seconds']:,.2f} s" for each in STAGES),
+            "read": f"{self.bytes_read / 1e6:,.1f} MB",
+            "ring": f"{self.ring_bytes_in_use / 1e6:,.1f} of {self.ring_bytes / 1e6:,.1f} MB used",
+            "skipped": f"{self.skipped:,}",
+        }
+        return "\n".join(f"{name + ':':9}{text}" for name, text in rows.items())
