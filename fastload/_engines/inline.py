@@ -1,13 +1,37 @@
 """The inline engine: the dataset runs on the calling thread."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from torch.utils.data import DataLoader
 
+from fastload._engines.fetching import FetchOptions, Samples, report_skipped
 from fastload._engines.request import Request
-from fastload._torch_private import stock_iterator
+from fastload._engines.stopwatch import Stopwatch
+from fastload._memory.pinner import Pinner
+from fastload._torch_private.iterators import InlineIterator
 
 
 def open_epoch(loader: DataLoader[Any], request: Request) -> Iterator[Any]:
-    return stock_iterator(loader)
+    request.meter.ring_bytes = request.meter.ring_bytes_in_use = 0
+    return InlineIterator(loader, partial(_batch_maker, request))
+
+
+def _batch_maker(request: Request, fetcher: Any) -> Callable[[Any], Any]:
+    samples, watch = Samples(fetcher, FetchOptions.of(request)), Stopwatch()
+    fetch, collate, meter = samples.fetcher(), samples.collate, request.meter
+    pin = Pinner() if request.pinned else None
+
+    def make_batch(indices: Any) -> Any:
+        watch.start()
+        fetched = fetch(indices)
+        watch.samples_fetched()
+        if samples.skipped:
+            report_skipped(samples.take_skipped(), meter)
+        batch = collate(fetched) if pin is None else pin(collate(fetched))
+        if watch.stop():
+            meter.add(**watch.take())
+        return batch
+
+    return make_batch

@@ -1,0 +1,136 @@
+"""Memory that a process shares with its workers: numbered regions of one sparse, nameless file.
+
+Only the pages written to exist. The file is not in /dev/shm, so that folder's size does not
+matter, and it goes with the last process that has it, however that ends.
+"""
+
+import ctypes
+import mmap
+import os
+import sys
+from functools import cache
+from multiprocessing import reduction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+HUGE_PAGE = 2 << 20
+_REGION_BYTES = 1 << 38
+_FILE_BYTES = 1 << 62
+_MAP_FIXED = 0x10
+_PUNCH_HOLE = 0x03
+_MADV_POPULATE_READ = 22
+_MADV_COLLAPSE = 25
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+class Span:
+    """`size` bytes at `address`, for NumPy. Arrays over it keep it, and so `owner`, alive."""
+
+    def __init__(self, address: int, size: int, owner: object) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+    def array(self) -> Bytes:
+        return np.asarray(self)
+
+
+@cache
+def _libc() -> Any:
+    # Python's own mmap holds a descriptor for each mapping, and a user may hold any number.
+    libc = ctypes.CDLL(None, use_errno=True)
+    pointer, size, number, offset = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int64
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.mmap.argtypes = [pointer, size, number, number, number, offset]
+    libc.munmap.argtypes = [pointer, size]
+    libc.madvise.argtypes = [pointer, size, number]
+    libc.fallocate.argtypes = [number, number, offset, offset]
+    return libc
+
+
+def _map(*arguments: int) -> int:
+    address: int = _libc().mmap(*arguments)
+    if address == -1:
+        code = ctypes.get_errno()
+        raise OSError(code, f"cannot map memory for a batch: {os.strerror(code)}")
+    return address
+
+
+class Mapping:
+    """The first `size` bytes of a region, at an address where huge pages fit."""
+
+    _reserved: tuple[int, int] | None = None
+
+    def __init__(self, descriptor: int, region: int, size: int) -> None:
+        if size > _REGION_BYTES:
+            raise MemoryError(f"a batch of {size} bytes is too large to share: make it smaller")
+        self._unmap = _libc().munmap
+        start = _map(0, size + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+        self._reserved = start, size + HUGE_PAGE
+        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
+        aligned = round_up(start, HUGE_PAGE)
+        self.address = _map(aligned, size, access, flags, descriptor, region * _REGION_BYTES)
+        self.size = size
+
+    def __del__(self) -> None:
+        if self._reserved is not None:
+            self._unmap(*self._reserved)
+
+    def populate(self, start: int, stop: int) -> None:
+        """Fault pages in, which is far quicker in bulk. A kernel that cannot does it later."""
+        first, last = round_up(start, HUGE_PAGE), stop // HUGE_PAGE * HUGE_PAGE
+        if first < last:
+            # Works where shared huge pages are off, as is usual, given one small page in each.
+            Span(self.address + first, last - first, self).array()[::HUGE_PAGE].max()
+            _libc().madvise(self.address + first, last - first, _MADV_COLLAPSE)
+        start -= start % mmap.PAGESIZE
+        _libc().madvise(self.address + start, stop - start, _MADV_POPULATE_READ)
+
+
+class Arena:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._close, self._fallocate = os.close, _libc().fallocate
+
+    @classmethod
+    def create(cls) -> "Arena | None":
+        """None where the system has no `memfd`, or refuses it."""
+        if not hasattr(os, "memfd_create") or sys.maxsize < _FILE_BYTES:
+            return None
+        try:
+            arena = cls(os.memfd_create("fastload"))
+            os.ftruncate(arena._descriptor, _FILE_BYTES)
+            arena.map(1, mmap.PAGESIZE)
+        except OSError:
+            return None
+        return arena
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _adopt, (reduction.DupFd(self._descriptor),)
+
+    def __del__(self) -> None:
+        self._close(self._descriptor)
+
+    def map(self, region: int, size: int) -> Mapping:
+        return Mapping(self._descriptor, region, size)
+
+    def erase(self, region: int) -> None:
+        """Give a region's pages back to the system, in every process."""
+        self._fallocate(self._descriptor, _PUNCH_HOLE, region * _REGION_BYTES, _REGION_BYTES)
+
+
+def _adopt(duplicate: Any) -> Arena:
+    descriptor = duplicate.detach()
+    os.set_inheritable(descriptor, False)
+    return Arena(descriptor)
