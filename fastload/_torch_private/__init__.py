@@ -1,6 +1,6 @@
-"""Every private name of torch's that fastload relies on, so that a new release breaks one file."""
+"""Every private name of torch's that fastload relies on, so that a new release breaks one place."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -11,11 +11,6 @@ from torch.utils.data._utils.pin_memory import pin_memory as _pin_memory
 def index_sampler(loader: DataLoader[Any]) -> Iterable[Any]:
     """The batch sampler, or the sampler when the loader does not batch."""
     return loader._index_sampler  # type: ignore[no-any-return]
-
-
-def stock_iterator(loader: DataLoader[Any]) -> Iterator[Any]:
-    """An epoch from DataLoader's own machinery."""
-    return DataLoader.__iter__(loader)
 
 
 def pin(data: Any) -> Any:
@@ -32,4 +27,4 @@ def has_hooks(step: object) -> bool:
 
 def has_cuda_context(device: int) -> bool:
     """Whether this process already uses that GPU. Asking opens no context."""
-    return torch._C._cuda_hasPrimaryContext(device)
+    return bool(vars(torch._C)["_cuda_hasPrimaryContext"](device))

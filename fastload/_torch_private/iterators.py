@@ -3,10 +3,11 @@
 They keep doing what defines DataLoader's results: seeding, sampling, ordering and errors.
 """
 
+import os
 from collections.abc import Callable, Container
 from typing import Any, Protocol
 
-import torch
+from torch._C._autograd import _profiler_enabled
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import (
     _BaseDataLoaderIter,
@@ -27,10 +28,10 @@ class _Overridden:
 
 class _QuickNext(_BaseDataLoaderIter):
     def __next__(self) -> Any:
-        if self._IterableDataset_len_called is not None or torch.autograd._profiler_enabled():
+        if self._IterableDataset_len_called is not None or _profiler_enabled():
             return super().__next__()
         # A profiler range that nobody records would cost a third of a tiny batch.
-        batch = self._next_data()
+        batch: Any = self._next_data()
         self._num_yielded += 1
         return batch
 
@@ -61,6 +62,7 @@ class WorkersIterator(_QuickNext, _MultiProcessingDataLoaderIter):
     def __init__(self, loader: DataLoader[Any], transport: Transport, *, pin_thread: bool) -> None:
         self._transport = transport
         self._interrupted = False
+        self._getpid, self._owner = os.getpid, os.getpid()
         self._shutdown = True  # Until torch has made something to shut down.
         self._workers_status = [True] * loader.num_workers  # For when one fails to start.
         loader.check_worker_number_rationality()
@@ -86,7 +88,8 @@ class WorkersIterator(_QuickNext, _MultiProcessingDataLoaderIter):
         return self._transport.finish(batch)
 
     def _shutdown_workers(self) -> None:
-        if self._shutdown:
+        # A forked child's copy must leave the workers to their parent.
+        if self._shutdown or self._getpid() != self._owner:
             return
         if self._interrupted:
             # Torch would give each of them five seconds to finish its batch.

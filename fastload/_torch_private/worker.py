@@ -36,7 +36,7 @@ def run_loop(arguments: dict[str, Any], wrap: Callable[[Any], Any]) -> None:
             return create(kind, dataset, batched, given, drop_last)
         return wrap(create(kind, dataset, batched, collate, drop_last))
 
-    _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[assignment]
+    _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
     worker._worker_loop(**arguments | {"collate_fn": own})
 
 

@@ -25,6 +25,9 @@ from fastload._torch_private.worker import Exhausted, Restart, caught, loop_argu
 
 _GPU_POLL_SECONDS = 0.001
 _OURSELVES = -1
+# Collected in a cycle with their iterator, queues would close before it could say goodbye through
+# them, and it would wait five seconds for each worker.
+_QUEUES_IN_USE: dict[int, list[Any]] = {}
 
 
 class Link:
@@ -44,8 +47,9 @@ class Link:
         self._pins, self._pin_thread, self._pin = request.pinned, pin_thread, Pinner()
         self._prefetch = loader.prefetch_factor or 1
         self._spare_bytes = ring.budget // (self._prefetch * loader.num_workers) if ring else 0
-        self._task_queues: list[Any] = []
-        self._grants = ring and Grants(ring, sizes, partial(_send_grant, self._task_queues))
+        self._task_queues = _QUEUES_IN_USE[id(self)] = []
+        send = partial(_send_grant, self._task_queues)
+        self._grants = Grants(ring, sizes, send) if ring else None
         self._lock = threading.RLock()  # Torch's pin thread may be the one that receives.
         self._receiver = Receiver()
         self._wake = self._receiver.connect(_OURSELVES)
@@ -134,6 +138,7 @@ class Link:
         Sender(self._wake).send(answer)
 
     def close(self) -> None:
+        _QUEUES_IN_USE.pop(id(self), None)
         self._receiver.close()
         self._wake.close()
         for each in self._processes:
@@ -184,7 +189,7 @@ class Link:
     def _open(self, task: int, parcel: Parcel) -> Any:
         if parcel.seconds:
             self._meter.add(**parcel.seconds)
-        slot = self._grants and self._grants.answered(task, parcel.region, parcel.size)
+        slot = self._grants.answered(task, parcel.region, parcel.size) if self._grants else None
         try:
             batch = unpack(parcel, slot)
         except Exception:

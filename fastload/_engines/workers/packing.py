@@ -39,7 +39,7 @@ class _Pickler(ForkingPickler):
             buffers.append(np.frombuffer(raw, np.uint8))
             return False
 
-        super().__init__(file, 5, True, keep_inline)  # type: ignore[call-arg]
+        super().__init__(file, 5, True, keep_inline)
         self._has_slots = buffers is not None
 
     def reducer_override(self, item: Any) -> Any:
