@@ -77,6 +77,7 @@ class Link:
             self._options,
             self._their_socket,
             grants.ring.arena if grants else None,
+            self._pins and not self._pin_thread,
             grants.spare_regions(self._prefetch) if grants else [],
             self._spare_bytes,
         )

@@ -31,7 +31,7 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
 class _Pickler(ForkingPickler):
     """What it does not know goes as under DataLoader, through torch's shared memory."""
 
-    def __init__(self, file: io.BytesIO, buffers: list[Bytes] | None) -> None:
+    def __init__(self, file: io.BytesIO, buffers: list[Bytes] | None, pinned: bool) -> None:
         def keep_inline(buffer: pickle.PickleBuffer) -> bool:
             raw = buffer.raw()
             if buffers is None or raw.nbytes <= INLINE_BYTES:
@@ -40,7 +40,7 @@ class _Pickler(ForkingPickler):
             return False
 
         super().__init__(file, 5, True, keep_inline)
-        self._has_slots = buffers is not None
+        self._has_slots, self._pinned = buffers is not None, pinned
 
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
@@ -51,7 +51,10 @@ class _Pickler(ForkingPickler):
         if kind is torch.Tensor and item.is_quantized:
             return item.__reduce_ex__(5)
         if kind is torch.Tensor and is_ordinary(item):
-            if self._has_slots or item.nbytes <= INLINE_BYTES:
+            # What lies in shared memory already needs no copy, except to be pinned.
+            if item.nbytes <= INLINE_BYTES or (
+                self._has_slots and (self._pinned or not item.is_shared())
+            ):
                 return _reduce_tensor(item)
         elif kind is torch.nn.Parameter:
             return kind, (item.data, item.requires_grad)
@@ -99,10 +102,10 @@ def _as_subclass(tensor: torch.Tensor, kind: type[torch.Tensor], state: dict[str
     return result
 
 
-def pack(batch: Any, *, has_slots: bool) -> tuple[bytes, list[Bytes]]:
+def pack(batch: Any, *, has_slots: bool, pinned: bool) -> tuple[bytes, list[Bytes]]:
     """The pickle, and the buffers that were left out of it."""
     file, buffers = io.BytesIO(), list[Bytes]()
-    _Pickler(file, buffers if has_slots else None).dump(batch)
+    _Pickler(file, buffers if has_slots else None, pinned).dump(batch)
     return file.getvalue(), buffers
 
 

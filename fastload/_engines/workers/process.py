@@ -26,6 +26,7 @@ class Setup:
     options: FetchOptions
     connection: socket.socket
     arena: Arena | None
+    slots_are_pinned: bool
     # Regions for the first batches, before the training process knows their size, and the most
     # that may go into each without asking.
     spare_regions: list[int]
@@ -34,7 +35,7 @@ class Setup:
 
 def main(setup: Setup, arguments: dict[str, Any]) -> None:
     queues = _Queues(setup, arguments["index_queue"])
-    writer = SlotWriter(setup.arena, queues.acquire)
+    writer = SlotWriter(setup.arena, queues.acquire, pinned=setup.slots_are_pinned)
     replace_stacking(writer.stack)
     run_loop(
         arguments | {"index_queue": queues, "data_queue": queues},

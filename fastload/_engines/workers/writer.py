@@ -31,8 +31,8 @@ class _View:
 class SlotWriter:
     """`acquire(size)` waits for the current batch's region. Without an arena it is not called."""
 
-    def __init__(self, arena: Arena | None, acquire: Callable[[int], int]) -> None:
-        self._arena, self._acquire = arena, acquire
+    def __init__(self, arena: Arena | None, acquire: Callable[[int], int], *, pinned: bool) -> None:
+        self._arena, self._acquire, self._pinned = arena, acquire, pinned
         self._copier = Copier(core_share())
         self._private = BufferRing()
         self._views: dict[int, _View] = {}
@@ -70,7 +70,7 @@ class SlotWriter:
         return target
 
     def finish(self, batch: Any) -> Parcel:
-        pickled, buffers = pack(batch, has_slots=self._arena is not None)
+        pickled, buffers = pack(batch, has_slots=self._arena is not None, pinned=self._pinned)
         in_slot = self._arena is not None and len(pickled) > _LONGEST_MESSAGE
         if in_slot:
             buffers.append(np.frombuffer(pickled, np.uint8))
