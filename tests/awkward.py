@@ -1,6 +1,9 @@
 """Images and folders with the oddities that real collections have."""
 
 import io
+import re
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +62,58 @@ def sixteen_bit(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257)
 
 
+def every_format() -> dict[str, bytes]:
+    """Return an image in each format and mode that Pillow writes and reads back, named as JPEGs."""
+    image = picture(60, 64, 48)
+    grey = image.convert("L")
+    by_mode = {mode: image.convert(mode) for mode in ("1", "L", "P", "RGB", "YCbCr")}
+    by_mode |= {"RGBA": with_alpha(image), "LA": with_alpha(image).convert("LA")}
+    by_mode |= {"CMYK": cmyk(image), "I;16": sixteen_bit(image), "I": grey.convert("I")}
+    by_mode["F"] = Image.fromarray(np.asarray(grey, np.float32) / 255)
+    Image.init()
+    files = {}
+    for kind in sorted({*Image.SAVE} & {*Image.OPEN} - {"EPS", "IM"}):  # Ghostscript; deprecated.
+        for mode, source in by_mode.items():
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    data = encode(source.copy(), kind)
+                    Image.open(io.BytesIO(data)).convert("RGB")
+            except Exception:
+                continue
+            files[f"{kind}/{mode}.jpg"] = data
+    return files
+
+
+def odd_jpegs() -> dict[str, bytes]:
+    """Return sound JPEGs that libjpeg complains of, or that hold more than one picture."""
+    image = picture(61, 120, 88)
+    plain, progressive = encode(image), encode(image, progressive=True)
+    restarts = encode(image, restart_marker_rows=1)
+    last_table, last_scan = progressive.rindex(b"\xff\xc4"), progressive.rindex(b"\xff\xda")
+    junk = bytes(range(1, 21))
+    files = {
+        "padded_header": plain.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
+        "zeros_at_end": plain[:-2] + bytes(30) + plain[-2:],
+        "a_block_of_zeros_at_end": plain[:-2] + bytes(9000) + plain[-2:],
+        "spaces_at_end": plain[:-2] + b" " * 100 + plain[-2:],
+        "fill_at_end": plain[:-2] + b"\xff" * 40 + plain[-2:],
+        "junk_at_end": plain[:-2] + junk + plain[-2:],
+        "zeros_at_end_then_trailer": plain[:-2] + bytes(30) + plain[-2:] + b"x\xff\xd9y",
+        "trailer": plain + b"trailer",
+        "zeros_after_each_scan": re.sub(b"(?=\xff[\xc4\xd9])", bytes(12), progressive),
+        "junk_after_a_scan": progressive[:last_table] + junk + progressive[last_table:],
+        "junk_before_a_scan": progressive[:last_scan] + junk + progressive[last_scan:],
+        "a_zero_at_each_restart": re.sub(b"(?=\xff[\xd0-\xd7])", bytes(1), restarts),
+        "zeros_at_each_restart": re.sub(b"(?=\xff[\xd0-\xd7])", bytes(20), restarts),
+        "few_scans": progressive[:last_table] + b"\xff\xd9",
+        "two_frames": encode(image, "MPO", save_all=True, append_images=[picture(62)]),
+        "padded_cmyk": encode(cmyk(image))[:-2] + junk + b"\xff\xd9",
+        "rgb_planes": encode(image, keep_rgb=True),
+    }
+    return {f"odd/{name}.jpg": data for name, data in files.items()}
+
+
 def good_files() -> dict[str, bytes]:
     """Return readable images, and clutter without an image extension, by relative path."""
     return {
@@ -115,3 +170,18 @@ def write_tree(root: Path, files: dict[str, bytes]) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
     return root
+
+
+def read_tree(root: Path) -> dict[Path, bytes]:
+    """Return every file under root, by relative path."""
+    return {p.relative_to(root): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+
+
+def stop_at(files: int) -> Callable[[int, int], None]:
+    """Return a progress callback that acts as Ctrl-C once so many files are done."""
+
+    def progress(done: int, total: int) -> None:
+        if done == files:
+            raise KeyboardInterrupt
+
+    return progress

@@ -6,7 +6,9 @@ Commands import their work inside the function, so that `--help` never waits for
 import typer
 
 from fastload._cli.bench import bench
+from fastload._cli.info import info
 from fastload._cli.pack import pack
+from fastload._cli.verify import verify
 
 app = typer.Typer(
     add_completion=False,
@@ -29,6 +31,8 @@ def _fastload() -> None:
 
 # The commands, in the order that --help lists them.
 app.command()(pack)
+app.command()(info)
+app.command()(verify)
 app.command()(bench)
 
 

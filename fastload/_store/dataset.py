@@ -128,6 +128,11 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
             foreign = foreign[[number for number in numbers if number is not None]]
         return np.count_nonzero(foreign) / max(len(foreign), 1)
 
+    def _disk_slots(self) -> NDArray[np.int64]:
+        """Each sample's place in the order on disk."""
+        slots, listed = self._reader.disk_slots(), self._listed()
+        return slots if listed is None else slots[[self._number(path) for path, _ in listed]]
+
     # The index serves until the user holds a list of samples, which they may edit at any time.
 
     def _listed(self) -> Sequence[Sample] | None:

@@ -27,6 +27,7 @@ UNFINISHED = ".fastload-unfinished"
 SHARD_NAME = re.compile(r"shard-[0-9]+-[0-9]+")
 SHARD_ID_KEY = b"id"
 NO_LABEL = -1
+MAX_CLASSES = 1 << 22  # Where labels are numbers, each number below the largest is a class.
 
 INDEX_ROW = np.dtype(
     [
@@ -86,6 +87,11 @@ class Split:
     index: FileCheck
     paths: FileCheck
     shards: list[Shard]
+
+    @property
+    def bytes(self) -> int:
+        """Its size on disk, as written."""
+        return self.index.bytes + self.paths.bytes + sum(shard.bytes for shard in self.shards)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._store import format as fmt
-from fastload._store.scan import EXTENSIONS, Finding, holds_images, list_folder, list_images
+from fastload._store.caffe import Database, database_file
+from fastload._store.labels import Labelling, class_list, read_labels
+from fastload._store.report import Finding
+from fastload._store.scan import EXTENSIONS, holds_images, list_folder, list_images
 
 _EVAL_WORDS = {"val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing"}
 _SPLIT_WORDS = {"train", "training", "trainval"} | _EVAL_WORDS
@@ -17,7 +21,7 @@ _SPLIT_WORDS = {"train", "training", "trainval"} | _EVAL_WORDS
 
 @dataclass(frozen=True)
 class SourceSplit:
-    """A split's files in sample order. `root + files[i]` is a file's path."""
+    """A split's files in sample order, or the keys of a Caffe `database`."""
 
     name: str
     root: str
@@ -25,6 +29,11 @@ class SourceSplit:
     labels: NDArray[np.int32]
     labelled: bool
     for_evaluation: bool
+    database: Database | None = None
+
+    def path(self, position: int) -> str:
+        """A sample's path."""
+        return self.root + self.files[position]
 
 
 @dataclass(frozen=True)
@@ -36,9 +45,15 @@ class Source:
     findings: list[Finding]
 
 
-def read_source(src: str, *, splits: bool | None, unlabelled: bool) -> Source:
+def read_source(
+    src: str, *, splits: bool | None, unlabelled: bool, labels: Sequence[str] = ()
+) -> Source:
     """Scan `src`. `splits` says whether its folders are splits; None decides by their names."""
     root = src if src.endswith("/") else src + "/"
+    if file := database_file(src):
+        if labels:
+            raise ValueError(f"{src} is a Caffe database, which has its labels. Drop --labels.")
+        return _read_database(root, file)
     findings: list[Finding] = []
     folders = _visible_folders(root, findings)
     if splits is None:
@@ -57,19 +72,34 @@ def read_source(src: str, *, splits: bool | None, unlabelled: bool) -> Source:
         class_folders = {name: _visible_folders(roots[name], findings) for name in names}
         _note_loose_images(root, findings)
 
-    labelled = _labelled(roots, class_folders)
-    classes = sorted({folder for folders in labelled.values() for folder in folders})
-    if len(classes) == 1:
+    listed: dict[str, Labelling] = {}
+    if labels:
+        files = {name: _all_images(roots[name], class_folders[name], findings) for name in roots}
+        listed = read_labels(labels, roots, files, findings)
+    labelled = _labelled({name: roots[name] for name in roots if name not in listed}, class_folders)
+    from_folders = sorted({folder for folders in labelled.values() for folder in folders})
+    classes, numbers = class_list(from_folders, listed, findings)
+    if len(classes) == 1 and not listed:
         reason = "the only class; if its own folders are the classes, pack it, not its parent"
         findings.append(Finding("note", roots[next(iter(labelled))] + classes[0], reason))
     _note_unshared_classes(roots, labelled, findings)
-    found = [
-        _labelled_split(name, path, labelled[name], classes, findings)
-        if name in labelled
-        else _unlabelled_split(name, path, class_folders[name], unlabelled, findings)
-        for name, path in roots.items()
-    ]
+    found = []
+    for name, path in roots.items():
+        if name in listed:
+            found.append(_listed_split(name, path, listed[name], numbers))
+        elif name in labelled:
+            found.append(_labelled_split(name, path, labelled[name], classes, findings))
+        else:
+            found.append(_unlabelled_split(name, path, class_folders[name], unlabelled, findings))
     return Source(classes, found, sorted(set(findings)))
+
+
+def _read_database(root: str, file: str) -> Source:
+    database = Database(file)
+    labels = database.read_labels()
+    classes = [str(label) for label in range(labels.max() + 1)]
+    split = SourceSplit("", root, database.names, labels, bool(classes), False, database)
+    return Source(classes, [split], [])
 
 
 def _guess_splits(root: str, folders: list[str], findings: list[Finding]) -> list[str]:
@@ -109,7 +139,7 @@ def _class_folders(root: str) -> set[str]:
 
 def _labelled(roots: dict[str, str], folders: dict[str, list[str]]) -> dict[str, list[str]]:
     """The class folders of each split that has them."""
-    known = {folder for names in folders.values() if len(names) > 1 for folder in names}
+    known = {folder for name in roots if len(folders[name]) > 1 for folder in folders[name]}
     return {
         name: folders[name]
         for name, root in roots.items()
@@ -136,20 +166,34 @@ def _labelled_split(
     return SourceSplit(name, root, files, labels, True, _is_for_evaluation(name, root))
 
 
-def _unlabelled_split(
-    name: str, root: str, folders: list[str], allowed: bool, findings: list[Finding]
-) -> SourceSplit:
+def _listed_split(name: str, root: str, listed: Labelling, numbers: dict[str, int]) -> SourceSplit:
+    labels = np.array([numbers[label] for label in listed.values()], np.int32)
+    return SourceSplit(name, root, list(listed), labels, True, _is_for_evaluation(name, root))
+
+
+def _all_images(root: str, folders: list[str], findings: list[Finding]) -> list[str]:
     _, files = list_folder(root, findings)
     for folder in folders:
         files += list_images(root, folder + "/", findings)
+    return files
+
+
+def _unlabelled_split(
+    name: str, root: str, folders: list[str], allowed: bool, findings: list[Finding]
+) -> SourceSplit:
+    files = _all_images(root, folders, findings)
     if not files:
-        raise ValueError(f"{root} holds no images. Expected {' '.join(EXTENSIONS)} files.")
+        ignored = next((found.path for found in findings if found.kind == "ignored"), None)
+        raise ValueError(
+            f"{root} holds no images. Expected {' '.join(EXTENSIONS)} files."
+            + (f" ImageFolder ignores such files as {ignored}: rename them." if ignored else "")
+        )
     if not allowed:
         other_way = f" Or pack the other splits alone; if {name!r} is a class, pass --no-splits."
         raise ValueError(
-            f"{root} holds images but no class folders, so they have no labels. Move them into "
-            f"one folder a class, or pass --unlabelled to give them the label -1."
-            + (other_way if name else "")
+            f"{root} holds images but no class folders, so they have no labels. Pass --labels "
+            "FILE with their labels, move them into one folder a class, or pass --unlabelled to "
+            "give them the label -1." + (other_way if name else "")
         )
     labels = np.full(len(files), fmt.NO_LABEL, np.int32)
     return SourceSplit(name, root, files, labels, False, _is_for_evaluation(name, root))

@@ -20,6 +20,7 @@ from fastload._store.format import Codec, DamagedPackError
 from fastload._store.records import ROW, Kind, Records
 
 _REMEDY = "Restore the pack from a copy, or pack again."
+_ROWS_AT_ONCE = 1 << 14  # Few enough to stay in the CPU's cache.
 
 
 def find_pack(root: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -44,19 +45,31 @@ def find_pack(root: str | os.PathLike[str]) -> tuple[Path, str | None]:
 
 def open_split(root: str | os.PathLike[str], split: str | None) -> "SplitReader":
     """Open the split that the path, the name or both ask for."""
+    pack, manifest, splits = select_splits(root, split)
+    if len(splits) > 1:
+        raise ValueError(f"{pack} has several splits. {_choices(manifest)}")
+    return SplitReader(pack, manifest.classes, splits[0])
+
+
+def select_splits(
+    root: str | os.PathLike[str], split: str | None = None
+) -> tuple[Path, fmt.Manifest, list[fmt.Split]]:
+    """A pack's directory and manifest, and the split that is asked for, or else all."""
     pack, in_path = find_pack(root)
     manifest = fmt.read_manifest(pack)
     if in_path is not None and split not in (None, in_path):
         raise ValueError(f"{root} names the split {in_path!r}, but split={split!r}. Give only one.")
     wanted = in_path or split
-    for entry in manifest.splits:
-        if entry.name == wanted or (wanted is None and len(manifest.splits) == 1):
-            return SplitReader(pack, manifest.classes, entry)
-    names = [entry.name for entry in manifest.splits]
-    if not any(names):
+    if splits := [entry for entry in manifest.splits if wanted in (None, entry.name)]:
+        return pack, manifest, splits
+    if not any(entry.name for entry in manifest.splits):
         raise ValueError(f"{pack} has no splits, so no {wanted!r}. Open it without a split.")
-    problem = "has several splits" if wanted is None else f"has no split {wanted!r}"
-    raise ValueError(f"{pack} {problem}. Choose one of {names}, as in split={names[0]!r}.")
+    raise ValueError(f"{pack} has no split {wanted!r}. {_choices(manifest)}")
+
+
+def _choices(manifest: fmt.Manifest) -> str:
+    names = [entry.name for entry in manifest.splits]
+    return f"Choose one of {names}, as in split={names[0]!r}."
 
 
 class SplitReader:
@@ -66,7 +79,8 @@ class SplitReader:
         self.pack = pack
         self.classes = classes
         self.split = split
-        self.rows = self._read_checked(fmt.INDEX, split.index).view(fmt.INDEX_ROW)
+        self.rows = read_checked(pack, split.name, fmt.INDEX, split.index).view(fmt.INDEX_ROW)
+        self._check_rows()
         self._files = [
             os.fsencode(fmt.member(pack, split.name, shard.name, fmt.SHARD_FILE))
             for shard in split.shards
@@ -86,7 +100,7 @@ class SplitReader:
     def path(self, sample: int) -> str:
         """The path that a sample was packed from."""
         if self._paths is None:
-            names = self._read_checked(fmt.PATHS, self.split.paths)
+            names = self.read_paths()
             self._paths = names, np.flatnonzero(names == 0)
         names, ends = self._paths
         start = ends[sample - 1] + 1 if sample else 0
@@ -94,8 +108,16 @@ class SplitReader:
 
     def paths(self) -> list[str]:
         """The paths of all samples."""
-        names = os.fsdecode(self._read_checked(fmt.PATHS, self.split.paths).tobytes())
+        names = os.fsdecode(self.read_paths().tobytes())
         return [self.split.source + name for name in names.split("\0")[:-1]]
+
+    def read_paths(self) -> NDArray[np.uint8]:
+        """The contents of paths.bin, checked."""
+        names = read_checked(self.pack, self.split.name, fmt.PATHS, self.split.paths)
+        if len(names) - np.count_nonzero(names) != self.split.samples:
+            path = self.pack / self.split.name / fmt.PATHS
+            raise DamagedPackError(f"{path} does not hold one path a sample. {_REMEDY}")
+        return names
 
     def describe(self, sample: int) -> str:
         """A sample's path for a message, which damage to the paths must not hide."""
@@ -103,6 +125,11 @@ class SplitReader:
             return self.path(sample)
         except (OSError, IndexError):
             return f"sample {sample}"
+
+    def disk_slots(self) -> NDArray[np.int64]:
+        """Each sample's place in the order on disk."""
+        slots: NDArray[np.int64] = self._first_records[self.rows["shard"]] + self.rows["record"]
+        return slots
 
     def locate(self, samples: NDArray[np.int64]) -> Records:
         """The samples' byte ranges, for the native core."""
@@ -127,21 +154,19 @@ class SplitReader:
                 return Image.frombytes("RGB", (int(row["width"]), int(row["height"])), data)
             return Image.open(io.BytesIO(data)).convert("RGB")
         except Exception as error:
-            raise OSError(f"Pillow cannot decode {self._where(sample)}: {error}") from error
+            raise OSError(f"Pillow cannot decode {self.where(sample)}: {error}") from error
 
     def read(self, sample: int) -> bytes:
         """A sample's stored bytes, checked."""
         offset, length, checksum, shard, record, *_ = self.rows[sample].item()
-        if shard >= len(self._files) or record >= self.split.shards[shard].records:
-            raise DamagedPackError(f"Row {sample} of the index in {self.pack} names no record.")
         slot = self._first_records[shard] + record
         try:
             with fmt.open_regular(self._files[shard]) as file:
                 fd = file.fileno()
-                data = _read_range(fd, int(self._new_offsets[slot]) or offset, length)
+                data = read_range(fd, int(self._new_offsets[slot]) or offset, length)
                 if _core.crc32c(data) != checksum or len(data) != length:
                     self._find_offsets_again(fd, shard)
-                    data = _read_range(fd, int(self._new_offsets[slot]), length)
+                    data = read_range(fd, int(self._new_offsets[slot]), length)
             if len(data) != length:
                 raise ValueError("it is cut short")
             if _core.crc32c(data) != checksum:
@@ -149,16 +174,30 @@ class SplitReader:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise DamagedPackError(
-                f"Cannot read {self._where(sample)}: {cause}. {_REMEDY}"
+                f"Cannot read {self.where(sample)}: {cause}. {_REMEDY}"
             ) from error
         return data
+
+    def _check_rows(self) -> None:
+        """A checksum does not vouch for an index that another program wrote."""
+        counts = np.array([*(shard.records for shard in self.split.shards), 0])
+        for start in range(0, len(self.rows), _ROWS_AT_ONCE):
+            rows = self.rows[start : start + _ROWS_AT_ONCE]
+            wrong = rows["record"] >= counts.take(rows["shard"], mode="clip")
+            wrong |= (rows["label"] < fmt.NO_LABEL) | (rows["label"] >= len(self.classes))
+            wrong |= rows["codec"] > max(Codec)
+            if wrong.any():
+                raise DamagedPackError(
+                    f"Row {start + wrong.argmax()} of {self.pack / self.split.name / fmt.INDEX} "
+                    f"names a record, class or codec that does not exist. {_REMEDY}"
+                )
 
     def _find_offsets_again(self, fd: int, shard: int) -> None:
         """Follow the shard's own tree, since a compacting copy moves every record."""
         entry = self.split.shards[shard]
         places = find_values(fd)
         offset, length = places.get(fmt.SHARD_ID_KEY, (0, 0))
-        if _read_range(fd, offset, length) != entry.id.encode():
+        if read_range(fd, offset, length) != entry.id.encode():
             raise ValueError("another shard has been swapped in for it")
         try:
             offsets = [places[fmt.record_key(record)][0] for record in range(entry.records)]
@@ -168,25 +207,28 @@ class SplitReader:
         self._new_offsets[self._first_records[shard] : self._first_records[shard + 1]] = offsets
         self._any_moved = True
 
-    def _where(self, sample: int) -> str:
+    def where(self, sample: int) -> str:
+        """A sample's path, record and shard, for a message."""
         row = self.rows[sample]
         shard = self.pack / self.split.name / self.split.shards[row["shard"]].name
         return f"{self.describe(sample)} (record {row['record']} of shard {shard})"
 
-    def _read_checked(self, name: str, check: fmt.FileCheck) -> NDArray[np.uint8]:
-        # Read, not mapped: a mapped file that is cut later raises SIGBUS.
-        path = fmt.member(self.pack, self.split.name, name)
-        if not path.exists():
-            raise DamagedPackError(f"{path} is missing. {_REMEDY}")
-        with fmt.open_regular(path) as file:
-            if os.fstat(file.fileno()).st_size == check.bytes:
-                data = np.empty(check.bytes, np.uint8)
-                whole = file.readinto(data.data) == check.bytes
-                if whole and _core.crc32c(data.data) == check.checksum:
-                    return data
-        raise DamagedPackError(f"{path} does not match its size and checksum. {_REMEDY}")
+
+def read_checked(pack: Path, folder: str, name: str, check: fmt.FileCheck) -> NDArray[np.uint8]:
+    """The contents of a file whose size and checksum the manifest gives."""
+    # Read, not mapped: a mapped file that is cut later raises SIGBUS.
+    path = fmt.member(pack, folder, name)
+    if not path.exists():
+        raise DamagedPackError(f"{path} is missing. {_REMEDY}")
+    with fmt.open_regular(path) as file:
+        if os.fstat(file.fileno()).st_size == check.bytes:
+            data = np.empty(check.bytes, np.uint8)
+            whole = file.readinto(data.data) == check.bytes
+            if whole and _core.crc32c(data.data) == check.checksum:
+                return data
+    raise DamagedPackError(f"{path} does not match its size and checksum. {_REMEDY}")
 
 
-def _read_range(fd: int, offset: int, length: int) -> bytes:
+def read_range(fd: int, offset: int, length: int) -> bytes:
     """The bytes of a range, or none if it passes the end: a bad length must allocate nothing."""
     return os.pread(fd, length, offset) if offset + length <= os.fstat(fd).st_size else b""

@@ -3,18 +3,15 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+
+from fastload._store.report import Finding
 
 # torchvision.datasets.folder.IMG_EXTENSIONS, repeated because importing it loads torch.
 EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-
-
-class Finding(NamedTuple):
-    """A line of a pack's report. `kind` is "skipped" for an unreadable file, or else "note"."""
-
-    kind: str
-    path: str
-    reason: str
+_OTHER_IMAGES = (
+    *(".gif", ".jfif", ".jpe", ".jif", ".pjpeg", ".mpo", ".apng", ".avif", ".heic", ".heif"),
+    *(".jp2", ".j2k", ".jxl", ".pbm", ".pnm", ".pfm", ".tga", ".pcx", ".dib", ".qoi", ".exr"),
+)
 
 
 def list_folder(folder: str, findings: list[Finding]) -> tuple[list[str], list[str]]:
@@ -26,6 +23,9 @@ def list_folder(folder: str, findings: list[Finding]) -> tuple[list[str], list[s
                 folders.append(entry.name)
             elif entry.name.lower().endswith(EXTENSIONS):
                 images.append(entry.name)
+            elif entry.name.lower().endswith(_OTHER_IMAGES) and not entry.name.startswith("._"):
+                reason = "left out: ImageFolder ignores its extension"
+                findings.append(Finding("ignored", folder + entry.name, reason))
     images.sort()
     for name in images:
         if name.startswith("._"):

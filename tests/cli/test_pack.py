@@ -50,6 +50,7 @@ def test_flags_reach_the_manifest_and_json_is_alone_on_stdout(src, tmp_path):
         "keep_eval": False,
         "shard_size": 1_500_000,
         "shuffle": False,
+        "apply_exif": False,
     }
 
 

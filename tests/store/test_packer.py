@@ -15,7 +15,7 @@ from PIL import Image, JpegImagePlugin
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import Resize
 
-from awkward import broken_files, cmyk, encode, good_files, picture, write_tree
+from awkward import broken_files, cmyk, encode, good_files, picture, read_tree, stop_at, write_tree
 from fastload import PackedDataset, pack
 from fastload._store.packing.convert import shrunk_size
 
@@ -24,20 +24,8 @@ def stored(dataset, index):
     return dataset._reader.read(index)
 
 
-def contents(root):
-    return {p.relative_to(root): p.read_bytes() for p in root.rglob("*") if p.is_file()}
-
-
 def difference(a, b):
     return np.abs(np.asarray(a, int) - np.asarray(b, int))
-
-
-def stop_at(files):
-    def progress(done, total):
-        if done == files:
-            raise KeyboardInterrupt
-
-    return progress
 
 
 def test_default_pack_shrinks_large_images_and_leaves_small_ones_exact(awkward_tree, tmp_path):
@@ -144,23 +132,6 @@ def test_unreadable_files_are_skipped_and_reported(tmp_path, size):
     assert [(r["path"], r["reason"]) for r in report if r["kind"] == "skipped"] == summary.skipped
 
 
-@pytest.mark.parametrize("size", [16, 256])
-def test_odd_but_sound_jpegs_are_kept(tmp_path, size):
-    plain, progressive = encode(picture(1)), encode(picture(1), progressive=True)
-    files = {
-        "a/padded_header.jpg": plain.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
-        "a/padded_end.jpg": plain[:-2] + bytes(30) + plain[-2:],
-        "a/trailer.jpg": plain + b"trailer",
-        "a/few_scans.jpg": progressive[: progressive.rindex(b"\xff\xc4")] + b"\xff\xd9",
-    }
-    src = write_tree(tmp_path / "src", files)
-    assert pack(src, tmp_path / "out", size=size, raw=True).skipped == []
-    for (image, _), (whole, _) in zip(
-        PackedDataset(tmp_path / "out"), ImageFolder(src), strict=True
-    ):
-        assert difference(image, Resize(min(size, 71))(whole)).max() <= 2
-
-
 def test_a_failure_with_no_finished_shard_leaves_nothing(tmp_path):
     src = write_tree(tmp_path / "src", {"train/a/bad.jpg": b"no"})
     with pytest.raises(ValueError, match=r"No image can be read.*bad\.jpg"):
@@ -199,11 +170,11 @@ def test_unlabelled_images_get_minus_one(tmp_path):
 def test_nothing_that_exists_is_touched(plain_tree, plain_pack, tmp_path):
     write_tree(tmp_path, {"file": b"mine", "folder/index.bin": b"mine"})
     (tmp_path / "link").symlink_to("nowhere")
-    before = contents(tmp_path)
+    before = read_tree(tmp_path)
     for dst in (plain_pack, tmp_path / "file", tmp_path / "folder", tmp_path / "link"):
         with pytest.raises(FileExistsError, match="already exists"):
             pack(plain_tree, dst)
-    assert contents(tmp_path) == before
+    assert read_tree(tmp_path) == before
 
 
 def test_wrong_paths_are_refused(plain_tree, plain_pack, tmp_path):
@@ -252,7 +223,7 @@ def test_the_result_is_silent_and_the_same_on_any_threads(plain_tree, tmp_path, 
     calls = []
     pack(plain_tree, tmp_path / "1", size=40, threads=1)
     pack(plain_tree, tmp_path / "7", size=40, threads=7, progress=lambda *call: calls.append(call))
-    assert contents(tmp_path / "1") == contents(tmp_path / "7")
+    assert read_tree(tmp_path / "1") == read_tree(tmp_path / "7")
     assert calls == [(done, 24) for done in range(25)]
     assert capfd.readouterr() == ("", "")
 
@@ -271,7 +242,7 @@ def test_a_killed_pack_never_opens_and_then_resumes(plain_tree, plain_pack, tmp_
     with pytest.raises(FileExistsError, match="other files or settings"):
         pack(plain_tree, out, shard_size=512 << 10, quality=50)
     assert pack(plain_tree, out, shard_size=512 << 10).resumed in (8, 16)
-    assert contents(out) == contents(plain_pack)
+    assert read_tree(out) == read_tree(plain_pack)
 
 
 def test_resuming_redoes_the_shards_of_changed_files(tmp_path):

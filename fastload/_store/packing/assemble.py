@@ -1,6 +1,5 @@
 """Turn the receipts of finished jobs into the index, the report and, last, the manifest."""
 
-import json
 import os
 from dataclasses import asdict
 from itertools import compress
@@ -14,13 +13,11 @@ from fastload._store.layout import Source, SourceSplit
 from fastload._store.packing.jobs import Job, keeps_originals
 from fastload._store.packing.settings import Settings
 from fastload._store.packing.workspace import Workspace
-from fastload._store.scan import Finding
+from fastload._store.report import Finding, encode_report
 
 
-def assemble(
-    workspace: Workspace, source: Source, jobs: list[Job], settings: Settings
-) -> tuple[fmt.Manifest, list[Finding]]:
-    """Make the pack whole. Gives its manifest and its report."""
+def assemble(workspace: Workspace, source: Source, jobs: list[Job], settings: Settings) -> None:
+    """Make the pack whole."""
     _require_a_record(workspace, jobs)
     findings = list(source.findings)
     splits = []
@@ -29,11 +26,9 @@ def assemble(
         entry, found = _write_split(workspace, split, own_jobs, source.classes, settings)
         splits.append(entry)
         findings += found
-    lines = "".join(json.dumps(finding._asdict()) + "\n" for finding in findings)
-    report = _write(workspace, workspace.root / fmt.REPORT, lines.encode())
+    report = _write(workspace, workspace.root / fmt.REPORT, encode_report(findings))
     manifest = fmt.Manifest(asdict(settings), source.classes, splits, report)
     workspace.write(workspace.root / fmt.MANIFEST, fmt.encode_manifest(manifest))
-    return manifest, findings
 
 
 def _require_a_record(workspace: Workspace, jobs: list[Job]) -> None:
@@ -59,6 +54,7 @@ def _write_split(
     stored = np.ones(len(split.files), bool)
     shards: list[fmt.Shard] = []
     skipped: dict[int, str] = {}
+    remarks: dict[int, tuple[str, str]] = {}
     for job in jobs:
         receipt = workspace.load_receipt(job)
         stored[list(receipt.skipped)] = False
@@ -67,17 +63,17 @@ def _write_split(
         rows["shard"][positions] += len(shards)
         shards += receipt.shards
         skipped |= receipt.skipped
+        remarks |= receipt.remarks
     if skipped:
         rows = rows[stored]
     paths = bytearray()
     for name in compress(split.files, stored):
         paths += os.fsencode(name) + b"\0"
 
-    findings = [
-        Finding("skipped", split.root + split.files[i], skipped[i]) for i in sorted(skipped)
-    ]
+    remarks |= {position: ("skipped", reason) for position, reason in skipped.items()}
+    findings = [Finding(kind, split.path(i), why) for i, (kind, why) in sorted(remarks.items())]
     if skipped and split.labelled:
-        for label in np.setdiff1d(split.labels[~stored], rows["label"]):
+        for label in np.setdiff1d(split.labels[~stored], np.append(rows["label"], fmt.NO_LABEL)):
             reason = "no readable images; the class keeps its label"
             findings.append(Finding("note", split.root + classes[label], reason))
     directory = workspace.root / split.name

@@ -2,22 +2,24 @@
 
 import io
 import os
-import re
 import stat
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fastload import _core
+from fastload._store.caffe import Database
 from fastload._store.format import Codec
+from fastload._store.packing.jpeg_damage import find_damage
 from fastload._store.packing.settings import Settings
 
 MAX_FILE_BYTES = 1 << 30
 MAX_PIXELS = 178_956_970  # Where Pillow, and so ImageFolder, refuses by default.
 _MAX_JPEG_SIDE = 65500
-_MAX_PADDING = 4096  # More zeros than this are a lost disk block.
+_DEEP_MODES = ("I", "F")  # And "I;16" with its variants.
 
 # A small image that only Pillow decodes is stored as pixels, which is as exact and lets the native
 # engine serve it, unless the pixels are larger than both of these.
@@ -33,6 +35,7 @@ class Record(NamedTuple):
     width: int
     height: int
     codec: Codec
+    remark: tuple[str, str] | None = None  # The kind and reason of a line for the report.
 
 
 def shrunk_size(width: int, height: int, size: int | None) -> tuple[int, int]:
@@ -46,10 +49,25 @@ def shrunk_size(width: int, height: int, size: int | None) -> tuple[int, int]:
 
 def convert_file(path: str, settings: Settings) -> Record | str:
     """A file's record, or the reason why it has none."""
+    return _or_reason(lambda: _from_bytes(_read(path), settings))
+
+
+def convert_datum(database: Database, position: int, settings: Settings) -> Record | str:
+    """The record of an entry in a Caffe database, or the reason why it has none."""
+
+    def convert() -> Record:
+        image = database.load(position, MAX_FILE_BYTES)
+        if isinstance(image, bytes):
+            return _from_bytes(image, settings)
+        _check_pixel_count(image.shape[1], image.shape[0])
+        return _from_changed(image, settings, as_pixels=True)
+
+    return _or_reason(convert)
+
+
+def _or_reason(convert: Callable[[], Record]) -> Record | str:
     try:
-        data = _read(path)
-        size = _core.jpeg_size(data)
-        return _from_jpeg(data, size, settings) if size else _from_other(data, settings)
+        return convert()
     except UnidentifiedImageError:
         return "not an image that Pillow can read"
     except MemoryError:
@@ -77,11 +95,24 @@ def _read(path: str) -> bytes:
     return data
 
 
-def _from_jpeg(data: bytes, size: tuple[int, int], settings: Settings) -> Record:
+def _from_bytes(data: bytes, settings: Settings) -> Record:
+    size = _core.jpeg_size(data)
+    if not size:
+        return _from_other(data, settings)
     _check_pixel_count(*size)
+    has_exif = b"Exif\0\0" in data or b"tiff:Orientation" in data
+    orientation = _orientation(Image.open(io.BytesIO(data))) if has_exif else None
+    if orientation and settings.apply_exif:
+        return _from_other(data, settings)
+    record = _from_jpeg(data, size, settings)
+    return record._replace(remark=_rotation_remark(orientation, settings))
+
+
+def _from_jpeg(data: bytes, size: tuple[int, int], settings: Settings) -> Record:
     target = shrunk_size(*size, settings.size)
     if target == size and not settings.raw:
-        _check_jpeg(data)
+        if _core.check_jpeg(data):
+            _decode_checked(data)
         return _record(data, size, Codec.JPEG)
     try:
         pixels = _core.decode_jpeg(data, *target)
@@ -91,18 +122,31 @@ def _from_jpeg(data: bytes, size: tuple[int, int], settings: Settings) -> Record
 
 
 def _from_other(data: bytes, settings: Settings) -> Record:
-    image = Image.open(io.BytesIO(data))
-    _check_pixel_count(*image.size)
-    if image.format in ("JPEG", "MPO"):
-        _check_jpeg(data)  # Pillow reads a garbled JPEG without a word.
-    rgb = image.convert("RGB")
-    target = shrunk_size(*rgb.size, settings.size)
-    if target != rgb.size:
-        return _from_pixels(_core.resize(np.array(rgb), *target), settings)
+    image = _decode_checked(data)
+    orientation = _orientation(image)
+    remark = _clipping_remark(image) or _rotation_remark(orientation, settings)
+    turn = orientation is not None and settings.apply_exif
+    rgb = _upright(image.convert("RGB"), orientation) if turn else image.convert("RGB")
     compact = 3 * rgb.width * rgb.height <= max(_RAW_BYTES, _RAW_GROWTH * len(data))
-    if settings.raw or (settings.size is not None and compact):
-        return _record(rgb.tobytes(), rgb.size, Codec.RAW)
-    return _record(data, rgb.size, Codec.OTHER)
+    as_pixels = settings.raw or (settings.size is not None and (compact or turn))
+    if turn or as_pixels or shrunk_size(*rgb.size, settings.size) != rgb.size:
+        record = _from_changed(np.array(rgb), settings, as_pixels)
+    else:
+        record = _record(data, rgb.size, Codec.OTHER)
+    return record._replace(remark=remark)
+
+
+def _from_changed(pixels: NDArray[np.uint8], settings: Settings, as_pixels: bool) -> Record:
+    """The record of pixels that no file holds. Only shrinking may lose anything."""
+    size = pixels.shape[1], pixels.shape[0]
+    target = shrunk_size(*size, settings.size)
+    if target != size:
+        return _from_pixels(_core.resize(pixels, *target), settings)
+    if as_pixels:
+        return _record(pixels.tobytes(), size, Codec.RAW)
+    png = io.BytesIO()
+    Image.fromarray(pixels).save(png, "PNG", compress_level=1)
+    return _record(png.getvalue(), size, Codec.OTHER)
 
 
 def _from_pixels(pixels: NDArray[np.uint8], settings: Settings) -> Record:
@@ -117,18 +161,47 @@ def _record(data: bytes, size: tuple[int, int], codec: Codec) -> Record:
     return Record(data, _core.crc32c(data), *size, codec)
 
 
-def _check_jpeg(data: bytes) -> None:
-    problem = _core.check_jpeg(data)
-    if problem and not _is_padding(problem, data):
-        raise ValueError(problem)
+def _decode_checked(data: bytes) -> Image.Image:
+    image = Image.open(io.BytesIO(data))
+    _check_pixel_count(*image.size)
+    # Pillow reads a garbled JPEG without a word.
+    if image.format in ("JPEG", "MPO") and (damage := find_damage(data)):
+        raise ValueError(damage)
+    image.load()
+    return image
 
 
-def _is_padding(problem: str, data: bytes) -> bool:
-    """Whether libjpeg's only complaint is of zeros before the end marker, as some cameras write."""
-    left_over = re.search(r"(\d+) extraneous bytes before marker 0xd9", problem)
-    if not left_over or int(left_over[1]) > _MAX_PADDING:
-        return False
-    return data.endswith(bytes(int(left_over[1])), 0, data.rfind(b"\xff\xd9"))
+def _orientation(image: Image.Image) -> int | None:
+    """The EXIF orientation, unless it is upright. Pillow itself applies a TIFF's as it loads."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # Broken metadata does not make the pixels unreadable.
+        return None
+    return orientation if orientation in range(2, 9) else None
+
+
+def _upright(image: Image.Image, orientation: int | None) -> Image.Image:
+    bare = Image.frombytes("RGB", image.size, image.tobytes())  # No broken tags to trip over.
+    bare.getexif()[ExifTags.Base.Orientation] = orientation
+    return ImageOps.exif_transpose(bare)
+
+
+def _rotation_remark(orientation: int | None, settings: Settings) -> tuple[str, str] | None:
+    if orientation is None:
+        return None
+    state = "applied" if settings.apply_exif else "not applied"
+    return "rotated", f"EXIF orientation {orientation}, {state}"
+
+
+def _clipping_remark(image: Image.Image) -> tuple[str, str] | None:
+    """Pillow turns a deep image into RGB by cutting its values to 0..255, not by scaling them."""
+    if image.mode.partition(";")[0] not in _DEEP_MODES:
+        return None
+    values = np.asarray(image)
+    low, high = values.min(), values.max()
+    if low >= 0 and high <= 255 and not (values % 1).any():
+        return None
+    return "clipped", f"values from {low:g} to {high:g} are cut to whole numbers from 0 to 255"
 
 
 def _check_pixel_count(width: int, height: int) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastload._store import format as fmt
 from fastload._store.layout import SourceSplit
-from fastload._store.packing.convert import Record
+from fastload._store.packing.convert import Record, convert_datum, convert_file
 from fastload._store.packing.settings import Settings
 from fastload._store.packing.shard import ShardWriter, sync_directory
 
@@ -35,9 +35,20 @@ class Job:
         """What the names of this job's shards begin with."""
         return f"shard-{self.number:05d}-"
 
-    def paths(self) -> Iterator[str]:
-        """The files to read."""
-        return (self.split.root + self.split.files[i] for i in self.positions.tolist())
+    def stamp(self, position: int) -> bytes:
+        """Something that changes when a sample's source does."""
+        database = self.split.database
+        try:
+            status = os.stat(database.file if database else self.split.path(position))  # noqa: PTH116
+        except OSError:
+            return b"missing"
+        return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_mode)
+
+    def convert(self, position: int) -> Record | str:
+        """A sample's record, or the reason why it has none."""
+        if self.split.database:
+            return convert_datum(self.split.database, position, self.settings)
+        return convert_file(self.split.path(position), self.settings)
 
 
 class Receipt(NamedTuple):
@@ -46,11 +57,12 @@ class Receipt(NamedTuple):
     shards: list[fmt.Shard]
     rows: NDArray[np.void]
     skipped: dict[int, str]  # The reason, by the file's position in the split.
+    remarks: dict[int, tuple[str, str]]  # The kind and reason, likewise.
     stamps: str
 
 
 def keeps_originals(split: SourceSplit, settings: Settings) -> bool:
-    """Whether every record of a split is its file's own bytes."""
+    """Whether every record of a split is its file's own bytes, but for EXIF rotations."""
     unchanged = settings.size is None and not settings.raw
     return unchanged or (split.for_evaluation and settings.keep_eval)
 
@@ -69,15 +81,6 @@ def plan_jobs(split: SourceSplit, settings: Settings) -> list[Job]:
     ]
 
 
-def stamp(path: str) -> bytes:
-    """Something that changes when a file does."""
-    try:
-        status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
-    except OSError:
-        return b"missing"
-    return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_mode)
-
-
 def digest(stamps: Iterable[bytes]) -> str:
     """One value for the stamps of a job's files."""
     return hashlib.sha256(b"\n".join(stamps)).hexdigest()
@@ -91,6 +94,7 @@ class JobWriter:
         self._directory = directory
         self._shards: list[ShardWriter] = []
         self._skipped: dict[int, str] = {}
+        self._remarks: dict[int, tuple[str, str]] = {}
         self._stamps: list[bytes] = []
 
     def add(self, position: int, file_stamp: bytes, outcome: Record | str) -> None:
@@ -99,6 +103,8 @@ class JobWriter:
         if isinstance(outcome, str):
             self._skipped[position] = outcome
             return
+        if outcome.remark:
+            self._remarks[position] = outcome.remark
         if not (self._shards and self._shards[-1].has_room(outcome, self._job.settings.shard_size)):
             self._flush()
             name = f"{self._job.shard_prefix}{len(self._shards):02d}"
@@ -113,7 +119,8 @@ class JobWriter:
         for number, (_, rows) in enumerate(finished):
             rows["shard"] = number
         rows = np.concatenate([np.empty(0, fmt.INDEX_ROW), *(rows for _, rows in finished)])
-        return Receipt([shard for shard, _ in finished], rows, self._skipped, digest(self._stamps))
+        shards = [shard for shard, _ in finished]
+        return Receipt(shards, rows, self._skipped, self._remarks, digest(self._stamps))
 
     def _flush(self) -> None:
         if self._shards:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
-from fastload._store.packing.convert import Record, convert_file
-from fastload._store.packing.jobs import Job, JobWriter, stamp
-from fastload._store.packing.settings import Settings
+from fastload._store.packing.convert import Record
+from fastload._store.packing.jobs import Job, JobWriter
 from fastload._store.packing.workspace import Workspace
 
 # Handing a task to a thread holds the GIL for longer than one file's own Python does.
@@ -34,8 +33,7 @@ def run_jobs(
             for position in job.positions.tolist():
                 file_stamp, outcome = next(outcomes)
                 if strict and isinstance(outcome, str):
-                    path = job.split.root + job.split.files[position]
-                    raise strict_error(path, outcome)
+                    raise strict_error(job.split.path(position), outcome)
                 writer.add(position, file_stamp, outcome)
                 advance()
             if finishing:
@@ -57,9 +55,9 @@ def _convert_in_order(jobs: list[Job], pool: ThreadPoolExecutor, threads: int) -
     ahead: deque[Future[list[Outcome]]] = deque()
     task_bytes = _BYTES_AHEAD / threads  # Assume the worst until records have been seen.
     for job in jobs:
-        paths = job.paths()
-        while task := list(islice(paths, _FILES_A_TASK)):
-            ahead.append(pool.submit(_convert, task, job.settings))
+        positions = iter(job.positions.tolist())
+        while task := list(islice(positions, _FILES_A_TASK)):
+            ahead.append(pool.submit(_convert, job, task))
             while len(ahead) > threads and (
                 len(ahead) > threads * _TASKS_AHEAD_A_THREAD
                 or len(ahead) * task_bytes > _BYTES_AHEAD
@@ -72,9 +70,9 @@ def _convert_in_order(jobs: list[Job], pool: ThreadPoolExecutor, threads: int) -
         yield from ahead.popleft().result()
 
 
-def _convert(paths: list[str], settings: Settings) -> list[Outcome]:
+def _convert(job: Job, positions: list[int]) -> list[Outcome]:
     # Stamped first, so that a file changed while it is read counts as changed.
-    return [(stamp(path), convert_file(path, settings)) for path in paths]
+    return [(job.stamp(position), job.convert(position)) for position in positions]
 
 
 def _finish(job: Job, writer: JobWriter, workspace: Workspace) -> None:

@@ -18,6 +18,7 @@ class Settings:
     keep_eval: bool
     shard_size: int
     shuffle: bool
+    apply_exif: bool
 
     def __post_init__(self) -> None:
         if self.size is not None:

@@ -14,12 +14,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from fastload._store import format as fmt
 from fastload._store.layout import Source
-from fastload._store.packing.jobs import Job, Receipt, digest, stamp
+from fastload._store.packing.jobs import Job, Receipt, digest
+from fastload._store.packing.overwrite import require_only_a_pack, successor, swap_in
 from fastload._store.packing.settings import Settings
 from fastload._store.packing.shard import sync_directory
 
@@ -30,51 +32,76 @@ def check_destination(dst: Path) -> None:
         return
     whole = (dst / fmt.MANIFEST).exists()
     if whole or not dst.is_dir() or (any(dst.iterdir()) and not (dst / fmt.UNFINISHED).is_dir()):
-        raise FileExistsError(f"{dst} already exists. Choose another destination, or remove it.")
+        way_out = "pass --overwrite" if whole else "remove it"
+        raise FileExistsError(f"{dst} already exists. Choose another destination, or {way_out}.")
 
 
 @contextmanager
-def claim(dst: Path, source: Source, settings: Settings) -> Iterator["Workspace"]:
-    """Own `dst` for the block. A failure keeps finished jobs; with none, it leaves nothing."""
-    check_destination(dst)
-    existed = dst.exists()
-    workspace = Workspace(dst, source)
+def claim(workspace: "Workspace", plan: str, *, restart: bool, tidy: bool) -> Iterator[None]:
+    """Own the workspace for the block. A failure keeps finished jobs.
+
+    `restart` discards the work of another plan. `tidy` leaves nothing if no job has finished.
+    """
+    root = workspace.root
+    existed = root.exists()
     workspace.notes.mkdir(parents=True, exist_ok=True)
-    with (workspace.notes / "lock").open("ab") as lock:
+    with workspace.lock("lock", fcntl.LOCK_EX):
+        workspace.lock("ranks", fcntl.LOCK_EX).close()  # A rank may outlive its leader.
+        if workspace.replaces:
+            (root / fmt.MANIFEST).unlink(missing_ok=True)  # Stopped just short of the swap.
+        check_destination(root)  # Another packer may have finished in the meantime.
+        workspace.begin(plan, restart)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FileExistsError(f"Another `fastload pack` is writing {dst}.") from None
-        except OSError:
-            pass  # Some cluster file systems are mounted without locks.
-        check_destination(dst)  # Another packer may have finished in the meantime.
-        workspace.begin(_plan_digest(source, settings))
-        try:
-            yield workspace
+            yield
         except BaseException:
-            if not workspace.has_receipts():
+            if tidy and not workspace.has_receipts():
                 with suppress(OSError):
                     workspace.remove(keep_directory=existed)
             raise
-    shutil.rmtree(workspace.notes, ignore_errors=True)
+        if workspace.replaces:
+            swap_in(root, workspace.replaces)
+    shutil.rmtree((workspace.replaces or root) / fmt.UNFINISHED, ignore_errors=True)
 
 
 class Workspace:
-    """The directory that `claim` gives."""
+    """Where a pack is written: its destination, or beside the pack that it `replaces`."""
 
-    def __init__(self, root: Path, source: Source) -> None:
-        self.root = root
-        self.notes = root / fmt.UNFINISHED
+    def __init__(self, dst: Path, source: Source, *, replacing: bool) -> None:
+        self.replaces = dst.resolve() if replacing else None
+        self.root = successor(self.replaces) if self.replaces else dst
+        self.notes = self.root / fmt.UNFINISHED
+        self._name = dst
         self._splits = [split.name for split in source.splits]
 
-    def begin(self, plan: str) -> None:
+    def lock(self, name: str, kind: int) -> BinaryIO:
+        """Take a lock, which lasts until the file is closed or the process dies."""
+        file = (self.notes / name).open("a+b")
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise self.in_use() from None
+        except OSError:
+            pass  # Some cluster file systems are mounted without locks.
+        return file
+
+    def in_use(self) -> FileExistsError:
+        """The error for a second packer."""
+        return FileExistsError(
+            f"Another `fastload pack` is writing {self._name}. Wait for it. Ranks that should "
+            "share one pack must all be started with distributed=True."
+        )
+
+    def begin(self, plan: str, restart: bool) -> None:
         """Record the plan, or check that it is the one whose jobs are already here."""
         path = self.notes / "plan"
         if path.exists() and path.read_text() != plan:
-            raise FileExistsError(
-                f"{self.root} is an unfinished pack of other files or settings. Run the first "
-                "command again to finish it, or remove it."
-            )
+            if not restart:
+                raise FileExistsError(
+                    f"{self.root} is an unfinished pack of other files or settings. Run the first "
+                    "command again to finish it, or pass --overwrite to start afresh."
+                )
+            self._clear()
         self.write(path, plan.encode())
         for name in self._splits:
             (self.root / name).mkdir(exist_ok=True)
@@ -95,6 +122,7 @@ class Workspace:
             "shards": [asdict(shard) for shard in receipt.shards],
             "rows": base64.b64encode(receipt.rows.tobytes()).decode(),
             "skipped": list(receipt.skipped.items()),
+            "remarks": list(receipt.remarks.items()),
             "stamps": receipt.stamps,
         }
         self.write(self._receipt_path(job), json.dumps(fields).encode())
@@ -106,6 +134,7 @@ class Workspace:
             [fmt.Shard(**shard) for shard in fields["shards"]],
             np.frombuffer(base64.b64decode(fields["rows"]), fmt.INDEX_ROW),
             dict(fields["skipped"]),
+            {position: (kind, reason) for position, (kind, reason) in fields["remarks"]},
             fields["stamps"],
         )
 
@@ -134,13 +163,23 @@ class Workspace:
         if not keep_directory:
             self.root.rmdir()
 
+    def _clear(self) -> None:
+        require_only_a_pack(self.root)
+        for receipt in self.notes.glob("*.receipt"):
+            receipt.unlink()
+        for path in list(self.root.iterdir()):
+            if path.is_dir() and path != self.notes:
+                shutil.rmtree(path)
+            elif path.is_file():
+                path.unlink()
+
     def _is_done(self, job: Job, redo_skipped: bool) -> bool:
         directory = self.root / job.split.name
         try:
             receipt = self.load_receipt(job)
             if redo_skipped and receipt.skipped:
                 return False
-            return receipt.stamps == digest(map(stamp, job.paths())) and all(
+            return receipt.stamps == digest(map(job.stamp, job.positions.tolist())) and all(
                 (directory / shard.name / fmt.SHARD_FILE).stat().st_size == shard.bytes
                 for shard in receipt.shards
             )
@@ -158,7 +197,8 @@ class Workspace:
         return self.notes / f"{self._splits.index(job.split.name)}-{job.number}.receipt"
 
 
-def _plan_digest(source: Source, settings: Settings) -> str:
+def plan_digest(source: Source, settings: Settings) -> str:
+    """One value for all that decides the jobs."""
     plan = hashlib.sha256(json.dumps([fmt.VERSION, asdict(settings), source.classes]).encode())
     for split in source.splits:
         plan.update(json.dumps([split.name, split.for_evaluation, len(split.files)]).encode())
