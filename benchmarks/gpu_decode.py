@@ -3,7 +3,8 @@
     python benchmarks/gpu_decode.py imagenet/ --json results.json
 
 The work is RandomResizedCrop(224), a flip and Normalize. DALI reads the same JPEG bytes with its
-own file reader, at whichever thread count and hw_decoder_load is quickest in a trial just before.
+own file reader, at whichever thread count and hw_decoder_load is quickest in a trial just before,
+and with its default, plain chroma upsampling, which is its fastest.
 """
 
 import itertools
@@ -33,7 +34,7 @@ STEPS = [
     v1.ToTensor(),
     v1.Normalize(MEAN, STD),
 ]
-DALI_SETTINGS = list(itertools.product((4, 8, 16), (0.65, 0.85, 1.0)))
+DALI_SETTINGS = list(itertools.product((4, 16), (0.65, 0.85, 1.0)))
 WARM_UP_BATCHES = 16
 
 Batches = Iterator[Any]
@@ -55,7 +56,7 @@ def from_dali(
     """The pipeline of DALI's own ResNet-50 example."""
     pipeline = dali.Pipeline(batch_size, threads, 0, seed=0, exec_dynamic=True)
     with pipeline:
-        paths, labels = (list(column) * 200 for column in zip(*folder.samples, strict=True))
+        paths, labels = (list(column) * 40 for column in zip(*folder.samples, strict=True))
         jpegs, targets = fn.readers.file(files=paths, labels=labels, random_shuffle=True)
         crops = fn.decoders.image_random_crop(
             jpegs,
@@ -64,7 +65,6 @@ def from_dali(
             random_area=(0.08, 1.0),
             num_attempts=10,
             adjust_orientation=False,
-            jpeg_fancy_upsampling=True,
         )
         images = fn.crop_mirror_normalize(
             fn.resize(crops, size=(224, 224), antialias=True),

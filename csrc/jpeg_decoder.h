@@ -24,6 +24,12 @@ class JpegDecoder {
   // True for a whole, single-scan JPEG of the commonest kind, which every decoder reads alike.
   bool is_plain_baseline() const;
 
+  // The pixels that share one chroma sample in such a JPEG; 0 by 0 if it is grey.
+  Size chroma_block() const {
+    if (info_.num_components == 1) return {};
+    return {info_.max_h_samp_factor, info_.max_v_samp_factor};
+  }
+
   // The view lies in `buffer`.
   View decode(Rect region, Buffer& buffer);
 

@@ -45,7 +45,7 @@ StagedImage Staging::stage_one(const Part& part, size_t row, Rng rng, Reader& re
           geometry.window.y,
           geometry.mirrored,
           geometry.method.filter == Filter::kBicubic,
-          0};
+          canvas.undecoded_jpeg()->chroma_block()};
 }
 
 std::vector<StagedImage> Staging::stage(const std::vector<Part>& parts, size_t count, uint64_t key,

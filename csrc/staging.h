@@ -17,9 +17,9 @@ struct StagedImage {
   Size resized;
   int32_t window_x;
   int32_t window_y;
-  int32_t mirrored;
-  int32_t cubic;
-  int32_t unused;
+  int16_t mirrored;
+  int16_t cubic;
+  Size chroma_block;  // The pixels that share one chroma sample; 0 by 0 for grey.
 };
 static_assert(sizeof(StagedImage) == 64);
 

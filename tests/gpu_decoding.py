@@ -102,6 +102,22 @@ class DecoderChecks:
             assert next(batches)[1].tolist() == [2, 2, 2]
         assert messages[0] == messages[1]
 
+    def test_skipping_gives_the_cpu_engines_stand_in(self, tmp_path, options):
+        dataset = ImageFolder(write_folder(tmp_path, 9), TRAIN)
+        Path(dataset.samples[2][0]).write_bytes(b"")
+        loader = seeded(dataset, on_error="skip", **options)
+        with pytest.warns(UserWarning, match=Path(dataset.samples[2][0]).name):
+            assert_close_to_cpu(loader, seeded(dataset, on_error="skip"))
+        assert loader.stats().skipped == 1
+
+    def test_resuming_gives_the_rest_of_the_epoch(self, photo_folder, options):
+        dataset = ImageFolder(photo_folder, TRAIN)
+        unbroken, resumed = (seeded(dataset, 4, **options) for _ in range(2))
+        batches = iter(unbroken)
+        next(batches), next(batches)
+        resumed.load_state_dict(unbroken.state_dict())
+        assert_same_batches(resumed, batches)
+
     def test_results_repeat_and_held_batches_stay_intact(self, photo_folder, options):
         dataset = ImageFolder(photo_folder, TRAIN)
         held = list(seeded(dataset, 2, num_workers=1, **options))

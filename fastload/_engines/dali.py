@@ -25,7 +25,7 @@ _FILTERS = np.array([int(types.INTERP_LINEAR), int(types.INTERP_CUBIC)], np.int3
 
 
 def open_engine(request: Request, key: int) -> GpuDecodingEngine:
-    tuning = Tuning(_PIPELINES, request.threads)
+    tuning = Tuning(_PIPELINES, request.threads, slow_chroma=(0, 2))
     return GpuDecodingEngine(request, key, _lanes(request.placement.device), tuning)
 
 
@@ -48,18 +48,17 @@ def _build_pipeline(batch_size: int, device: torch.device) -> Any:
     with pipeline:
         # No copy: the bytes stay staged until the run has finished.
         jpegs = fn.external_source(name="jpegs", dtype=types.UINT8, ndim=1, no_copy=True)
-        crops = fn.decoders.image_slice(
+        # Whole images: before 13.2, nvJPEG cannot interpolate chroma in a cropped decode.
+        images = fn.decoders.image(
             jpegs,
-            fn.external_source(name="crop_corner"),
-            fn.external_source(name="crop_size"),
-            axis_names="WH",
-            normalized_anchor=False,
-            normalized_shape=False,
             device="mixed" if on_gpu else "cpu",
             hw_decoder_load=_HARDWARE_LOAD,
             adjust_orientation=False,
             jpeg_fancy_upsampling=True,
         )
+        corners, sizes = (fn.external_source(name=name) for name in ("crop_corner", "crop_size"))
+        # Cropped first, or the filter would see outside the crop.
+        crops = fn.slice(images, start=corners, shape=sizes, axis_names="WH")
         region = {name: fn.external_source(name=name) for name in ("size", "roi_start", "roi_end")}
         filters = fn.cast(fn.external_source(name="filters"), dtype=types.INTERP_TYPE)
         pipeline.set_outputs(fn.resize(crops, antialias=True, interp_type=filters, **region))

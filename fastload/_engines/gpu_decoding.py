@@ -21,7 +21,9 @@ from fastload._engines.epoch import Task
 from fastload._engines.pipeline import sample_at, targets_of, with_sample
 from fastload._engines.prefetch import Collect
 from fastload._engines.request import Request
+from fastload._engines.skipping import stand_ins
 from fastload._engines.staging import STAGED, DecodeError, Decoder, Lanes, Staged, Target
+from fastload._memory.placement import Levels
 from fastload._store.records import Records
 from fastload._store.sources import Share
 from fastload._torch_private import pin
@@ -31,6 +33,8 @@ from fastload._torch_private import pin
 class Tuning:
     batches_in_flight: int
     cpu_threads: int
+    # Widths of the chroma block (0 for grey) that take the JPEG hardware off its fast path.
+    slow_chroma: tuple[int, ...]
     # The fraction of each batch, at its end, that the CPU decodes even though the GPU could.
     cpu_share: float = 0.0
 
@@ -106,8 +110,14 @@ class GpuDecodingEngine:
 
     def _with_labels(self, batch: _Batch, images: Any, errors: dict[int, Exception]) -> list[Any]:
         targets = batch.targets
-        if errors:
+        if errors and not self._request.skips_errors:
             raise errors[min(errors)]
+        if errors:
+            order = stand_ins(len(targets), errors, self._request.meter)
+            targets = [targets[place] for place in order]
+            pixels = images.pixels if isinstance(images, Levels) else images
+            for place in errors:
+                pixels[place] = pixels[order[place]]
         labels = default_collate(targets)
         return [images, pin(labels) if self._request.placement.on_gpu else labels]
 
@@ -122,6 +132,7 @@ class GpuDecodingEngine:
                 batch.parts_at(for_gpu), count, self._key, batch.task.first_position
             )
             staged = np.frombuffer(rows, STAGED)
+            self._leave_slow_ones(staged)
             read = time.perf_counter()
             rest = torch.empty(
                 (count, height, width, 3),
@@ -139,6 +150,12 @@ class GpuDecodingEngine:
             bytes_read=int(staged["length"].sum()),
         )
         return images, errors
+
+    def _leave_slow_ones(self, staged: Staged) -> None:
+        """A few slow images hold up a whole batch, so the CPU takes as many as it can bear."""
+        slow = np.isin(staged["chroma_block"][:, 0], self._tuning.slow_chroma)
+        places = np.flatnonzero(slow & (staged["length"] > 0))
+        staged["length"][places[: len(staged) // 3]] = 0
 
     def _decode(
         self, batch: _Batch, decoder: Decoder, staged: Staged, rest: torch.Tensor

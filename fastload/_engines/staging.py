@@ -22,9 +22,9 @@ STAGED = np.dtype(
         ("crop_size", np.int32, 2),
         ("resized", np.int32, 2),
         ("window_corner", np.int32, 2),  # Within `resized`.
-        ("mirrored", np.int32),
-        ("cubic", np.int32),
-        ("unused", np.int32),
+        ("mirrored", np.int16),
+        ("cubic", np.int16),
+        ("chroma_block", np.int32, 2),  # The pixels that share a chroma sample; 0 by 0 for grey.
     ]
 )
 

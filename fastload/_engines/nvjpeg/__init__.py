@@ -21,7 +21,7 @@ def open_engine(request: Request, key: int) -> GpuDecodingEngine:
     # The share follows from the machine, not from timing or `num_workers`, so that results repeat.
     spare_cores = max(0, core_share() - _RESERVED_CORES)
     share = spare_cores / (spare_cores + _CORES_PER_GPU)
-    tuning = Tuning(_BATCHES_IN_FLIGHT, max(2, spare_cores), share)
+    tuning = Tuning(_BATCHES_IN_FLIGHT, max(2, spare_cores), slow_chroma=(0,), cpu_share=share)
     return GpuDecodingEngine(request, key, _lanes(request.placement.device), tuning)
 
 

@@ -1,5 +1,6 @@
 """One batch at a time through nvJPEG and the fused kernel."""
 
+import queue
 import threading
 
 import numpy as np
@@ -11,6 +12,9 @@ from fastload._engines.nvjpeg.library import IMAGE, Backend, BatchState, Handle
 from fastload._engines.staging import DecodeError, Staged, Target, runs_left_to_cpu, wait_for
 
 _PITCH_ALIGNMENT = 16
+# nvJPEG spins while it waits for the hardware, and one decode nearly fills it: a second covers the
+# gap between batches, and more only burn cores.
+_DECODES_AT_ONCE = {Backend.HARDWARE: 2, Backend.CUDA: 4}
 
 
 class Session:
@@ -25,9 +29,26 @@ class Session:
         self._kernels: dict[torch.dtype, FinishKernel] = {}
         self._lock = threading.Lock()
         try:
-            self.handle = Handle(Backend.HARDWARE)
+            self._handle, backend = Handle(Backend.HARDWARE), Backend.HARDWARE
         except DecodeError:  # This card has no JPEG hardware.
-            self.handle = Handle(Backend.CUDA)
+            self._handle, backend = Handle(Backend.CUDA), Backend.CUDA
+        self._idle: queue.SimpleQueue[tuple[BatchState, torch.cuda.Stream]] = queue.SimpleQueue()
+        for _ in range(_DECODES_AT_ONCE[backend]):
+            self._idle.put((BatchState(self._handle), torch.cuda.Stream(device, priority=-1)))
+
+    def decode(self, jpegs: Staged, images: Staged) -> None:
+        """Decode into `images`, waiting for a turn first and for the result afterwards."""
+        addresses, lengths = (jpegs[name].astype(np.uint64) for name in ("address", "length"))
+        state, stream = self._idle.get()
+        try:
+            state.decode(addresses, lengths, images, stream.cuda_stream)
+            wait_for(stream)
+        except DecodeError:
+            wait_for(stream)
+            state.renew()
+            raise
+        finally:
+            self._idle.put((state, stream))
 
     def enter_thread(self) -> None:
         checked(driver.cuCtxSetCurrent(self._context))
@@ -46,8 +67,6 @@ class NvjpegDecoder:
     def __init__(self, session: Session) -> None:
         session.enter_thread()
         self._session = session
-        self._stream = torch.cuda.Stream(session.device, priority=-1)
-        self._state: BatchState | None = None
         self._pixels = torch.empty(0, dtype=torch.uint8, device=session.device)
         self._images = np.zeros(0, IMAGE)
 
@@ -55,15 +74,7 @@ class NvjpegDecoder:
         self._session.enter_thread()
         jpegs = staged[staged["length"] > 0]
         self._images = self._lay_out(jpegs)
-        addresses, lengths = (jpegs[name].astype(np.uint64) for name in ("address", "length"))
-        state, self._state = self._state or BatchState(self._session.handle), None
-        try:
-            state.decode(addresses, lengths, self._images, self._stream.cuda_stream)
-            self._state = state
-        finally:
-            wait_for(self._stream)
-            if self._state is None:  # A failed decode leaves the state unusable.
-                state.close()
+        self._session.decode(jpegs, self._images)
 
     def assemble(self, staged: Staged, rest: torch.Tensor, target: Target) -> torch.Tensor:
         session = self._session
@@ -93,8 +104,9 @@ class NvjpegDecoder:
         pitches = -(-3 * widths // _PITCH_ALIGNMENT) * _PITCH_ALIGNMENT
         ends = np.cumsum(pitches * heights)
         if (needed := int(ends[-1])) > len(self._pixels):
-            with torch.cuda.stream(self._stream):
+            with torch.cuda.stream(self._session.output_stream):
                 self._pixels = self._pixels.new_empty(needed + needed // 2)
+            wait_for(self._session.output_stream)  # The block's last user may still be running.
         images = np.zeros(len(jpegs), IMAGE)
         images["channel"][:, 0] = self._pixels.data_ptr() + ends - pitches * heights
         images["pitch"][:, 0] = pitches

@@ -10,7 +10,8 @@ struct __align__(16) Sample {
   int crop_x, crop_y, crop_width, crop_height;
   int resized_width, resized_height;
   int window_x, window_y;
-  int mirrored, cubic, unused;
+  short mirrored, cubic;
+  int chroma_width, chroma_height;
 };
 
 struct Layout {
@@ -60,10 +61,59 @@ struct Span {
   }
 };
 
+// Walks along a span that is one pixel longer at each end, with each weight also blurred 1:2:1.
 template <bool kCubic>
-__device__ void resample(const Sample& sample, int x, int y, float (&colour)[3]) {
-  const Span<kCubic> columns(sample.window_x + x, sample.crop_width, sample.resized_width);
-  const Span<kCubic> rows(sample.window_y + y, sample.crop_height, sample.resized_height);
+struct BlurredWalk {
+  const Span<kCubic>& span;
+  int position;
+  float before = 0.0f, own = 0.0f, after;
+
+  __device__ BlurredWalk(const Span<kCubic>& whole)
+      : span(whole), position(whole.first - 1), after(whole.weight(whole.first)) {}
+  __device__ bool goes_on() const { return position <= span.last; }
+  __device__ void step() {
+    before = own;
+    own = after;
+    after = ++position + 1 < span.last ? span.weight(position + 1) : 0.0f;
+  }
+  __device__ float blurred() const { return 0.25f * (before + after) + 0.5f * own; }
+};
+
+__device__ float luma(const float (&colour)[3]) {
+  return 0.299f * colour[0] + 0.587f * colour[1] + 0.114f * colour[2];
+}
+
+// The JPEG hardware is fast only when it repeats each chroma sample, where libjpeg interpolates.
+// A 1:2:1 blur of repeated samples is that interpolation, so colour is taken with blurred weights,
+// and brightness with plain ones.
+template <bool kCubic>
+__device__ float add_with_smooth_chroma(const Sample& sample, const Span<kCubic>& columns,
+                                        const Span<kCubic>& rows, float (&colour)[3]) {
+  float total = 0.0f, sharp[3] = {0.0f, 0.0f, 0.0f};
+  for (BlurredWalk<kCubic> row(rows); row.goes_on(); row.step()) {
+    const float row_weight = sample.chroma_height > 1 ? row.blurred() : row.own;
+    const int y = min(max(sample.crop_y + row.position, 0), sample.height - 1);
+    for (BlurredWalk<kCubic> column(columns); column.goes_on(); column.step()) {
+      const int x = min(max(sample.crop_x + column.position, 0), sample.width - 1);
+      const unsigned char* pixel = sample.pixels + y * sample.pitch + x * 3;
+      const float plain = row.own * column.own, blurred = row_weight * column.blurred();
+      total += plain;
+      for (int c = 0; c < 3; ++c) {
+        const float level = __ldg(pixel + c);
+        sharp[c] += plain * level;
+        colour[c] += blurred * level;
+      }
+    }
+  }
+  const float lost_detail = luma(sharp) - luma(colour);
+  for (int c = 0; c < 3; ++c) colour[c] += lost_detail;
+  return total;
+}
+
+// Adds up the weighted pixels, and returns the sum of the weights.
+template <bool kCubic>
+__device__ float add(const Sample& sample, const Span<kCubic>& columns, const Span<kCubic>& rows,
+                     float (&colour)[3]) {
   float total = 0.0f;
 #pragma unroll 1
   for (int row = rows.first; row < rows.last; ++row) {
@@ -77,6 +127,16 @@ __device__ void resample(const Sample& sample, int x, int y, float (&colour)[3])
       for (int c = 0; c < 3; ++c) colour[c] += weight * __ldg(pixel + c);
     }
   }
+  return total;
+}
+
+template <bool kCubic>
+__device__ void resample(const Sample& sample, int x, int y, float (&colour)[3]) {
+  const Span<kCubic> columns(sample.window_x + x, sample.crop_width, sample.resized_width);
+  const Span<kCubic> rows(sample.window_y + y, sample.crop_height, sample.resized_height);
+  const float total = sample.chroma_width > 1
+                          ? add_with_smooth_chroma(sample, columns, rows, colour)
+                          : add(sample, columns, rows, colour);
   for (int c = 0; c < 3; ++c) colour[c] = __fdividef(colour[c], total);
 }
 

@@ -17,8 +17,8 @@ from fastload._engines.staging import DecodeError
 IMAGE = np.dtype([("channel", np.uint64, 4), ("pitch", np.uint64, 4)])
 
 _OUTPUT_RGB_INTERLEAVED = 5
-# Smooth chroma upsampling, as in libjpeg. Plain upsampling is up to 54 levels off.
-_FLAG_INTERPOLATE_CHROMA = 1 << 5
+# Not UPSAMPLING_WITH_INTERPOLATION: it slows an H100 fourfold, so finish.cu does that job.
+_FLAGS = 0
 _STATUSES = (
     "success",
     "not initialised",
@@ -44,7 +44,7 @@ class Handle:
 
     def __init__(self, backend: Backend) -> None:
         self.pointer = ctypes.c_void_p()
-        _call("CreateEx", backend, None, None, _FLAG_INTERPOLATE_CHROMA, ctypes.byref(self.pointer))
+        _call("CreateEx", backend, None, None, _FLAGS, ctypes.byref(self.pointer))
 
 
 class BatchState:
@@ -78,8 +78,11 @@ class BatchState:
         pointers = (ctypes.c_void_p(array.ctypes.data) for array in (addresses, lengths, images))
         _call("DecodeBatched", self._handle, self._state, *pointers, ctypes.c_void_p(stream))
 
-    def close(self) -> None:
+    def renew(self) -> None:
+        """Start afresh, as one must after a failed decode."""
         _call("JpegStateDestroy", self._state)
+        self._count = 0
+        _call("JpegStateCreate", self._handle, ctypes.byref(self._state))
 
 
 @cache
