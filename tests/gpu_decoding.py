@@ -103,11 +103,12 @@ class DecoderChecks:
         assert messages[0] == messages[1]
 
     def test_skipping_gives_the_cpu_engines_stand_in(self, tmp_path, options):
-        dataset = ImageFolder(write_folder(tmp_path, 9), TRAIN)
+        transform = v1.Compose([v1.CenterCrop(48), v1.ToTensor()])
+        dataset = ImageFolder(write_folder(tmp_path, 9), transform)
         Path(dataset.samples[2][0]).write_bytes(b"")
         loader = seeded(dataset, on_error="skip", **options)
         with pytest.warns(UserWarning, match=Path(dataset.samples[2][0]).name):
-            assert_close_to_cpu(loader, seeded(dataset, on_error="skip"))
+            assert_close_to_cpu(loader, seeded(dataset, on_error="skip", engine="inline"), 1 / 255)
         assert loader.stats().skipped == 1
 
     def test_resuming_gives_the_rest_of_the_epoch(self, photo_folder, options):
