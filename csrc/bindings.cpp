@@ -31,6 +31,24 @@ using Target = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using NewArray = nb::ndarray<nb::numpy, uint8_t>;
 using Pair = std::pair<int, int>;
 
+// Releases the GIL. Python ends a daemon thread that asks for it back during shutdown by unwinding
+// its stack, which would abort the process from a destructor, so such a thread sleeps instead.
+class Unlocked {
+ public:
+  Unlocked() : state_(PyEval_SaveThread()) {}
+  Unlocked(const Unlocked&) = delete;
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 // Threads may outlive the Python object, so it holds the program by a pointer that they can share.
 struct ProgramHandle {
   std::shared_ptr<const Program> program;
@@ -65,7 +83,7 @@ NewArray resized_rgb(Size size, Open open) {
   static const Output rgb = Output::identity(3, true);
   std::unique_ptr<uint8_t[]> data;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     Canvas& canvas = own_workspace().canvas;
     open(canvas);
     canvas.resize(size, {Filter::kBilinear, Passes::kCheaperFirst});
@@ -80,7 +98,7 @@ NewArray resized_rgb(Size size, Open open) {
 void bind_codecs(nb::module_& module) {
   module.def("crc32c", [](const RecordBytes& data) {
     // Taking the GIL back can cost more than a small checksum does.
-    std::optional<nb::gil_scoped_release> unlocked;
+    std::optional<Unlocked> unlocked;
     if (data.size() > size_t{1} << 20) unlocked.emplace();
     return crc32c(data.data(), data.size());
   });
@@ -95,7 +113,7 @@ void bind_codecs(nb::module_& module) {
   });
   module.def("check_jpeg", [](const nb::bytes& data) -> std::optional<std::string> {
     const Bytes bytes = bytes_of(data);
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     try {
       JpegDecoder decoder;
       decoder.open(bytes);
@@ -130,7 +148,7 @@ void bind_codecs(nb::module_& module) {
         }
         std::vector<uint8_t> jpeg;
         {
-          const nb::gil_scoped_release unlocked;
+          const Unlocked unlocked;
           jpeg = encode_jpeg(rgb.data, rgb.size, quality, blocks.at(subsampling));
         }
         return nb::bytes(jpeg.data(), jpeg.size());
@@ -175,7 +193,7 @@ auto transform_one(const ProgramHandle& handle, nb::handle sample, Rng rng, Fini
   Pixels pixels;
   Part part;
   if (!nb::try_cast(sample, pixels)) part = to_part(handle, sample);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   Workspace& workspace = own_workspace();
   if (pixels.is_valid()) {
     workspace.canvas.open_packed(packed(pixels));
@@ -201,7 +219,7 @@ void bind_staging(nb::module_& module) {
         }
         std::vector<StagedImage> images;
         {
-          const nb::gil_scoped_release unlocked;
+          const Unlocked unlocked;
           images = self.stage(parts, count, key, first_position);
         }
         return nb::bytearray(images.data(), images.size() * sizeof(StagedImage));
@@ -288,11 +306,17 @@ class PoolHandle {
     const std::shared_ptr<Pool> pool = running();
     const Job& job = *handle.job;
     {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       if (!pool->wait(job, std::chrono::duration<double>(seconds))) return nb::none();
     }
     pending_.erase(&job);
     return nb::make_tuple(job.refused, job.nanoseconds, job.bytes_read);
+  }
+
+  void set_active(int count) { running()->set_active(count); }
+
+  void read_ahead(nb::handle records, uint64_t first_position) {
+    running()->read_ahead(to_part({}, records), first_position);
   }
 
   void close() {
@@ -332,6 +356,8 @@ void bind_pool(nb::module_& module) {
       .def("submit", &PoolHandle::submit, "parts"_a, "target"_a.noconvert(), "size"_a, "key"_a,
            "first_position"_a)
       .def("wait", &PoolHandle::wait)
+      .def("set_active", &PoolHandle::set_active)
+      .def("read_ahead", &PoolHandle::read_ahead)
       .def("close", &PoolHandle::close);
 }
 

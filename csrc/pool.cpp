@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace fastload {
@@ -32,9 +33,9 @@ const std::string& Part::path_of(const Record& record) const {
   return record.file < files.size() ? files[record.file] : kNone;
 }
 
-Pool::Pool(int threads) {
+Pool::Pool(int threads) : active_(threads) {
   try {
-    for (int i = 0; i < threads; ++i) threads_.emplace_back(&Pool::serve, this);
+    for (int i = 0; i < threads; ++i) threads_.emplace_back(&Pool::serve, this, i);
   } catch (...) {
     stop();
     throw;
@@ -49,6 +50,7 @@ void Pool::stop() {
     stopping_ = true;
   }
   work_arrived_.notify_all();
+  unparked_.notify_all();
   for (std::thread& thread : threads_) thread.join();
 }
 
@@ -67,7 +69,15 @@ bool Pool::wait(const Job& job, std::chrono::duration<double> timeout) {
   return job_finished_.wait_for(lock, timeout, [&] { return job.finished_ == job.count_; });
 }
 
-void Pool::serve() {
+void Pool::set_active(int count) {
+  {
+    std::lock_guard lock(mutex_);
+    active_ = std::max(1, count);
+  }
+  unparked_.notify_all();
+}
+
+void Pool::serve(int thread) {
 #ifdef __linux__
   pthread_setname_np(pthread_self(), "fastload");
 #endif
@@ -76,18 +86,23 @@ void Pool::serve() {
   while (true) {
     work_arrived_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     if (stopping_) return;
+    if (!may_work(thread)) {
+      unparked_.wait(lock, [&] { return stopping_ || may_work(thread); });
+      continue;
+    }
     const std::shared_ptr<Job> job = queue_.front();
+    ahead_.reached(job->first_position);
     lock.unlock();
-    work_on(*job, workspace);
+    work_on(*job, workspace, thread);
     lock.lock();
-    if (!queue_.empty() && queue_.front() == job) queue_.pop_front();
+    if (job->next_ >= job->count_ && !queue_.empty() && queue_.front() == job) queue_.pop_front();
   }
 }
 
-void Pool::work_on(Job& job, Workspace& workspace) {
+void Pool::work_on(Job& job, Workspace& workspace, int thread) {
   std::array<int64_t, kStageCount> nanoseconds{};
   size_t finished = 0, bytes_read = 0;
-  for (size_t number; !stopping_ && (number = job.next_++) < job.count_; ++finished) {
+  for (size_t number; may_work(thread) && (number = job.next_++) < job.count_; ++finished) {
     const auto [part, row] = find_sample(job, number);
     try {
       bytes_read += fill(job, part, row, reader_, workspace);

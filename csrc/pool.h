@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "program.h"
+#include "read_ahead.h"
 
 namespace fastload {
 
@@ -61,16 +62,26 @@ class Pool {
   void submit(std::shared_ptr<Job> job);
   bool wait(const Job& job, std::chrono::duration<double> timeout);
 
+  // Parks all threads but the first `count`, or wakes them again.
+  void set_active(int count);
+
+  void read_ahead(const Part& part, uint64_t first_position) {
+    ahead_.request(part.files, part.records, first_position);
+  }
+
  private:
   void stop();
-  void serve();
-  void work_on(Job& job, Workspace& workspace);
+  void serve(int thread);
+  void work_on(Job& job, Workspace& workspace, int thread);
+  bool may_work(int thread) const { return !stopping_ && thread < active_; }
 
   Reader reader_;
+  ReadAhead ahead_{reader_};
   std::mutex mutex_;
-  std::condition_variable work_arrived_, job_finished_;
+  std::condition_variable work_arrived_, job_finished_, unparked_;
   std::deque<std::shared_ptr<Job>> queue_;
   std::atomic<bool> stopping_{false};
+  std::atomic<int> active_;
   std::vector<std::thread> threads_;
 };
 

@@ -21,7 +21,7 @@ size_t Workspace::open(Reader& reader, const Record& record, const std::string& 
   canvas.clock.restart();
   const Bytes bytes = reader.read(record, path, file);
   canvas.clock.charge(kRead);
-  if (record.kind == Record::kRaw || record.kind == Record::kMemory) {
+  if (record.kind == Record::kRaw || record.is_in_memory()) {
     canvas.open_packed(raw_pixels(record, bytes));
   } else {
     canvas.open_jpeg(bytes);

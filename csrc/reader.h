@@ -13,7 +13,7 @@ namespace fastload {
 
 // Laid out as `ROW` in fastload/_store/records.py, which says what each kind means.
 struct Record {
-  enum Kind : uint32_t { kFile, kEncoded, kRaw, kMemory };
+  enum Kind : uint32_t { kFile, kEncoded, kRaw, kMemory, kPlanes, kColourFile };
 
   uint64_t offset;
   uint32_t length;
@@ -22,6 +22,9 @@ struct Record {
   uint32_t width;
   uint32_t height;
   uint32_t kind;
+
+  bool is_whole_file() const { return kind == kFile || kind == kColourFile; }
+  bool is_in_memory() const { return kind == kMemory || kind == kPlanes; }
 };
 static_assert(sizeof(Record) == 32);
 
@@ -38,6 +41,9 @@ class Reader {
   // The bytes lie in `buffer`, or where they already were for a record in memory.
   // Throws Refusal if they cannot be read or fail their checksum.
   Bytes read(const Record& record, const std::string& path, Buffer& buffer);
+
+  // Starts the kernel reading part of a shard, or with a length of 0 a whole image file.
+  void advise(const std::string& path, uint64_t offset, uint64_t length) noexcept;
 
  private:
   class File;

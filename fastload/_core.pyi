@@ -95,4 +95,10 @@ class Pool:
         write, and the bytes read.
         """
 
+    def set_active(self, count: int) -> None:
+        """Park all threads but `count`, or wake them again."""
+
+    def read_ahead(self, records: Records, first_position: int) -> None:
+        """Have other threads ask the kernel for the records of the batch at that position."""
+
     def close(self) -> None: ...

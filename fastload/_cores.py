@@ -2,10 +2,13 @@
 
 import math
 import os
+import sys
 from pathlib import Path
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+# Set by torchrun, Open MPI, and MPICH or Intel MPI.
+_LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 def usable_cores() -> int:
@@ -15,13 +18,32 @@ def usable_cores() -> int:
 
 def core_share() -> int:
     """This process's fair share of the cores, when several ranks run on the machine."""
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    local_ranks = max(1, int(ranks)) if ranks.isdecimal() else 1
-    allowed = _allowed_cores()
-    # A launcher that binds each rank to cores of its own has shared them out already.
-    is_bound = allowed < _launcher_cores()
-    own_cores = allowed if is_bound else allowed / local_ranks
-    return max(1, math.floor(min(own_cores, usable_cores(), _cgroup_quota() / local_ranks)))
+    ranks = _number_in(*_LOCAL_RANK_COUNTS)
+    if ranks is None and (per_task := _number_in("SLURM_CPUS_PER_TASK")) and _is_slurm_rank():
+        return min(per_task, usable_cores())
+    ranks = ranks or _guess_local_ranks()
+    # A launcher may have bound each rank, or each group of ranks, to some of its own cores.
+    machine = max(_allowed_cores(), _launcher_cores())
+    return max(1, math.floor(min(usable_cores(), machine / ranks, _cgroup_quota() / ranks)))
+
+
+def _number_in(*variables: str) -> int | None:
+    values = (os.environ.get(name, "") for name in variables)
+    return next((int(value) for value in values if value.isdecimal() and int(value)), None)
+
+
+def _is_slurm_rank() -> bool:
+    """Whether srun started the ranks, and not one task that then started them itself."""
+    return (_number_in("SLURM_NTASKS") or 1) > 1
+
+
+def _guess_local_ranks() -> int:
+    """Lightning and `torch.multiprocessing.spawn` do not say: take one rank for each GPU."""
+    torch = sys.modules.get("torch")
+    if not (torch and torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return 1
+    ranks: int = torch.distributed.get_world_size()
+    return min(ranks, torch.cuda.device_count() or ranks)
 
 
 def _allowed_cores(pid: int = 0) -> int:

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
 
 from fastload._cores import core_share
 from fastload._delivery import Delivery, Opened
@@ -172,6 +172,7 @@ class FastLoader(DataLoader[T_co]):
             placement=placement,
             meter=self._meter,
             adapts_threads=self.num_workers == 0 or isinstance(self.num_workers, _AutoWorkers),
+            custom_collate=None if self.collate_fn is default_collate else self.collate_fn,
         )
         self._meter.workers = None
         self._stopwatch.note_engine(plan.engine, self.num_workers)

@@ -10,12 +10,13 @@ from typing import Any
 
 from torch.utils.data import DataLoader, default_collate
 
+from fastload._engines.collating import names_used
 from fastload._engines.gpu_support import DECODERS, check_pipeline
 from fastload._engines.pipeline import Pipeline
 from fastload._errors import Unsupported
 from fastload._recipe.compiler import compile_transform, name_of
-from fastload._recipe.recipe import Form
-from fastload._store.sources import recognise
+from fastload._recipe.recipe import Form, Recipe, all_levels
+from fastload._store.sources import Source, recognise
 
 ENGINES = ("auto", "native", "workers", "inline", *DECODERS)
 
@@ -60,6 +61,7 @@ def make_plan(loader: DataLoader[Any], requested: str, decode: str) -> Plan:
     try:
         pipeline = _compile_dataset(loader.dataset)
         _check_native(loader, pipeline)
+        _check_collate(loader, pipeline, insisted=requested == "native")
         if requested == "auto" and pipeline.foreign_share > _MAX_FOREIGN_SHARE:
             raise Unsupported(
                 f"{pipeline.foreign_share:.0%} of the images are PNGs or others that only Pillow "
@@ -71,8 +73,7 @@ def make_plan(loader: DataLoader[Any], requested: str, decode: str) -> Plan:
                 f"engine='native' cannot serve this loader: {why}. Change that, or use "
                 "engine='auto'"
             ) from None
-        # Workers may run the leading steps natively, unless they change the dataset first.
-        return Plan(python_engine, str(why), None if _workers_alter_data(loader) else pipeline)
+        return Plan(python_engine, str(why), _for_python(loader, pipeline))
     return Plan("native", "the dataset and every transform compile", pipeline)
 
 
@@ -87,6 +88,9 @@ def _plan_gpu_decode(loader: DataLoader[Any], requested: str, decode: str) -> Pl
         _check_native(loader, pipeline)
         if loader.collate_fn is not default_collate:
             raise Unsupported(f"collate_fn {name_of(loader.collate_fn)} would need the samples")
+        for source in pipeline.compiled:
+            if source.loads_tensors or source.size is not None:
+                raise Unsupported(f"{name_of(source.dataset)} has no JPEGs that Pillow would open")
         check_pipeline(pipeline)
     except Unsupported as why:
         raise ValueError(
@@ -102,9 +106,35 @@ def _compile_dataset(dataset: Any) -> Pipeline:
     foreign = sum(source.foreign_share() * source.count() for source in sources)
     return Pipeline(
         root,
-        {source: compile_transform(source.dataset.transform) for source in sources},
+        {source: compile_transform(source.dataset.transform, _start(source)) for source in sources},
         foreign / max(1, sum(source.count() for source in sources)),
     )
+
+
+def _start(source: Source) -> Recipe:
+    form = Form.TENSOR if source.loads_tensors else Form.PIL
+    return Recipe(form=form, size=source.size, table=all_levels(source.channels))
+
+
+def _for_python(loader: DataLoader[Any], pipeline: Pipeline | None) -> Pipeline | None:
+    """Workers may run the leading steps natively, unless something else decides what is loaded."""
+    sources = [] if pipeline is None else list(pipeline.compiled)
+    loads_its_own_way = any(each.loads_tensors or each.replaces_unreadable for each in sources)
+    return None if loads_its_own_way or _workers_alter_data(loader) else pipeline
+
+
+def _check_collate(loader: DataLoader[Any], pipeline: Pipeline, *, insisted: bool) -> None:
+    if loader.collate_fn is default_collate:
+        return
+    name, names = f"collate_fn {name_of(loader.collate_fn)}", names_used(loader.collate_fn)
+    sizes = {recipe.size for recipe in pipeline.recipes}
+    if len(sizes) > 1 or None in sizes:
+        raise Unsupported(f"{name} may be given images of different sizes")
+    if loader.num_workers > 0 and "get_worker_info" in names:
+        raise Unsupported(f"{name} expects to run in a worker")
+    # It would run on the training thread, where work on each sample is slower than in workers.
+    if loader.num_workers > 0 and "default_collate" not in names and not insisted:
+        raise Unsupported(f"{name} is Python code that does not build on default_collate")
 
 
 def _check_native(loader: DataLoader[Any], pipeline: Pipeline) -> None:
@@ -117,8 +147,6 @@ def _check_native(loader: DataLoader[Any], pipeline: Pipeline) -> None:
         raise Unsupported("the members of the ConcatDataset differ in dtype or channels")
     if loader.batch_sampler is None:
         raise Unsupported("batch_size=None leaves no batch to fill")
-    if loader.collate_fn is not default_collate:
-        raise Unsupported(f"collate_fn {name_of(loader.collate_fn)} is Python code")
     if _workers_alter_data(loader):
         raise Unsupported(f"worker_init_fn {name_of(loader.worker_init_fn)} may change the dataset")
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -64,6 +64,10 @@ class Epoch:
         except Exception as error:
             self._batches = iter(())
             self._sampler_error = error
+
+    @property
+    def waiting(self) -> Sequence[Task]:
+        return self._ahead
 
     def next_task(self) -> Task | None:
         self.look_ahead(1)

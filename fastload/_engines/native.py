@@ -1,38 +1,31 @@
 """The native engine: C++ threads write each sample straight into its place in the batch."""
 
+import contextlib
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
-from torch.utils.data import default_collate
+import numpy as np
 
 from fastload import _core
+from fastload._engines.assembly import Assembler, Batch
 from fastload._engines.epoch import Task
-from fastload._engines.layout import BatchLayout
-from fastload._engines.pipeline import sample_at, targets_of, with_sample
+from fastload._engines.pipeline import sample_at, with_sample
 from fastload._engines.prefetch import Collect
 from fastload._engines.request import Request
+from fastload._engines.throttle import Throttle
 from fastload._memory.buffers import BufferRing
-from fastload._store.sources import Share
-from fastload._torch_private import pin
+from fastload._store.sources import Share, Source
 
 # Python handles Ctrl-C only between waits.
 _WAIT_SECONDS = 0.05
 # Small batches need more of them in flight to keep every thread busy.
 _SAMPLES_PER_THREAD = 16
-
-
-@dataclass(frozen=True)
-class _Batch:
-    task: Task
-    shares: list[Share]
-    size: tuple[int, int]
-    buffer: torch.Tensor
-    labels: Any
-    job: _core.Job
+# Reads slower than this did not come from the page cache.
+_CACHED_SECONDS_PER_READ = 50e-6
+_CACHED_BYTES_PER_SECOND = 1e9
 
 
 class NativeEngine:
@@ -42,12 +35,18 @@ class NativeEngine:
         self._request = request
         self._ring = ring
         self._key = key
-        self._layout = BatchLayout(pipeline.recipes, request.placement)
+        self._assembler = Assembler(request, key)
         self._programs = {
-            source: self._layout.program(compiled.recipe)
+            source: self._assembler.layout.program(compiled.recipe)
             for source, compiled in pipeline.compiled.items()
         }
         self._pool = _core.Pool(request.threads)
+        self._throttle = Throttle(request.threads) if request.adapts_threads else None
+        self._answered: float | None = None
+        request.meter.workers = request.threads
+        # Reading ahead begins with the first slow read, so that cached data pays nothing for it.
+        self._is_cold = False
+        self._read_ahead_to = 0
         # With many images for Pillow, it should not work on the training thread.
         self._finisher = ThreadPoolExecutor(1, "fastload") if pipeline.foreign_share else None
 
@@ -58,24 +57,31 @@ class NativeEngine:
     def start(self, task: Task) -> Collect:
         if not task.indices:
             raise IndexError("the batch sampler gave an empty batch")
+        self.foresee([task])
         shares = self._pipeline.root.shares(task.indices)
-        labels = default_collate(targets_of(shares))
         size = self._size_of(task, shares)
-        sample_bytes = self._layout.sample_bytes(size)
+        sample_bytes = self._assembler.layout.sample_bytes(size)
         buffer = self._ring.take(len(task.indices) * sample_bytes, pinned=self._request.pinned)
+        batch = self._assembler.begin(task, shares, size, buffer)
         parts = [
             (self._programs[source], source.locate(indices), places)
             for source, indices, places in shares
         ]
-        labels = pin(labels) if self._request.pinned and buffer.is_pinned() else labels
         job = self._pool.submit(parts, buffer.numpy(), size, self._key, task.first_position)
-        collect = partial(self._collect, _Batch(task, shares, size, buffer, labels, job))
+        fill: Callable[[], float] = partial(self._fill, batch, job)
         if self._finisher is not None:
-            try:
-                return self._finisher.submit(collect).result
-            except RuntimeError:  # Executors stop taking work once the main thread has ended.
-                pass
-        return collect
+            # Executors stop taking work once the main thread has ended.
+            with contextlib.suppress(RuntimeError):
+                fill = self._finisher.submit(fill).result
+        return partial(self._collect, batch, fill)
+
+    def foresee(self, tasks: Sequence[Task]) -> None:
+        for task in tasks if self._is_cold else ():
+            if task.first_position >= self._read_ahead_to:
+                self._read_ahead_to = task.first_position + len(task.indices)
+                with contextlib.suppress(Exception):  # It will come again, at its own batch.
+                    for source, indices, _ in self._pipeline.root.shares(task.indices):
+                        self._pool.read_ahead(source.locate(indices), task.first_position)
 
     def close(self) -> None:
         self._pool.close()
@@ -83,29 +89,52 @@ class NativeEngine:
             self._finisher.shutdown(wait=False, cancel_futures=True)
 
     def _size_of(self, task: Task, shares: list[Share]) -> tuple[int, int]:
-        """The size of the batch's first sample, which the others must share."""
+        """The size of the batch's first good sample, which the others must share."""
         fixed_size = self._pipeline.compiled[shares[0].source].recipe.size
         if fixed_size is not None:
             return fixed_size
-        source, index = sample_at(shares, 0)
-        measure = self._programs[source].measure
+        for place in range(len(task.indices) if self._request.skips_errors else 0):
+            with contextlib.suppress(Exception):
+                return self._measure(task, shares, place)
+        return self._measure(task, shares, 0)
+
+    def _measure(self, task: Task, shares: list[Share], place: int) -> tuple[int, int]:
+        source, index = sample_at(shares, place)
+        measure, position = self._programs[source].measure, task.first_position + place
         return with_sample(
-            source, index, lambda sample: measure(sample, self._key, task.first_position)
+            source, source.stand_in(index), lambda sample: measure(sample, self._key, position)
         )
 
-    def _collect(self, batch: _Batch) -> list[Any]:
-        refused = sorted(self._wait(batch.job))
-        if len(refused) > 1 and self._finisher is not None:
-            with ThreadPoolExecutor(self._request.threads, "fastload") as helpers:
-                list(helpers.map(partial(self._redo, batch), refused))
-        else:
-            for place in refused:
-                self._redo(batch, place)
-        return [self._layout.images(batch.buffer, batch.size), batch.labels]
+    def _collect(self, batch: Batch, fill: Callable[[], float]) -> Any:
+        asked = time.perf_counter()
+        work = fill()
+        answered = time.perf_counter()
+        if self._throttle is not None and self._answered is not None:
+            threads = self._throttle.note(work, asked - self._answered, answered - asked)
+            if threads != self._request.meter.workers:
+                self._pool.set_active(threads)
+                self._request.meter.workers = threads
+        self._answered = answered
+        return self._assembler.finish(batch)
 
-    def _wait(self, job: _core.Job) -> list[int]:
+    def _fill(self, batch: Batch, job: _core.Job) -> float:
+        """Wait for the threads and redo what they refused. Returns the seconds that they worked."""
+        refused, work = self._wait(job, len(batch.task.indices))
+        if len(refused) > 1 and self._finisher is not None:
+            # Not once the main thread has ended; nothing else is raised here.
+            with (
+                contextlib.suppress(RuntimeError),
+                ThreadPoolExecutor(self._request.threads, "fastload") as helpers,
+            ):
+                list(helpers.map(partial(self._redo, batch), refused))
+                return work
+        for place in refused:
+            self._redo(batch, place)
+        return work
+
+    def _wait(self, job: _core.Job, count: int) -> tuple[list[int], float]:
         timeout, began = self._request.timeout, time.monotonic()
-        while (outcome := self._pool.wait(job, _WAIT_SECONDS)) is None:
+        while (outcome := self._pool.wait(job, min(_WAIT_SECONDS, timeout or 1))) is None:
             if timeout and time.monotonic() - began > timeout:
                 raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
         refused, nanoseconds, bytes_read = outcome
@@ -113,19 +142,36 @@ class NativeEngine:
         self._request.meter.add(
             read=read, decode=decode, transform=transform, copy=write, bytes_read=bytes_read
         )
-        return refused
+        if read > count * _CACHED_SECONDS_PER_READ + bytes_read / _CACHED_BYTES_PER_SECOND:
+            self._is_cold = True
+        return refused, read + decode + transform + write
 
-    def _redo(self, batch: _Batch, place: int) -> None:
-        """Fill a place that the threads left empty, or raise what is wrong with its sample."""
+    def _redo(self, batch: Batch, place: int) -> None:
+        """Fill a place that the threads left empty, or note what is wrong with its sample."""
         source, index = sample_at(batch.shares, place)
+        if source.loads_tensors:
+            batch.left_to_dataset.add(place)
+            return
+        began = time.perf_counter()
+        try:
+            if (given := source.stand_in(index)) != index:
+                batch.relabel(place, source.targets(np.array([given]))[0])
+                self._request.meter.add(skipped=1)
+            self._write(batch, place, source, given)
+        except Exception as error:
+            batch.failures[place] = error
+        self._request.meter.add(decode=time.perf_counter() - began)
+
+    def _write(self, batch: Batch, place: int, source: Source, index: int) -> None:
         run, position = self._programs[source].run, batch.task.first_position + place
         data, width, height = with_sample(
             source, index, lambda sample: run(sample, self._key, position)
         )
-        if (width, height) != batch.size:
-            raise RuntimeError(
+        if (width, height) == batch.size:
+            batch.rows()[place] = data
+        else:
+            batch.misfits[place] = (
                 f"stack expects each tensor to be equal size, but {source.describe(index)!r} comes "
                 f"out {width}x{height} in a batch of {batch.size[0]}x{batch.size[1]}: end the "
                 "transform with a crop or a resize to a fixed size"
             )
-        batch.buffer.numpy().reshape(-1, len(data))[place] = data

@@ -1,5 +1,6 @@
 """The iterator of every engine that starts batches ahead of time and collects them in order."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol
@@ -14,6 +15,8 @@ Collect = Callable[[], Any]
 
 
 class Engine(Protocol):
+    """One may also have `foresee(tasks)`, to be shown the batches that are next to start."""
+
     def wants_more(self, batches: int, samples: int) -> bool:
         """Whether to start another batch, given how much is started and not yet delivered."""
 
@@ -28,6 +31,8 @@ class PrefetchIterator(Iterator[Any]):
     def __init__(self, loader: DataLoader[Any], epoch: Epoch, engine: Engine) -> None:
         self._engine: Engine | None = engine
         self._epoch = epoch
+        self._process = os.getpid()
+        self._foresee = getattr(engine, "foresee", None)
         self._started: deque[tuple[Task, Collect]] = deque()
         self._samples_started = 0
         # A sampler's draws must fall where they would under DataLoader, however few batches we
@@ -49,6 +54,10 @@ class PrefetchIterator(Iterator[Any]):
         engine = self._engine
         if engine is None:
             raise StopIteration
+        if os.getpid() != self._process:
+            raise RuntimeError(
+                "this iterator began before the process forked: call iter(loader) in the child"
+            )
         with torch.autograd.profiler.record_function("enumerate(DataLoader)#FastLoader.__next__"):
             if not self._started:
                 self._top_up(engine)
@@ -81,10 +90,14 @@ class PrefetchIterator(Iterator[Any]):
             self._started.append((task, collect))
             self._samples_started += len(task.indices)
         self._epoch.look_ahead(self._sampler_lead - len(self._started))
+        if self._foresee is not None:
+            self._foresee(self._epoch.waiting)
 
     def _close(self) -> None:
         engine, self._engine = self._engine, None
-        if engine is not None:
+        self._foresee = None
+        # A forked child has none of the engine's threads, and may have their locks held.
+        if engine is not None and os.getpid() == self._process:
             self._started.clear()
             engine.close()
 

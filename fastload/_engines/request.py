@@ -1,6 +1,8 @@
 """What a loader asks of an engine for one epoch, beyond DataLoader's own arguments."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from fastload._engines.meter import Meter
 from fastload._engines.pipeline import Pipeline
@@ -21,3 +23,5 @@ class Request:
     meter: Meter
     # `threads` is then the most to use, and fewer will do while they keep the consumer fed.
     adapts_threads: bool = False
+    # The loader's `collate_fn`, unless that is the default.
+    custom_collate: Callable[[Any], Any] | None = None

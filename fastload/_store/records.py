@@ -15,6 +15,8 @@ class Kind(IntEnum):
     ENCODED = 1  # An image file's bytes inside a shard, with their CRC-32C.
     RAW = 2  # Height x width x 3 RGB bytes inside a shard, with their CRC-32C.
     MEMORY = 3  # Height x width x (1 or 3) bytes at the address in `offset`.
+    PLANES = 4  # As MEMORY, but 3 x height x width.
+    COLOUR_FILE = 5  # As FILE, but refused unless it is a JPEG with three channels.
 
 
 # Laid out as `Record` in csrc/reader.h.

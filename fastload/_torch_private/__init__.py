@@ -1,10 +1,11 @@
 """Every private name of torch's that fastload relies on, so that a new release breaks one place."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
+from torch.utils.data._utils.collate import default_collate_fn_map
 from torch.utils.data._utils.pin_memory import pin_memory as _pin_memory
 
 
@@ -23,6 +24,11 @@ def has_hooks(step: object) -> bool:
     return isinstance(step, torch.nn.Module) and bool(
         step._forward_hooks or step._forward_pre_hooks
     )
+
+
+def register_collate(kind: type, collate: Callable[..., Any]) -> None:
+    """Teach `default_collate` a type of sample, as its docstring describes."""
+    default_collate_fn_map[kind] = collate
 
 
 def has_cuda_context(device: int) -> bool:
