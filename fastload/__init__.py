@@ -7,13 +7,15 @@ if TYPE_CHECKING:
     from fastload._loader import FastLoader
     from fastload._store.block_shuffle import BlockShuffleSampler
     from fastload._store.dataset import PackedDataset
+    from fastload._store.eval_sampler import EvalSampler
     from fastload._store.packer import pack
 
-__all__ = ["BlockShuffleSampler", "FastLoader", "PackedDataset", "pack"]
+__all__ = ["BlockShuffleSampler", "EvalSampler", "FastLoader", "PackedDataset", "pack"]
 
 # Imported on first use: torch takes seconds to load, and `fastload --help` does not need it.
 _HOMES = {
     "BlockShuffleSampler": "fastload._store.block_shuffle",
+    "EvalSampler": "fastload._store.eval_sampler",
     "FastLoader": "fastload._loader",
     "PackedDataset": "fastload._store.dataset",
     "pack": "fastload._store.packer",

@@ -117,10 +117,12 @@ def _start(source: Source) -> Recipe:
 
 
 def _for_python(loader: DataLoader[Any], pipeline: Pipeline | None) -> Pipeline | None:
-    """Workers may run the leading steps natively, unless something else decides what is loaded."""
+    """Workers may run the leading steps natively, on a dataset that plainly opens RGB images."""
     sources = [] if pipeline is None else list(pipeline.compiled)
-    loads_its_own_way = any(each.loads_tensors or each.replaces_unreadable for each in sources)
-    return None if loads_its_own_way or _workers_alter_data(loader) else pipeline
+    is_plain = not any(
+        each.channels != 3 or each.loads_tensors or each.replaces_unreadable for each in sources
+    )
+    return None if not is_plain or _workers_alter_data(loader) else pipeline
 
 
 def _check_collate(loader: DataLoader[Any], pipeline: Pipeline, *, insisted: bool) -> None:
