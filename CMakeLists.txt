@@ -39,6 +39,8 @@ nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sou
 target_link_libraries(_core PRIVATE JPEG::JPEG Threads::Threads ${CMAKE_DL_LIBS})
 # No contraction into FMA, so that every CPU and compiler rounds alike.
 target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off)
+# The vectors of csrc/lanes.h never pass between code built for different CPUs.
+target_compile_options(_core PRIVATE -Wno-psabi)
 if(FASTLOAD_WERROR)
   target_compile_options(_core PRIVATE -Werror)
 endif()

@@ -25,6 +25,7 @@ void Canvas::open_packed(PackedPixels pixels) {
 
 void Canvas::crop(Rect rect) {
   if (rect.width < 1 || rect.height < 1) throw Refusal("the crop is empty");
+  for (Patch& patch : patches) patch.crop(rect);
   if (pending_.mirrored) rect.x = size().width - rect.x - rect.width;
   if (pending_.resizes()) {
     pending_.window = within(pending_.window, rect);
@@ -34,6 +35,20 @@ void Canvas::crop(Rect rect) {
   pending_.crop = within(pending_.crop, rect);
   pending_.resized = rect.size();
   pending_.window = whole(rect.size());
+}
+
+void Canvas::mirror() {
+  pending_.mirrored = !pending_.mirrored;
+  for (Patch& patch : patches) patch.rect.x = size().width - patch.rect.x - patch.rect.width;
+}
+
+void Canvas::flip_vertically() {
+  const View view = unmirrored_pixels();
+  const std::ptrdiff_t bytes = std::ptrdiff_t{view.width} * kPixelBytes;
+  for (int y = 0; y < view.height / 2; ++y) {
+    std::swap_ranges(view.row(y), view.row(y) + bytes, view.row(view.height - 1 - y));
+  }
+  for (Patch& patch : patches) patch.rect.y = view.height - patch.rect.y - patch.rect.height;
 }
 
 void Canvas::resize(Size target, ResizeMethod method) {

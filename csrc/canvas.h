@@ -6,10 +6,12 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "image.h"
 #include "jpeg_decoder.h"
 #include "packed_pixels.h"
+#include "patch.h"
 #include "resize.h"
 #include "stage_clock.h"
 
@@ -41,7 +43,8 @@ class Canvas {
   // `rect` must lie inside the image.
   void crop(Rect rect);
   void resize(Size size, ResizeMethod method);
-  void mirror() { pending_.mirrored = !pending_.mirrored; }
+  void mirror();
+  void flip_vertically();
 
   // Does the pending work. The result may be changed in place.
   View pixels();
@@ -57,6 +60,10 @@ class Canvas {
   void adopt(View spare_view);
 
   StageClock clock;
+  // For any op to use while it runs.
+  Buffer scratch;
+  // To be painted over the output. They follow crops and flips, and nothing else.
+  std::vector<Patch> patches;
 
  private:
   enum class Origin { kJpeg, kPacked, kPixels };

@@ -15,7 +15,9 @@ const typename Map::mapped_type& find(const Map& map, const std::string& key,
 
 OpFactories all_ops() {
   OpFactories all;
-  for (OpFactories group : {geometry_ops()}) all.merge(group);
+  for (OpFactories group : {colour_ops(), control_ops(), erase_ops(), geometry_ops(), warp_ops()}) {
+    all.merge(group);
+  }
   return all;
 }
 
@@ -38,6 +40,16 @@ int OpSpec::integer(const std::string& key, size_t position) const {
 }
 
 const std::string& OpSpec::word(const std::string& key) const { return find(words, key, name); }
+
+uint32_t OpSpec::pixel(const std::string& key) const {
+  return (integer(key, 0) & 255) | (integer(key, 1) & 255) << 8 | (integer(key, 2) & 255) << 16;
+}
+
+Rect anywhere(Size part, Size image, Rng& rng) {
+  const int y = rng.below(image.height - part.height + 1);
+  const int x = rng.below(image.width - part.width + 1);
+  return {x, y, part.width, part.height};
+}
 
 Op make_op(const OpSpec& spec) {
   static const OpFactories factories = all_ops();

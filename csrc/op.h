@@ -25,13 +25,22 @@ struct OpSpec {
   double number(const std::string& key, size_t position = 0) const;
   int integer(const std::string& key, size_t position = 0) const;
   const std::string& word(const std::string& key) const;
+  // Three levels, as the four bytes of a pixel.
+  uint32_t pixel(const std::string& key) const;
 };
 
 using OpFactories = std::map<std::string, Op (*)(const OpSpec&)>;
 
 Op make_op(const OpSpec& spec);
 
+// A place for `part`, which must fit, inside `image`.
+Rect anywhere(Size part, Size image, Rng& rng);
+
 // One for each ops_*.cpp.
+OpFactories colour_ops();
+OpFactories control_ops();
+OpFactories erase_ops();
 OpFactories geometry_ops();
+OpFactories warp_ops();
 
 }  // namespace fastload

@@ -1,9 +1,9 @@
-// Crops, resizes and flips, with torchvision's rounding and distributions.
+// Crops, padding, resizes and flips, with torchvision's rounding and distributions.
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "op.h"
+#include "padding.h"
 
 namespace fastload {
 namespace {
@@ -44,16 +44,59 @@ Op resize_to_fit(const OpSpec& spec) {
   };
 }
 
-void pad_with_black(Canvas& canvas, Size size) {
-  const View source = canvas.pixels();
-  const View padded = canvas.spare(size);
-  std::memset(padded.data, 0, static_cast<size_t>(padded.stride) * padded.height);
-  const View middle = padded.crop({(size.width - source.width) / 2,
-                                   (size.height - source.height) / 2, source.width, source.height});
-  for (int y = 0; y < source.height; ++y) {
-    std::memcpy(middle.row(y), source.row(y), static_cast<size_t>(source.width) * kPixelBytes);
-  }
+// timm's ResizeKeepRatio: `longest` is 0 to cover the size and 1 to fit inside it.
+Op resize_keeping_ratio(const OpSpec& spec) {
+  const double longest = spec.number("longest");
+  const double zoom_chance = spec.number("zoom_chance"), warp_chance = spec.number("warp_chance");
+  const double min_zoom = spec.number("zoom", 0), max_zoom = spec.number("zoom", 1);
+  const double min_ratio = spec.number("ratio", 0), max_ratio = spec.number("ratio", 1);
+  const bool zooms_area = spec.integer("zooms_area");
+  return [=, size = size_of(spec), method = method_of(spec)](Canvas& canvas, Rng& rng) {
+    const double width = canvas.size().width, height = canvas.size().height;
+    const double across = width / size.width, down = height / size.height;
+    const double shrink = std::max(across, down) * longest + std::min(across, down) * (1 - longest);
+    double zoom = rng.chance(zoom_chance) ? rng.uniform(min_zoom, max_zoom) : 1, stretch = 1;
+    if (zooms_area) zoom = 1 / std::sqrt(zoom);
+    if (rng.chance(warp_chance)) {
+      stretch = std::exp(rng.uniform(std::log(min_ratio), std::log(max_ratio)) / 2);
+    }
+    canvas.resize({round_even(width * (zoom * stretch) / shrink),
+                   round_even(height * (zoom / stretch) / shrink)},
+                  method);
+  };
+}
+
+void pad_canvas(Canvas& canvas, Size size, int left, int top, Border border, uint32_t fill) {
+  const View source = canvas.pixels(), padded = canvas.spare(size);
+  pad(source, padded, left, top, border, fill);
   canvas.adopt(padded);
+}
+
+// Adds `sides` (left, top, right, bottom). What then still lacks to `width` and `height` is shared
+// between both sides, or with `doubles` is added to each.
+Op pad_sides(const OpSpec& spec) {
+  const Size before{spec.integer("sides", 0), spec.integer("sides", 1)};
+  const Size after{spec.integer("sides", 2), spec.integer("sides", 3)};
+  const Border border = border_named(spec.word("mode"));
+  const bool doubles = spec.integer("doubles");
+  // Torch reflects a tensor only once, whereas NumPy goes on.
+  const bool is_limited = spec.integer("is_tensor") && border >= Border::kReflect;
+  const auto widen = [=](int64_t side, int64_t first, int64_t last, int64_t least) {
+    const int64_t lack = std::max<int64_t>(0, least - first - side - last);
+    first += doubles ? lack : lack / 2;
+    last += doubles ? lack : lack - lack / 2;
+    if (is_limited && std::max(first, last) > side - (border == Border::kReflect)) {
+      throw Refusal("the padding is wider than the image that it reflects; resize first");
+    }
+    if (first + side + last > 1 << 29) throw Refusal("the padded image is too large");
+    return std::pair{static_cast<int>(first), static_cast<int>(first + side + last)};
+  };
+  return [=, least = size_of(spec), fill = spec.pixel("fill")](Canvas& canvas, Rng&) {
+    const Size image = canvas.size();
+    const auto [left, width] = widen(image.width, before.width, after.width, least.width);
+    const auto [top, height] = widen(image.height, before.height, after.height, least.height);
+    if (Size{width, height} != image) pad_canvas(canvas, {width, height}, left, top, border, fill);
+  };
 }
 
 Op center_crop(const OpSpec& spec) {
@@ -62,14 +105,17 @@ Op center_crop(const OpSpec& spec) {
     const Size kept{std::min(size.width, image.width), std::min(size.height, image.height)};
     canvas.crop({round_even((image.width - kept.width) / 2.0),
                  round_even((image.height - kept.height) / 2.0), kept.width, kept.height});
-    if (kept != size) pad_with_black(canvas, size);
+    if (kept == size) return;
+    pad_canvas(canvas, size, (size.width - kept.width) / 2, (size.height - kept.height) / 2,
+               Border::kConstant, 0);
   };
 }
 
-Rect anywhere(Size crop, Size image, Rng& rng) {
-  const int y = rng.below(image.height - crop.height + 1);
-  const int x = rng.below(image.width - crop.width + 1);
-  return {x, y, crop.width, crop.height};
+Op trim(const OpSpec& spec) {
+  return [border = spec.integer("border")](Canvas& canvas, Rng&) {
+    const auto [width, height] = canvas.size();
+    canvas.crop({border, border, width - 2 * border, height - 2 * border});
+  };
 }
 
 Op random_crop(const OpSpec& spec) {
@@ -113,16 +159,24 @@ Op horizontal_flip(const OpSpec& spec) {
   };
 }
 
+Op vertical_flip(const OpSpec&) {
+  return [](Canvas& canvas, Rng&) { canvas.flip_vertically(); };
+}
+
 }  // namespace
 
 OpFactories geometry_ops() {
   return {
       {"resize", resize},
       {"resize_to_fit", resize_to_fit},
+      {"resize_keeping_ratio", resize_keeping_ratio},
+      {"pad", pad_sides},
       {"center_crop", center_crop},
+      {"trim", trim},
       {"random_crop", random_crop},
       {"random_area_crop", random_area_crop},
       {"horizontal_flip", horizontal_flip},
+      {"vertical_flip", vertical_flip},
   };
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "image.h"
+#include "patch.h"
 
 namespace fastload {
 
@@ -33,6 +34,8 @@ class Output {
   size_t bytes(Size size) const {
     return static_cast<size_t>(size.width) * size.height * channels_ * element_bytes_;
   }
+
+  SampleLayout layout(Size size) const { return {size, channels_, element_bytes_, interleaved_}; }
 
   void write(View image, bool mirrored, uint8_t* target) const;
 

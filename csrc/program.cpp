@@ -39,6 +39,7 @@ Program::Program(const std::vector<OpSpec>& specs, Output output, bool keeps_fra
 }
 
 void Program::transform(Canvas& canvas, Rng rng) const {
+  canvas.patches.clear();
   for (const Op& op : ops_) op(canvas, rng);
 }
 
@@ -46,6 +47,7 @@ void Program::write(Canvas& canvas, uint8_t* target) const {
   const auto finish = [&](auto image) {
     canvas.clock.charge(kTransform);
     output_.write(image, canvas.pending().mirrored, target);
+    for (const Patch& patch : canvas.patches) patch.paint(output_.layout(image.size()), target);
     canvas.clock.charge(kWrite);
   };
   if (keeps_fractions_) {

@@ -22,6 +22,12 @@ class Rng {
   // In [0, count).
   int below(int count) { return static_cast<int>(uniform() * count); }
 
+  // Standard normal, by Box and Muller's method.
+  double normal() {
+    const double radius = std::sqrt(-2 * std::log(1 - uniform()));
+    return radius * std::cos(6.283185307179586 * uniform());
+  }
+
  private:
   static constexpr uint64_t kGamma = 0x9e3779b97f4a7c15;
 

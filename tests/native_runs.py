@@ -14,10 +14,11 @@ def file_record(path):
     return Records([bytes(path)], np.zeros(1, ROW))
 
 
-def run_recipe(recipe, sample, *, key=0, position=0, interleaved=False):
+def run_recipe(recipe, sample, *, key=0, position=0, interleaved=False, program=None):
     """`sample` is a PIL image or a record. The result is channels first, whatever its layout."""
     sample = sample if isinstance(sample, Records) else np.atleast_3d(np.asarray(sample))
-    data, width, height = recipe.program(interleaved=interleaved).run(sample, key, position)
+    program = program or recipe.program(interleaved=interleaved)
+    data, width, height = program.run(sample, key, position)
     values = torch.from_numpy(data).view(recipe.dtype)
     if interleaved:
         return values.view(height, width, -1).permute(2, 0, 1)

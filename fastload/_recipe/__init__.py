@@ -1,1 +1,1 @@
-"""Turns torchvision transforms into a list of native ops."""
+"""Turns torchvision and timm transforms into a list of native ops."""

@@ -1,6 +1,6 @@
 """Walks a transform and compiles its leading steps, up to the first that must stay in Python."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +9,30 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from fastload._errors import Unsupported
-from fastload._recipe import conversion, geometry
+from fastload._recipe import (
+    colour,
+    containers,
+    conversion,
+    erasing,
+    geometry,
+    padding,
+    policies,
+    presets,
+    timm_policies,
+    timm_steps,
+    warp,
+)
 from fastload._recipe.recipe import Recipe, Rule
 from fastload._torch_private import has_hooks
 
-# Keyed by exact type: a subclass may do anything.
-_RULES: dict[type, Rule] = {**geometry.RULES, **conversion.RULES}
-_ENTRY_POINTS = ("forward", "transform", "get_params", "make_params")
+_ENTRY_POINTS = (
+    "forward",
+    "transform",
+    "get_params",
+    "make_params",
+    "_erase",
+    "_apply_image_or_video_transform",
+)
 
 
 @dataclass(frozen=True)
@@ -61,17 +78,48 @@ def add_step(step: Any, recipe: Recipe) -> Recipe:
         raise Unsupported("has a hook or a replaced method")
     if type(step) in (torch.nn.Identity, v2.Identity):
         return recipe
-    rule = _RULES.get(type(step))
+    rule = _rule_for(type(step))
     if rule is None:
-        known = next((base for base in type(step).__mro__ if base in _RULES), None)
+        known = next((base for base in type(step).__mro__ if _rule_for(base)), None)
         raise Unsupported(
             f"is a subclass of {known.__name__}, and may differ" if known else "has no native form"
         )
     try:
-        return rule(step, recipe)
+        extended = rule(step, recipe)
     except (TypeError, ValueError, RuntimeError, LookupError, AttributeError) as error:
         # In Python the step will raise this again, where the user expects to see it.
         raise Unsupported(f"fails on {recipe.form.value}: {error}") from error
+    erasing.check_erased_values_survive(recipe, extended)
+    return extended
+
+
+def _add_inner_steps(steps: Iterable[Any], recipe: Recipe) -> Recipe:
+    """Add all the steps that a container holds, or say which of them is in the way."""
+    for step in steps:
+        compiled = compile_transform(step, recipe)
+        if compiled.obstacle is not None or step is None:
+            raise Unsupported(f"holds a step that stays in Python: {compiled.obstacle}")
+        recipe = compiled.recipe
+    return recipe
+
+
+# Keyed by exact type: a subclass may do anything.
+_RULES: dict[type, Rule] = {
+    **colour.RULES,
+    **containers.rules(_add_inner_steps),
+    **conversion.RULES,
+    **erasing.RULES,
+    **geometry.RULES,
+    **padding.RULES,
+    **policies.RULES,
+    **presets.rules(_add_inner_steps),
+    **warp.RULES,
+}
+_RULES_BY_NAME = timm_steps.RULES | timm_policies.RULES
+
+
+def _rule_for(kind: type) -> Rule | None:
+    return _RULES.get(kind) or _RULES_BY_NAME.get(f"{kind.__module__}.{kind.__qualname__}")
 
 
 def name_of(step: Any) -> str:
@@ -81,5 +129,5 @@ def name_of(step: Any) -> str:
 
 def _is_altered(step: Any) -> bool:
     own_attributes = getattr(step, "__dict__", {})
-    is_known = type(step) in _RULES or type(step) in (v2.Compose, torch.nn.Sequential)
+    is_known = _rule_for(type(step)) is not None or type(step) in (v2.Compose, torch.nn.Sequential)
     return is_known and (has_hooks(step) or any(name in own_attributes for name in _ENTRY_POINTS))

@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.functional import to_pil_image
 
 from fastload._errors import Unsupported
+from fastload._recipe.ink import convert_inks
 from fastload._recipe.recipe import Form, Formula, Recipe, Rule
 
 
@@ -28,10 +29,14 @@ def run_on_table(step: Any, recipe: Recipe) -> Recipe:
     if recipe.keeps_fractions and table.dtype != torch.float32:
         raise Unsupported(f"converts a resized float tensor to {table.dtype}")
     form = Form.TV_IMAGE if isinstance(result, tv_tensors.Image) else Form.TENSOR
-    return replace(recipe, table=table, form=form)
+    ops = convert_inks(
+        recipe.ops, lambda ink: step(as_form[recipe.form](ink)).as_subclass(torch.Tensor)
+    )
+    return replace(recipe, ops=ops, table=table, form=form)
 
 
-def _convert(step: Any, recipe: Recipe) -> Recipe:
+def convert(step: Any, recipe: Recipe) -> Recipe:
+    """The rule for a step that changes the type or the dtype."""
     converted = run_on_table(step, recipe)
     if not converted.dtype.is_floating_point:
         return replace(converted, formula=None)
@@ -74,16 +79,28 @@ def _per_channel(values: Any, channels: int) -> list[float]:
     return numbers.flatten().expand(channels).tolist()
 
 
+def _to_pil_image(step: Any, recipe: Recipe) -> Recipe:
+    if step.mode not in (None, "RGB" if recipe.channels == 3 else "L"):
+        raise Unsupported(f"has mode={step.mode!r}")
+    if recipe.form is Form.PIL and not isinstance(step, v2.Transform):
+        raise Unsupported("needs a tensor, and is given a PIL image")
+    if not recipe.holds_levels or recipe.erases_values:
+        raise Unsupported("is given converted values")
+    return replace(recipe, form=Form.PIL)
+
+
 RULES: dict[type, Rule] = {
-    v1.ToTensor: _convert,
-    v1.PILToTensor: _convert,
-    v1.ConvertImageDtype: _convert,
+    v1.ToTensor: convert,
+    v1.PILToTensor: convert,
+    v1.ConvertImageDtype: convert,
     v1.Normalize: _normalize,
-    v2.ToTensor: _convert,
-    v2.PILToTensor: _convert,
-    v2.ToImage: _convert,
-    v2.ToPureTensor: _convert,
-    v2.ToDtype: _convert,
-    v2.ConvertImageDtype: _convert,
+    v1.ToPILImage: _to_pil_image,
+    v2.ToPILImage: _to_pil_image,
+    v2.ToTensor: convert,
+    v2.PILToTensor: convert,
+    v2.ToImage: convert,
+    v2.ToPureTensor: convert,
+    v2.ToDtype: convert,
+    v2.ConvertImageDtype: convert,
     v2.Normalize: _normalize,
 }

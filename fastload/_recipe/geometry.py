@@ -6,12 +6,12 @@ from typing import Any
 
 import PIL
 import torch
-from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from fastload._errors import Unsupported
-from fastload._recipe.op import Argument, Op
-from fastload._recipe.recipe import Form, Recipe, Rule
+from fastload._recipe.arguments import need_whole_levels
+from fastload._recipe.op import Argument, Op, sometimes
+from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 
 _PILLOW_PASSES = "cheaper-first" if int(PIL.__version__.split(".")[0]) >= 13 else "horizontal-first"
 _PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By their codes.
@@ -46,14 +46,15 @@ def _tensor_method(step: Any, name: str, recipe: Recipe) -> dict[str, Argument]:
     return {"filter": name, "passes": "horizontal-first" if on_bytes else "unrounded"}
 
 
-def _add_resize(step: Any, recipe: Recipe, op_name: str, **target: int) -> Recipe:
+def add_resize(step: Any, recipe: Recipe, op_name: str, **target: Any) -> Recipe:
+    """Add a resizing op, with the filter that the step's `interpolation` means here."""
     if recipe.keeps_fractions:
         raise Unsupported("resizes a float tensor for the second time")
     name = interpolation_name(step.interpolation)
     method = pillow_method(name) if recipe.form is Form.PIL else _tensor_method(step, name, recipe)
     return recipe.then(
         Op(op_name, {**target, **method}),
-        size=(target["width"], target["height"]) if "width" in target else None,
+        size=(target["width"], target["height"]) if op_name == "resize" else None,
         keeps_fractions=method["passes"] == "unrounded" and not recipe.holds_levels,
     )
 
@@ -75,25 +76,25 @@ def _resize(step: Any, recipe: Recipe) -> Recipe:
     if size is not None and len(size) == 2:
         if step.max_size is not None:
             raise Unsupported("has both max_size and an exact size")
-        return _add_resize(step, recipe, "resize", **width_and_height(size))
+        return add_resize(step, recipe, "resize", **width_and_height(size))
     short_side = 0 if size is None else _side(size[0])
     max_side = 0 if step.max_size is None else _side(step.max_size)
     if 0 < max_side <= short_side:
         raise Unsupported("has a max_size that is not above its size")
-    return _add_resize(step, recipe, "resize_to_fit", short_side=short_side, max_side=max_side)
+    return add_resize(step, recipe, "resize_to_fit", short_side=short_side, max_side=max_side)
 
 
-def _add_crop(op_name: str, size: Sequence[Any], recipe: Recipe) -> Recipe:
+def add_crop(op_name: str, size: Sequence[Any], recipe: Recipe) -> Recipe:
     sides = width_and_height(size)
     return recipe.then(Op(op_name, {**sides}), size=(sides["width"], sides["height"]))
 
 
 def _center_crop(step: Any, recipe: Recipe) -> Recipe:
     # A small image is padded with zeros, which the core can only add as black pixels.
-    black_is_zero = not recipe.table[..., 0].any()
-    if (recipe.keeps_fractions or not black_is_zero) and not _always_covers(recipe, step.size):
+    can_pad = recipe.black_is_zero and not recipe.keeps_fractions and not recipe.erases_values
+    if not can_pad and not _always_covers(recipe, step.size):
         raise Unsupported("may have to pad a float tensor; crop before converting")
-    return _add_crop("center_crop", step.size, recipe)
+    return add_crop("center_crop", step.size, recipe)
 
 
 def _always_covers(recipe: Recipe, crop: Sequence[int]) -> bool:
@@ -102,12 +103,6 @@ def _always_covers(recipe: Recipe, crop: Sequence[int]) -> bool:
     last = recipe.ops[-1].arguments if recipe.ops else {}
     short_side = last.get("short_side")
     return isinstance(short_side, int) and short_side >= max(crop) and not last["max_side"]
-
-
-def _random_crop(step: Any, recipe: Recipe) -> Recipe:
-    if step.padding is not None or step.pad_if_needed:
-        raise Unsupported("has padding")
-    return _add_crop("random_crop", step.size, recipe)
 
 
 def random_area_crop(scale: Sequence[float], ratio: Sequence[float]) -> Op:
@@ -119,21 +114,22 @@ def random_area_crop(scale: Sequence[float], ratio: Sequence[float]) -> Op:
 
 def _random_resized_crop(step: Any, recipe: Recipe) -> Recipe:
     cropped = recipe.then(random_area_crop(step.scale, step.ratio))
-    return _add_resize(step, cropped, "resize", **width_and_height(step.size))
+    return add_resize(step, cropped, "resize", **width_and_height(step.size))
 
 
 def _horizontal_flip(step: Any, recipe: Recipe) -> Recipe:
     return recipe.then(Op("horizontal_flip", {"probability": float(step.p)}))
 
 
-RULES: dict[type, Rule] = {
-    getattr(version, name): rule
-    for version in (v1, v2)
-    for name, rule in {
-        "Resize": _resize,
-        "CenterCrop": _center_crop,
-        "RandomCrop": _random_crop,
-        "RandomResizedCrop": _random_resized_crop,
-        "RandomHorizontalFlip": _horizontal_flip,
-    }.items()
-}
+def _vertical_flip(step: Any, recipe: Recipe) -> Recipe:
+    need_whole_levels(recipe)
+    return recipe.then(sometimes(step.p, Op("vertical_flip")))
+
+
+RULES: dict[type, Rule] = in_both_versions(
+    Resize=_resize,
+    CenterCrop=_center_crop,
+    RandomResizedCrop=_random_resized_crop,
+    RandomHorizontalFlip=_horizontal_flip,
+    RandomVerticalFlip=_vertical_flip,
+)

@@ -1,6 +1,10 @@
 """The description of a native op. csrc/ops_*.cpp say what each name does."""
 
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+
+from fastload._errors import Unsupported
 
 Argument = float | str | tuple[float, ...]
 
@@ -12,3 +16,33 @@ class Op:
     name: str
     arguments: dict[str, Argument] = field(default_factory=dict)
     children: tuple["Op", ...] = ()
+
+
+def sequence(*ops: Op) -> Op:
+    return Op("sequence", children=ops)
+
+
+NOTHING = sequence()
+
+
+def sometimes(probability: float, *ops: Op) -> Op:
+    if math.isnan(probability):
+        raise Unsupported("has p=nan")
+    return Op("sometimes", {"probability": float(probability)}, ops)
+
+
+def choose(
+    ops: Sequence[Op], weights: tuple[float, ...] = (), *, count: int = 1, repeats: bool = True
+) -> Op:
+    """Run `count` of the ops, drawn by weight. Without `repeats`, none is drawn twice."""
+    if not ops or count > 1e8:
+        raise Unsupported(f"draws {count} of {len(ops)} operations")
+    odds = weights or (1.0,) * len(ops)
+    return Op("choose", {"weights": odds, "count": count, "repeats": repeats}, tuple(ops))
+
+
+def every_op(ops: Iterable[Op]) -> Iterator[Op]:
+    """The ops and all that they hold."""
+    for op in ops:
+        yield op
+        yield from every_op(op.children)

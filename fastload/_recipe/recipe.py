@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
+from torchvision import transforms as v1
+from torchvision.transforms import v2
 
 from fastload import _core
-from fastload._recipe.op import Op
+from fastload._errors import Unsupported
+from fastload._recipe.ink import convert_inks
+from fastload._recipe.op import Op, every_op
 
 
 class Form(Enum):
@@ -66,19 +70,34 @@ class Recipe:
         return self.dtype == torch.uint8 and torch.equal(self.table, all_levels(self.channels))
 
     @property
+    def black_is_zero(self) -> bool:
+        """Whether padding with black pixels is the same as padding with zeros."""
+        return not self.table[..., 0].any()
+
+    @property
+    def erases_values(self) -> bool:
+        """Whether parts of the result are painted over with values that are no levels."""
+        return any(op.name == "erase_values" for op in every_op(self.ops))
+
+    @property
     def ends_as_levels(self) -> bool:
         """Whether the result is 8-bit pixels put through `formula`, which a GPU can then apply."""
-        return self.dtype == torch.float32 and self.formula is not None and not self.keeps_fractions
+        is_line = self.dtype == torch.float32 and self.formula is not None
+        return is_line and not self.keeps_fractions and not self.erases_values
 
     def as_levels(self) -> "Recipe":
-        """This recipe without its conversions."""
+        """This recipe without its conversions. It must not erase values."""
         return replace(self, table=all_levels(self.channels), formula=None)
 
     def as_dtype(self, dtype: torch.dtype) -> "Recipe":
         """This recipe with a cast at its end, if the core can do that; else unchanged."""
         if dtype == self.dtype or self.keeps_fractions:
             return self
-        return replace(self, table=self.table.to(dtype))
+        try:
+            ops = convert_inks(self.ops, lambda ink: ink.to(dtype))
+        except Unsupported:
+            return self
+        return replace(self, ops=ops, table=self.table.to(dtype))
 
     def then(self, *ops: Op, **changes: Any) -> "Recipe":
         """This recipe with more ops at its end."""
@@ -99,3 +118,8 @@ class Recipe:
 
 # Adds one transform to a recipe, or raises Unsupported.
 Rule = Callable[[Any, Recipe], Recipe]
+
+
+def in_both_versions(**rules: Rule) -> dict[type, Rule]:
+    """Rules for the classes of these names in torchvision's v1 and v2."""
+    return {getattr(version, name): rule for version in (v1, v2) for name, rule in rules.items()}

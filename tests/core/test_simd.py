@@ -5,10 +5,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 from fastload import _core
-from native_runs import portable_kernels, run_natively
+from fastload._recipe.op import Op, sometimes
+from native_runs import compile_whole, portable_kernels, run_natively, run_recipe
 from pictures import MEAN, STD, photo
 
 needs_avx2 = pytest.mark.skipif(_core.simd_level() != "avx2", reason="no AVX2 kernels here")
@@ -37,6 +39,32 @@ def test_resize_and_output_agree(source, target, mode, ending, interleaved, posi
     vectorised = run_natively(transform, image, position=position, interleaved=interleaved)
     with portable_kernels():
         assert torch.equal(vectorised, run_natively(transform, image, position=position))
+
+
+@needs_avx2
+@settings(max_examples=300)
+@given(
+    size=st.tuples(st.integers(1, 70), st.integers(1, 70)),
+    version=st.sampled_from([v1, v2]),
+    is_tensor=st.booleans(),
+    mode=st.sampled_from(["nearest", "bilinear", "bicubic"]),
+    position=st.integers(0, 10**6),
+)
+def test_colour_ops_and_warps_agree(size, version, is_tensor, mode, position):
+    interpolation = InterpolationMode("bilinear" if is_tensor and mode == "bicubic" else mode)
+    steps = [
+        version.ColorJitter(0.5, 0.5, 0.5, 0.5),
+        version.RandomAdjustSharpness(1.7),
+        version.RandomAffine(180, (0.2, 0.2), (0.7, 2), 20, interpolation, fill=40),
+        version.GaussianBlur([side // 2 | 1 for side in size]),
+        version.RandomGrayscale(0.2),
+    ]
+    recipe = compile_whole(v1.Compose([*[v1.PILToTensor()] * is_tensor, *steps]))
+    recipe = recipe.then(sometimes(0.3, Op("box_blur", {"between": (0, 4)})))
+    image = photo(position, *size)
+    vectorised = run_recipe(recipe, image, position=position)
+    with portable_kernels():
+        assert torch.equal(vectorised, run_recipe(recipe, image, position=position))
 
 
 def test_the_checksum_is_crc32c():

@@ -12,8 +12,8 @@ from torchvision.transforms import InterpolationMode, v2
 from draws import assert_same_distribution
 from native_runs import compile_whole, file_record, run_natively, run_recipe
 from pictures import MEAN, STD, assert_keeps_pixel_promise, photo
+from twins import coordinates, versions
 
-versions = st.sampled_from([v1, v2])
 sizes = st.tuples(st.integers(1, 200), st.integers(1, 200))
 LARGEST_DIFFERENCE = {"nearest": 0, "nearest-exact": 0, "bilinear": 2, "bicubic": 3}
 LARGEST_DIFFERENCE |= {"lanczos": 3, "box": 2, "hamming": 2}
@@ -90,12 +90,6 @@ def test_the_evaluation_recipe_on_real_images(real_images, mode):
     for path in sorted(real_images.glob("*/*"))[::5]:
         ours = run_natively(transform, file_record(path))
         assert_keeps_pixel_promise(ours, transform(Image.open(path).convert("RGB")))
-
-
-def coordinates(width, height):
-    """An image whose pixels say where they came from."""
-    y, x = np.mgrid[:height, :width]
-    return Image.fromarray(np.stack([x, y, x], axis=-1).astype(np.uint8))
 
 
 def corners(result):
