@@ -71,10 +71,9 @@ def _name_in_timm(function: Any) -> str:
 
 
 def _line_of(op: Any) -> Amount:
-    function, options = op.level_fn, {}
-    if isinstance(function, partial) and not function.args:
-        function, options = function.func, function.keywords
-    name = _name_in_timm(function)
+    is_partial = isinstance(op.level_fn, partial) and not op.level_fn.args
+    name = _name_in_timm(op.level_fn.func if is_partial else op.level_fn)
+    options = op.level_fn.keywords if is_partial else {}
     if name == "_minmax_level_to_arg" and options.get("clamp", True):
         low, high = options.get("min_val", 0), options.get("max_val", 1)
         return _line(high - low, low, (low, high))
