@@ -3,6 +3,7 @@ project(fastload LANGUAGES CXX C)
 
 option(FASTLOAD_WERROR "Treat compiler warnings as errors" OFF)
 option(FASTLOAD_PORTABLE "Leave out the x86 kernels, as on any other CPU" OFF)
+set(FASTLOAD_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -46,6 +47,11 @@ if(FASTLOAD_WERROR)
 endif()
 if(FASTLOAD_PORTABLE)
   target_compile_definitions(_core PRIVATE FASTLOAD_PORTABLE)
+endif()
+if(FASTLOAD_SANITIZE)
+  target_compile_options(_core PRIVATE -O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS
+    -fsanitize=${FASTLOAD_SANITIZE} -fno-sanitize-recover=all)
+  target_link_options(_core PRIVATE -fsanitize=${FASTLOAD_SANITIZE})
 endif()
 
 install(TARGETS _core LIBRARY DESTINATION fastload)

@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Runs the native tests on a core built with sanitizers. Linux and GCC only.
+#
+#   scripts/sanitize.sh address [arguments of pytest]    AddressSanitizer and UBSan
+#   scripts/sanitize.sh thread [arguments of pytest]     ThreadSanitizer
+#
+# SANITIZE_PYTHON names an environment that has the dev packages; otherwise .venv is set up.
+# shellcheck source=scripts/common.sh
+. "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+cd "$root"
+
+kind=${1:-}
+case $kind in
+address) sanitizers=address,undefined runtime=libasan.so ;;
+thread) sanitizers=thread runtime=libtsan.so ;;
+*) die "usage: scripts/sanitize.sh address|thread [arguments of pytest]" ;;
+esac
+shift
+[ $# -gt 0 ] || set -- tests/core tests/recipe tests/engines/test_native.py
+
+python=${SANITIZE_PYTHON:-$venv/bin/python}
+[ -n "${SANITIZE_PYTHON:-}" ] || scripts/setup.sh dev
+PATH=$(dirname "$python"):$PATH
+runtime=$(${CXX:-c++} -print-file-name=$runtime)
+[ -f "$runtime" ] || die "the compiler has no $runtime: set CXX to a GCC that has"
+
+build=$root/build/sanitize-$kind
+say "Building with -fsanitize=$sanitizers"
+cmake -S . -B "$build" -G Ninja -DCMAKE_BUILD_TYPE=Sanitize -DPython_EXECUTABLE="$python" \
+    -DFASTLOAD_SANITIZE=$sanitizers >&2
+cmake --build "$build" >&2
+
+# Python is not instrumented, so the runtime must be loaded first, and C++'s along with it for
+# exceptions to work. Python frees little at exit, so leaks are not looked for.
+preload="$runtime $(${CXX:-c++} -print-file-name=libstdc++.so)"
+export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=8
+export UBSAN_OPTIONS=print_stacktrace=1
+# The sanitizer cannot see how uninstrumented thread pools synchronise, so they get one thread.
+export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+# --capture=sys: a report must reach the terminal, though it kills the process.
+LD_PRELOAD=$preload exec "$python" -c '
+import importlib.util
+import sys
+
+import pytest
+
+import fastload
+
+# Loaded by hand, since the core of an editable install comes before any on the path.
+spec = importlib.util.spec_from_file_location("fastload._core", sys.argv[1])
+fastload._core = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(fastload._core)
+sys.exit(pytest.main(sys.argv[2:]))
+' "$build"/_core*.so --capture=sys "$@"
