@@ -124,6 +124,7 @@ class _Finder:
     """Finds the (split, file) pairs that a name may mean, however much of the path it gives."""
 
     def __init__(self, files: dict[str, list[str]]) -> None:
+        self._splits = {*files}
         self._by_stem: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self._by_path: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for split, names in files.items():
@@ -143,6 +144,8 @@ class _Finder:
         last = parts[-1].lower()
         if candidates is None:
             candidates = [m for key in {last, _stem(last)} for m in self._by_stem.get(key, [])]
+        if named := self._splits.intersection(parts[:-1]):
+            candidates = [match for match in candidates if match[0] in named]
         scores = [_fit(parts, split, file) for split, file in candidates]
         best = max(scores, default=None)
         return [

@@ -109,6 +109,20 @@ def test_fastloader_follows_it_natively(dataset):
         assert all(map(torch.equal, a, b))
 
 
+def test_a_loader_resumes_in_the_middle_of_a_later_epoch(dataset):
+    first, second = (
+        FastLoader(dataset, 32, sampler=BlockShuffleSampler(dataset, 2, 1, **SIZES)) for _ in "12"
+    )
+    list(first)
+    first.sampler.set_epoch(3)
+    batches = iter(first)
+    next(batches), next(batches)
+    second.load_state_dict(first.state_dict())
+    rest = [images for images, _ in batches]
+    assert len(rest) == 5
+    assert torch.equal(torch.cat([images for images, _ in second]), torch.cat(rest))
+
+
 def test_bad_arguments_are_refused(dataset):
     with pytest.raises(TypeError, match="not TensorDataset"):
         BlockShuffleSampler(TensorDataset(torch.zeros(3)))

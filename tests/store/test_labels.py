@@ -89,6 +89,13 @@ def test_folders_tell_like_names_apart(tmp_path):
     assert [(f.kind, f.path) for f in source.findings] == [("skipped", "z/1.jpg")]
 
 
+def test_a_missing_file_does_not_label_its_namesake_in_another_split(tmp_path):
+    source = read(
+        tmp_path, "train/1.jpg|test/2.jpg", "train/1.jpg 0\ntrain/2.jpg 1", unlabelled=True
+    )
+    assert [split.labels.tolist() for split in source.splits] == [[-1], [0]]
+
+
 def test_what_does_not_match_is_reported(tmp_path):
     source = read(tmp_path, "a.jpg|b.jpg|c.jpg|d.jpg", "gone,cat\na,cat\nb,\nd,dog\nlost,bird\n")
     assert labelled(source) == {"a.jpg": "cat", "d.jpg": "dog"}

@@ -19,6 +19,7 @@ from fastload._store.packing.settings import Settings
 MAX_FILE_BYTES = 1 << 30
 MAX_PIXELS = 178_956_970  # Where Pillow, and so ImageFolder, refuses by default.
 _MAX_JPEG_SIDE = 65500
+_HEADER_SLACK = 4096  # The first scan marker may be chance bytes in a colour profile.
 _DEEP_MODES = ("I", "F")  # And "I;16" with its variants.
 
 # A small image that only Pillow decodes is stored as pixels, which is as exact and lets the native
@@ -100,7 +101,8 @@ def _from_bytes(data: bytes, settings: Settings) -> Record:
     if not size:
         return _from_other(data, settings)
     _check_pixel_count(*size)
-    has_exif = b"Exif\0\0" in data or b"tiff:Orientation" in data
+    header = data[: _HEADER_SLACK + data.find(b"\xff\xda")]  # Searching holds the GIL.
+    has_exif = b"Exif\0\0" in header or b"tiff:Orientation" in header
     orientation = _orientation(Image.open(io.BytesIO(data))) if has_exif else None
     if orientation and settings.apply_exif:
         return _from_other(data, settings)
