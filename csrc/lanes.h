@@ -57,6 +57,16 @@ void store(void* to, Vector values, int room = kLanes) {
   }
 }
 
+// Picks from the sixteen lanes of both.
+template <int... kPicks>
+Ints shuffle(Ints first, Ints second) {
+#ifdef __clang__
+  return __builtin_shufflevector(first, second, kPicks...);
+#else
+  return __builtin_shuffle(first, second, Ints{kPicks...});
+#endif
+}
+
 // Either gives `limit` for a NaN.
 template <class Vector>
 Vector at_most(Vector values, Vector limit) {

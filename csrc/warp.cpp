@@ -75,10 +75,9 @@ Pairs gather_pairs(const uint8_t* base, Ints pixel_numbers) {
   const auto pair = [&](int lane) {
     return load<int64_t>(base + std::ptrdiff_t{pixel_numbers[lane]} * kPixelBytes);
   };
-  const auto a = reinterpret_cast<Floats>(Longs{pair(0), pair(1), pair(4), pair(5)});
-  const auto b = reinterpret_cast<Floats>(Longs{pair(2), pair(3), pair(6), pair(7)});
-  return {reinterpret_cast<Ints>(Floats{a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]}),
-          reinterpret_cast<Ints>(Floats{a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]})};
+  const auto a = reinterpret_cast<Ints>(Longs{pair(0), pair(1), pair(4), pair(5)});
+  const auto b = reinterpret_cast<Ints>(Longs{pair(2), pair(3), pair(6), pair(7)});
+  return {shuffle<0, 2, 8, 10, 4, 6, 12, 14>(a, b), shuffle<1, 3, 9, 11, 5, 7, 13, 15>(a, b)};
 }
 
 // Positions in a frame: the pixel up and to the left of each, and how far past its centre.
@@ -130,11 +129,29 @@ Ints bicubic(View frame, const Positions& at) {
   return from_channels([&](int c) { return down(rows[0][c], rows[1][c], rows[2][c], rows[3][c]); });
 }
 
+// One coordinate of eight positions inside the source. Only their distances from the first are
+// floats, which keeps them precise anywhere in a large image.
+struct Run {
+  Run(double first, Floats distances, int side) {
+    const double in_frame = first + (kFrame - 0.5);
+    const auto start = static_cast<int>(in_frame);
+    const Floats ahead = distances + static_cast<float>(in_frame - start);
+    const Ints whole = as<Ints>(ahead) + (ahead < as<Floats>(as<Ints>(ahead)));  // True is -1.
+    pixel = at_most(at_least(whole + start, Ints{} + (kFrame - 1)), Ints{} + (side + kFrame - 1));
+    past = ahead - as<Floats>(whole);
+  }
+
+  Ints pixel;
+  Floats past;
+};
+
 // Pillow interpolates wherever the position is inside the source, repeating its edge.
 template <class Sample>
 void interpolate(View source, View target, Affine map, uint32_t fill, Buffer& scratch,
                  Sample sample) {
   const View frame = framed(source, Border::kEdge, scratch);
+  const auto x_step = static_cast<float>(std::clamp(map.xx, -1e9, 1e9));
+  const auto y_step = static_cast<float>(std::clamp(map.yx, -1e9, 1e9));
   run_vectorised([=] {
     for (int row = 0; row < target.height; ++row) {
       uint32_t* out = pixels_of(target, row);
@@ -146,12 +163,10 @@ void interpolate(View source, View target, Affine map, uint32_t fill, Buffer& sc
       while (begin < end && misses(begin)) out[begin++] = fill;
       while (begin < end && misses(end - 1)) out[--end] = fill;
       for (int column = begin; column < end; column += kLanes) {
-        const Doubles x = as<Doubles>(at_most(lane_numbers() + column, Ints{} + (end - 1))) + 0.5;
-        const Doubles across = map.x_of(x, y) + (kFrame - 0.5);
-        const Doubles down = map.y_of(x, y) + (kFrame - 0.5);
-        const Ints left = as<Ints>(across), top = as<Ints>(down);
-        const Positions at(frame, left, top, as<Floats>(across - as<Doubles>(left)),
-                           as<Floats>(down - as<Doubles>(top)));
+        const Floats lanes = as<Floats>(at_most(lane_numbers(), Ints{} + (end - 1 - column)));
+        const Run across(map.x_of(column + 0.5, y), lanes * x_step, source.width);
+        const Run down(map.y_of(column + 0.5, y), lanes * y_step, source.height);
+        const Positions at(frame, across.pixel, down.pixel, across.past, down.past);
         store(out + column, sample(frame, at), end - column);
       }
     }

@@ -12,14 +12,8 @@ struct Affine {
   double xx = 1, xy = 0, x0 = 0;
   double yx = 0, yy = 1, y0 = 0;
 
-  template <class T>
-  T x_of(T x, double y) const {
-    return xx * x + xy * y + x0;
-  }
-  template <class T>
-  T y_of(T x, double y) const {
-    return yx * x + yy * y + y0;
-  }
+  double x_of(double x, double y) const { return xx * x + xy * y + x0; }
+  double y_of(double x, double y) const { return yx * x + yy * y + y0; }
 };
 
 enum class Sampling {

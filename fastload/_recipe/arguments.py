@@ -65,6 +65,8 @@ def need_levels(recipe: Recipe) -> None:
     """For steps that compute with the values, which the core holds only as 8-bit levels."""
     if not recipe.holds_levels:
         raise Unsupported(f"works on a {recipe.dtype} tensor; move it before the conversion")
+    if recipe.erases_values:
+        raise Unsupported("follows a RandomErasing of converted values")
 
 
 def need_whole_levels(recipe: Recipe) -> None:

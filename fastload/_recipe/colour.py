@@ -72,8 +72,6 @@ def _rgb(_step: Any, recipe: Recipe) -> Recipe:
     if recipe.channels == 3:
         return recipe
     need_levels(recipe)
-    if recipe.erases_values:
-        raise Unsupported("adds channels after RandomErasing")
     return replace(recipe, table=all_levels(3))
 
 

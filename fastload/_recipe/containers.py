@@ -18,6 +18,7 @@ AddSteps = Callable[[Iterable[Any], Recipe], Recipe]
 def _own_ops(before: Recipe, after: Recipe) -> tuple[Op, ...]:
     """What a branch added. All else must be as it was, since every image gets one output stage."""
     same_values = after.dtype == before.dtype and torch.equal(after.table, before.table)
+    same_values = same_values and after.ops[: len(before.ops)] == before.ops
     same_state = (after.form, after.keeps_fractions) == (before.form, before.keeps_fractions)
     if not (same_values and same_state):
         raise Unsupported("changes the type, dtype, channels or scale of only some images")
@@ -50,8 +51,8 @@ def _order(add_steps: AddSteps, step: Any, recipe: Recipe) -> Recipe:
     blank = replace(recipe, ops=(), size=None)
     branches = [add_steps([each], blank) for each in step.transforms]
     ops = [sequence(*_own_ops(blank, branch)) for branch in branches]
-    if any(branch.erases_values for branch in branches):
-        raise Unsupported("holds a RandomErasing of converted values")
+    if any(each.erases_values for each in (recipe, *branches)):
+        raise Unsupported("holds or follows a RandomErasing of converted values")
     keeps_size = all(add_steps([each], recipe).size == recipe.size for each in step.transforms)
     size = recipe.size if keeps_size else None
     return recipe.then(choose(ops, count=len(ops), repeats=False), size=size) if ops else recipe

@@ -2,12 +2,13 @@
 
 import pytest
 import torch
-from torchvision import models
+from torchvision import datasets, models
 from torchvision import transforms as v1
 from torchvision.transforms import AutoAugmentPolicy, InterpolationMode, v2
 
+from fastload import FastLoader
 from native_runs import compile_whole
-from pictures import STD, assert_keeps_pixel_promise, photo
+from pictures import MEAN, STD, assert_keeps_pixel_promise, assert_same_batches, photo
 from twins import Input, fingerprint, seed_everything
 
 IMAGE = photo(0, 45, 38).point(lambda level: 20 + level * 3 // 4)
@@ -97,3 +98,17 @@ def test_presets(weights, is_tensor):
     scale = torch.tensor(STD)[:, None, None]
     ours, theirs = source.ours(preset)[0] * scale, source.theirs(preset) * scale
     assert_keeps_pixel_promise(ours, theirs, level=1 / 255)
+
+
+def test_a_whole_recipe_runs_natively_and_alike_on_any_number_of_threads(photo_folder):
+    steps = [v2.RandomResizedCrop(32), v2.TrivialAugmentWide(), v2.GaussianBlur(5), v1.ToTensor()]
+    steps += [v2.Normalize(MEAN, STD), v2.RandomErasing(value=100)]
+    dataset = datasets.ImageFolder(photo_folder, v2.Compose(steps))
+
+    def epoch(threads):
+        torch.manual_seed(0)
+        return list(FastLoader(dataset, batch_size=30, num_workers=threads, engine="native"))
+
+    assert_same_batches(epoch(1), epoch(2))
+    # One image's patch must not stay on its thread's canvas for the next.
+    assert 5 < (epoch(1)[0][0] == 100).flatten(1).any(dim=1).sum() < 25

@@ -49,7 +49,7 @@ NAN = float("nan")
         ([FLOATS, ERASE, v2.RandomApply([v1.Pad(1)])], "follows RandomErasing"),
         ([FLOATS, ERASE, v1.CenterCrop(8)], "may have to pad"),
         ([FLOATS, NOISE, v1.ConvertImageDtype(torch.uint8)], "noise of RandomErasing"),
-        ([FLOATS, v1.RandomOrder([ERASE, v1.Pad(1)])], "holds a RandomErasing"),
+        ([FLOATS, v1.RandomOrder([ERASE, v1.Pad(1)])], "holds or follows a RandomErasing"),
         ([v1.RandomApply([v1.Grayscale()])], "only some images"),
         ([FLOATS, v1.RandomApply([NORMALIZE])], "only some images"),
         ([v1.RandomChoice([v1.Pad(1), v1.Lambda(abs)])], "Lambda has no native form"),
