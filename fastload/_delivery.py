@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 
+from fastload import _exit_gate
 from fastload._resume.feed import Feed
 from fastload._resume.progress import Progress
 from fastload._stats.stopwatch import Stopwatch, samples_in
@@ -34,7 +35,11 @@ class Delivery(Iterator[Any]):
     ) -> None:
         began = time.perf_counter()
         self._progress = progress
-        self._opened = open_epoch()
+        _exit_gate.pass_through(entering=True)
+        try:
+            self._opened = open_epoch()
+        finally:
+            _exit_gate.pass_through(entering=False)
         self._reopen = open_epoch if progress.is_resuming else None
         self._lap = stopwatch.begin_lap(began, self._opened.device)
 
@@ -56,6 +61,7 @@ class Delivery(Iterator[Any]):
             setattr(self._opened.batches, name, value)
 
     def __next__(self) -> Any:
+        _exit_gate.pass_through(entering=True)
         self._lap.ask()
         samples = None
         try:
@@ -65,6 +71,7 @@ class Delivery(Iterator[Any]):
             return batch
         finally:
             self._lap.answer(samples)
+            _exit_gate.pass_through(entering=False)
 
     def _take(self) -> tuple[Any, int]:
         batches, feed, engine, _, batch_size = self._opened

@@ -20,7 +20,7 @@ LAYERS = [
     {"_memory"},
     {"_recipe"},
     {"_store"},
-    {"_core", "_cores", "_errors", "_torch_private"},
+    {"_core", "_cores", "_errors", "_exit_gate", "_torch_private"},
 ]
 ENGINES = {"native", "workers", "inline", "dali", "nvjpeg"}
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py"))

@@ -1,0 +1,104 @@
+"""What a MixUp collate_fn, the bookkeeping behind stats() and resume, and reading ahead cost.
+
+python benchmarks/loop_costs.py imagenet/
+"""
+
+import os
+import time
+from pathlib import Path
+from statistics import median
+from typing import Annotated, Any
+from unittest import mock
+
+import typer
+from torch.utils.data import DataLoader, default_collate
+from torchvision.transforms import v2
+
+from fastload import FastLoader, PackedDataset, pack
+from fastload._cores import core_share
+from fastload._diagnose.scratch import scratch_folder
+from fastload._diagnose.workload import Workload
+from fastload._engines import native
+from loop_setup import TRAIN, time_pass, workload
+
+BATCH_SIZE = 64
+MIXUP = v2.MixUp(num_classes=1000)
+
+
+def build(dataset: Any, kind: type = FastLoader, **options: Any) -> Any:
+    return kind(dataset, BATCH_SIZE, True, num_workers=core_share(), **options)
+
+
+def reading_ahead(always: bool) -> Any:
+    return mock.patch.object(native, "_CACHED_SECONDS_PER_READ", -1 if always else 1e9)
+
+
+def collating(data: Workload) -> None:
+    def mix(batch: Any) -> Any:
+        return MIXUP(*default_collate(batch))
+
+    loaders = {
+        "no collate_fn": build(data.packed),
+        "lambda b: default_collate(b)": build(data.packed, collate_fn=lambda b: default_collate(b)),
+        "MixUp": build(data.packed, collate_fn=mix),
+        "MixUp, DataLoader on the same JPEGs": build(data.resized, DataLoader, collate_fn=mix),
+    }
+    turns = [{name: time_pass(each, 0.7)[0] for name, each in loaders.items()} for _ in range(3)]
+    for name in loaders:
+        print(f"{name:40}{median(turn[name] for turn in turns):9,.0f} samples/s")
+
+
+def bookkeeping(data: Workload) -> None:
+    """Too small to show between two timings, so it is timed with the loading taken away."""
+    loaders = (FastLoader(range(BATCH_SIZE * 5000), BATCH_SIZE, collate_fn=len) for _ in range(3))
+    costs = []
+    for loader in loaders:
+        with mock.patch.object(loader, "_open_epoch", lambda engine, request, feed: feed):
+            began = time.perf_counter()
+            count = sum(1 for _ in loader)
+            middle = time.perf_counter()
+            sum(1 for _ in loader.batch_sampler)
+            costs.append((2 * middle - began - time.perf_counter()) / count)
+    batch_seconds = BATCH_SIZE / time_pass(build(data.packed), 0.7)[0]
+    cost = median(costs)
+    print(f"stats and resume: {cost * 1e6:.1f} us a batch, {cost / batch_seconds:.3%} of its time")
+
+
+def cached_reads(data: Workload) -> None:
+    def rate(always: bool) -> float:
+        with reading_ahead(always):
+            return time_pass(build(data.packed), 0.5)[0]
+
+    ratio = median(rate(True) / rate(False) for _ in range(5))
+    print(f"cached, with the read-ahead forced on: {ratio:.2f} times the speed")
+
+
+def cold_reads(data: Workload, copies: int = 16) -> None:
+    with scratch_folder() as scratch:
+        for number, (file, _) in enumerate(data.resized.samples[: copies * data.facts.images]):
+            link = scratch / "links" / "class" / f"{number}.jpg"
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file)
+        pack(scratch / "links", scratch / "pack", size=None)
+        loader = build(PackedDataset(scratch / "pack", TRAIN))
+
+        def rate(always: bool) -> float:
+            for shard in scratch.glob("pack/**/data.mdb"):
+                with shard.open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            with reading_ahead(always):
+                return time_pass(loader, 0.7)[0]
+
+        ratio = median(rate(True) / rate(False) for _ in range(3))
+    print(f"cold, with the read-ahead: {ratio:.2f} times the speed")
+
+
+def main(path: Annotated[Path, typer.Argument(help="An ImageFolder.")]) -> None:
+    """Time each on a default pack of PATH's images."""
+    with workload(path) as data:
+        for measure in (collating, bookkeeping, cached_reads, cold_reads):
+            measure(data)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,50 @@
+"""Keeps daemon threads out of torch while the interpreter shuts down.
+
+Python ends a daemon thread wherever it next asks for the GIL. Inside one of torch's calls that
+aborts the process; inside a sleep it is harmless.
+"""
+
+import atexit
+import os
+import threading
+import time
+
+# Long enough for the other exit handlers, and not for ever, since one of them may join the thread.
+_HOLD_SECONDS = 3.0
+_BATCH_SECONDS = 2.0
+_STEP_SECONDS = 0.05
+
+_closed = False
+# The daemon threads that iterate a loader, and whether each is inside next() now.
+_users: dict[threading.Thread, bool] = {}
+_held: set[threading.Thread] = set()
+
+
+def pass_through(*, entering: bool) -> None:
+    """Called on each side of a next()."""
+    thread = threading.current_thread()
+    if not thread.daemon or thread in _held:
+        return
+    if _closed:
+        _held.add(thread)
+        _users.pop(thread, None)
+        time.sleep(_HOLD_SECONDS)
+        return
+    if thread not in _users:
+        for ended in [each for each in _users.copy() if not each.is_alive()]:
+            _users.pop(ended, None)
+    _users[thread] = entering
+
+
+@atexit.register
+def _close() -> None:
+    global _closed
+    _closed = True
+    began = time.monotonic()
+    while busy := [inside for thread, inside in _users.copy().items() if thread.is_alive()]:
+        if time.monotonic() - began > (_BATCH_SECONDS if any(busy) else _STEP_SECONDS):
+            return
+        time.sleep(0.005)
+
+
+os.register_at_fork(after_in_child=_users.clear)
