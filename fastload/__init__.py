@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastload._loader import FastLoader
+    from fastload._patch import patch
     from fastload._store.block_shuffle import BlockShuffleSampler
     from fastload._store.dataset import PackedDataset
     from fastload._store.eval_sampler import EvalSampler
     from fastload._store.packer import pack
 
-__all__ = ["BlockShuffleSampler", "EvalSampler", "FastLoader", "PackedDataset", "pack"]
+__all__ = ["BlockShuffleSampler", "EvalSampler", "FastLoader", "PackedDataset", "pack", "patch"]
 
 # Imported on first use: torch takes seconds to load, and `fastload --help` does not need it.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "EvalSampler": "fastload._store.eval_sampler",
     "FastLoader": "fastload._loader",
     "PackedDataset": "fastload._store.dataset",
+    "patch": "fastload._patch",
     "pack": "fastload._store.packer",
 }
 

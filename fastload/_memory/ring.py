@@ -91,7 +91,7 @@ class SlotRing:
     def free_slot(self, size: int, worker: int) -> Slot | None:
         """The best one for about `size` bytes: large enough, and mapped by that worker already."""
         with self._lock:
-            fitting = (slot for slot in self._free if size // 4 <= slot.size <= 4 * size)
+            fitting = (slot for slot in reversed(self._free) if size // 4 <= slot.size <= 4 * size)
             best = max(
                 fitting, key=lambda s: (s.size >= size, s.last_worker == worker), default=None
             )

@@ -1,5 +1,6 @@
 import warnings
 from dataclasses import dataclass
+from itertools import islice
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from fastload._memory.cuda import Driver, DriverError
 from toy_data import Filled
 
 COUNT, LENGTH = 24, 1 << 20
+KEPT_RINGS = []
 
 
 @pytest.fixture
@@ -17,9 +19,6 @@ def fresh_ring(monkeypatch):
     """Gives the process a new locked ring. The old ones stay alive, as they would for good."""
     monkeypatch.setattr(ring, "_LOCKED_RINGS", rings := {})
     KEPT_RINGS.append(rings)
-
-
-KEPT_RINGS = []
 
 
 def loader(**options):
@@ -38,8 +37,8 @@ def copies_behind_a_long_kernel():
     batches, side = loader(persistent_workers=True), torch.cuda.Stream()
     targets = torch.empty(COUNT, 1, LENGTH, device="cuda")
     # Enough slots beforehand: locking a new one might wait for the GPU, and hide the race.
-    for _ in zip(list(batches), batches, strict=True):
-        pass
+    held = list(islice(batches, COUNT // 2))
+    del held
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
         torch.cuda._sleep(3_000_000_000)

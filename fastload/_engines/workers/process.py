@@ -1,5 +1,6 @@
 """What runs in a worker process, around torch's own loop."""
 
+import gc
 import queue
 import socket
 import time
@@ -34,6 +35,8 @@ class Setup:
 
 
 def main(setup: Setup, arguments: dict[str, Any]) -> None:
+    # Inherited garbage may hold CUDA objects, and freeing one aborts a forked process.
+    gc.freeze()
     queues = _Queues(setup, arguments["index_queue"])
     writer = SlotWriter(setup.arena, queues.acquire, pinned=setup.slots_are_pinned)
     replace_stacking(writer.stack)

@@ -1,0 +1,90 @@
+"""However an epoch ends, it ends promptly and leaves nothing."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from torch.utils.data import default_collate
+
+from fastload import FastLoader
+from toy_data import Filled
+
+SCRIPT = """
+import sys
+from fastload import FastLoader
+from toy_data import Filled
+
+slow = dict.fromkeys(range(1, 50), float(sys.argv[1]))
+for index, _ in enumerate(FastLoader(Filled(50, slow=slow), num_workers=2)):
+    print(flush=True)
+    if not slow[1]:
+        input()
+"""
+
+
+def training_process(seconds_a_sample):
+    process = psutil.Popen(
+        [sys.executable, "-c", SCRIPT, str(seconds_a_sample)],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "FASTLOAD_RING_BYTES": "0"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    assert process.stdout.readline()
+    assert len(process.children()) == 2
+    return process
+
+
+def test_ctrl_c_does_not_wait_for_slow_samples():
+    process = training_process(600)
+    process.send_signal(signal.SIGINT)
+    # The workers share these pipes, so they too have gone when this returns.
+    assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
+
+
+def test_kill_9_leaves_no_worker_and_no_file():
+    before = set(Path("/dev/shm").glob("*fastload*"))
+    process = training_process(0)
+    assert not any("/dev/shm/torch" in each.path for each in process.memory_maps())
+    process.kill()
+    process.communicate(timeout=60)
+    assert set(Path("/dev/shm").glob("*fastload*")) == before
+
+
+@pytest.mark.parametrize(
+    "die", [lambda: os.kill(os.getpid(), signal.SIGKILL), lambda: os._exit(0)], ids=["kill", "exit"]
+)
+def test_a_dead_worker_is_an_error(die):
+    with pytest.raises(RuntimeError, match=r"DataLoader worker \(pid"):
+        list(FastLoader(Filled(4), num_workers=1, collate_fn=lambda _: die()))
+
+
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs memfd")
+@pytest.mark.parametrize("collate", [None, lambda batch: default_collate(batch)])
+def test_torchs_shared_memory_is_never_used(collate, monkeypatch):
+    for name in ("_new_shared", "_share_fd_cpu_", "_share_filename_cpu_"):
+        monkeypatch.setattr(torch.UntypedStorage, name, None)
+    assert len(list(FastLoader(Filled(6), 2, num_workers=1, collate_fn=collate))) == 3
+
+
+def test_abandoned_iterators_leak_nothing():
+    def abandon(count):
+        for _ in range(count):
+            next(iter(FastLoader(Filled(20), num_workers=1)))
+        gc.collect()
+        for thread in set(threading.enumerate()) - threads:
+            thread.join(20)
+        me = psutil.Process()
+        slots = [each for each in me.memory_maps(grouped=False) if "memfd:fastload" in each.path]
+        return me.num_fds(), len(me.children()), len(slots), threading.active_count()
+
+    threads = set(threading.enumerate())
+    before = abandon(1)
+    assert all(now <= then for now, then in zip(abandon(15), before, strict=True))

@@ -1,0 +1,87 @@
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import fastload
+from fastload import FastLoader
+from pictures import assert_same_batches
+from toy_data import DrawingStream, Filled
+
+accelerate = pytest.importorskip("accelerate")
+
+
+def test_prepare_keeps_the_engine_and_the_keywords(photos):
+    with fastload.patch():
+        accelerator = accelerate.Accelerator(cpu=True)
+        loader = accelerator.prepare(FastLoader(photos, 4, dtype=torch.float64, on_error="skip"))
+        rest = accelerator.skip_first_batches(loader, 3)
+    expected = [[images.double(), labels] for images, labels in DataLoader(photos, 4)]
+    assert_same_batches(loader, expected)
+    assert_same_batches(rest, expected[3:])
+    assert (loader.explain().engine, rest.explain().engine, rest.on_error) == (
+        "native",
+        "native",
+        "skip",
+    )
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_each_rank_gets_what_it_would_from_dataloader(photos, rank):
+    def prepared():
+        torch.manual_seed(0)
+        loader = DataLoader(photos, 4, shuffle=True, num_workers=1)
+        return accelerate.data_loader.prepare_data_loader(loader, None, 2, rank)
+
+    expected = list(prepared())
+    with fastload.patch():
+        loader = prepared()
+    assert loader.explain().engine == "native"
+    assert_same_batches(loader, expected)
+
+
+def test_an_iterable_dataset():
+    with fastload.patch():
+        stream = DataLoader(DrawingStream(6), 2, num_workers=1)
+        loader = accelerate.Accelerator(cpu=True).prepare(stream)
+    assert loader.explain().engine == "workers"
+    assert [batch["index"].tolist() for batch in loader] == [[0, 1], [2, 3], [4, 5]]
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, values, labels):
+        return {"loss": ((values.mean(1) * self.scale - 2 * labels) ** 2).mean()}
+
+
+class Rows(Filled):
+    def __getitem__(self, index):
+        return dict(zip(("values", "labels"), super().__getitem__(index), strict=True))
+
+
+def test_the_trainer_trains_alike(tmp_path):
+    transformers = pytest.importorskip("transformers")
+
+    def trained():
+        arguments = transformers.TrainingArguments(
+            tmp_path,
+            use_cpu=True,
+            num_train_epochs=2,
+            learning_rate=0.1,
+            per_device_train_batch_size=4,
+            dataloader_num_workers=1,
+            dataloader_pin_memory=False,
+            save_strategy="no",
+            report_to=[],
+        )
+        trainer = transformers.Trainer(Model(), arguments, train_dataset=Rows(12))
+        trainer.train()
+        return trainer
+
+    expected = trained().model.scale.item()
+    with fastload.patch():
+        trainer = trained()
+    assert trainer.callback_handler.train_dataloader.stats().batches == 6
+    assert trainer.model.scale.item() == expected != 1
