@@ -111,6 +111,19 @@ Op center_crop(const OpSpec& spec) {
   };
 }
 
+// A crop whose place the caller has drawn.
+Op crop(const OpSpec& spec) {
+  const Size size = size_of(spec);
+  const Rect rect{spec.integer("left"), spec.integer("top"), size.width, size.height};
+  return [=](Canvas& canvas, Rng&) {
+    const auto [width, height] = canvas.size();
+    if (rect.x < 0 || rect.y < 0 || rect.width > width - rect.x || rect.height > height - rect.y) {
+      throw Refusal("the crop does not lie inside the image");
+    }
+    canvas.crop(rect);
+  };
+}
+
 Op trim(const OpSpec& spec) {
   return [border = spec.integer("border")](Canvas& canvas, Rng&) {
     const auto [width, height] = canvas.size();
@@ -172,6 +185,7 @@ OpFactories geometry_ops() {
       {"resize_keeping_ratio", resize_keeping_ratio},
       {"pad", pad_sides},
       {"center_crop", center_crop},
+      {"crop", crop},
       {"trim", trim},
       {"random_crop", random_crop},
       {"random_area_crop", random_area_crop},

@@ -33,7 +33,9 @@ class FetchOptions:
 def report_skipped(causes: list[str], meter: Meter) -> None:
     meter.add(skipped=len(causes))
     for cause in causes:
-        warnings.warn(f"Skipped a bad sample, and repeated another: {cause}", stacklevel=2)
+        warnings.warn(
+            f"Skipped a bad sample, and repeated another of its batch: {cause}", stacklevel=2
+        )
 
 
 class _Failure:
@@ -69,6 +71,13 @@ class Samples:
         if not self._skips:
             return self._fetcher.fetch  # type: ignore[no-any-return]
         return self._from_stream if self._is_stream else self._by_index
+
+    def take_bytes_read(self) -> int:
+        """Known only for what the core has decoded."""
+        total = 0
+        for head in filter(None, self._heads.values()):
+            total, head.bytes_read = total + head.bytes_read, 0
+        return total
 
     def take_skipped(self) -> list[str]:
         skipped, self.skipped = self.skipped, []

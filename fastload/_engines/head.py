@@ -5,6 +5,7 @@ that crop. So the generators advance as under DataLoader, and the steps that fol
 what they would have drawn. A random step whose draws are not replayed here ends the head.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from fastload._recipe import conversion
 from fastload._recipe.compiler import compile_transform, flatten
 from fastload._recipe.op import Op
 from fastload._recipe.recipe import Form, Recipe
+from fastload._store.records import Kind, Records
 from fastload._store.sources import Source
 
 # Given a step and a way to get an image of the current size, the op that does what was drawn.
@@ -40,7 +42,11 @@ def _v2_crop(step: Any, image: Callable[[], torch.Tensor]) -> Op:
 
 # Each stands for the first op that its step compiles to.
 _DRAWS: dict[type, Draw] = {
+    v1.RandomResizedCrop: lambda s, image: _crop(*s.get_params(image(), s.scale, s.ratio)),
+    v1.RandomCrop: lambda s, image: _crop(*s.get_params(image(), s.size)),
     v1.RandomHorizontalFlip: _flip,
+    v2.RandomResizedCrop: _v2_crop,
+    v2.RandomCrop: _v2_crop,
     v2.RandomHorizontalFlip: _flip,
 }
 _RANDOM_OPS = ("random_area_crop", "random_crop", "horizontal_flip")
@@ -53,6 +59,7 @@ class Head:
 
     def __init__(self, source: Source, recipe: Recipe, native: list[Any], rest: list[Any]) -> None:
         self.transform = source.dataset.transform
+        self.bytes_read = 0
         self._source, self._recipe, self._rest = source, recipe, rest
         random_ops = [place for place, op in enumerate(recipe.ops) if op.name in _RANDOM_OPS]
         random_steps = [step for step in native if type(step) in _DRAWS]
@@ -79,7 +86,10 @@ class Head:
         def run(sample: Any) -> Any:
             nonlocal program  # Drawn once, even if the core gives up halfway and Pillow decodes.
             program = program or self._program(self._draw(sample))
-            return program.run(sample, 0, 0)
+            result = program.run(sample, 0, 0)
+            if isinstance(sample, Records):
+                self.bytes_read += _stored_bytes(sample)
+            return result
 
         image = self._as_python_has_it(*with_sample(self._source, index, run))
         for step in self._rest:
@@ -108,7 +118,14 @@ class Head:
         return tv_tensors.Image(tensor) if recipe.form is Form.TV_IMAGE else tensor
 
 
+def _stored_bytes(sample: Records) -> int:
+    row = sample.rows[0]
+    if row["kind"] == Kind.FILE:
+        return os.stat(sample.files[row["file"]]).st_size  # noqa: PTH116 (the name is bytes)
+    return 0 if row["kind"] == Kind.MEMORY else int(row["length"])
+
+
 def _can_lead(step: Any) -> bool:
     if type(step) in (v1.RandomCrop, v2.RandomCrop):
-        return False
+        return step.padding is None and not step.pad_if_needed
     return type(step) in _DRAWS or type(step) in _DRAW_NOTHING

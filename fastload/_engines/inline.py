@@ -31,7 +31,7 @@ def _batch_maker(request: Request, fetcher: Any) -> Callable[[Any], Any]:
             report_skipped(samples.take_skipped(), meter)
         batch = collate(fetched) if pin is None else pin(collate(fetched))
         if watch.stop():
-            meter.add(**watch.take())
+            meter.add(**watch.take(), bytes_read=samples.take_bytes_read())
         return batch
 
     return make_batch

@@ -25,9 +25,9 @@ from fastload._torch_private.worker import Exhausted, Restart, caught, loop_argu
 
 _GPU_POLL_SECONDS = 0.001
 _OURSELVES = -1
-# Collected in a cycle with their iterator, queues would close before it could say goodbye through
-# them, and it would wait five seconds for each worker.
-_QUEUES_IN_USE: dict[int, list[Any]] = {}
+# Collected in a cycle with their iterator, a link's queues would close before it could say goodbye
+# through them, and it would wait five seconds for each worker.
+_OPEN_LINKS: set["Link"] = set()
 
 
 class Link:
@@ -47,7 +47,7 @@ class Link:
         self._pins, self._pin_thread, self._pin = request.pinned, pin_thread, Pinner()
         self._prefetch = loader.prefetch_factor or 1
         self._spare_bytes = ring.budget // (self._prefetch * loader.num_workers) if ring else 0
-        self._task_queues = _QUEUES_IN_USE[id(self)] = []
+        self._task_queues: list[Any] = []
         send = partial(_send_grant, self._task_queues)
         self._grants = Grants(ring, sizes, send) if ring else None
         self._lock = threading.RLock()  # Torch's pin thread may be the one that receives.
@@ -65,6 +65,7 @@ class Link:
         """Torch asks for the queue of results, then for each worker's queue of tasks."""
         if not self._has_results:
             self._has_results = True
+            _OPEN_LINKS.add(self)
             return _Results(self)
         self._task_queues.append(self._context.Queue())
         return _Tasks(self, len(self._task_queues) - 1, self._task_queues[-1])
@@ -139,7 +140,7 @@ class Link:
         Sender(self._wake).send(answer)
 
     def close(self) -> None:
-        _QUEUES_IN_USE.pop(id(self), None)
+        _OPEN_LINKS.discard(self)
         self._receiver.close()
         self._wake.close()
         for each in self._processes:
@@ -188,8 +189,8 @@ class Link:
             self._grants.answered(task, None, 0)
 
     def _open(self, task: int, parcel: Parcel) -> Any:
-        if parcel.seconds:
-            self._meter.add(**parcel.seconds)
+        if parcel.totals:
+            self._meter.add(**parcel.totals)
         slot = self._grants.answered(task, parcel.region, parcel.size) if self._grants else None
         try:
             batch = unpack(parcel, slot)

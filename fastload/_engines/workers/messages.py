@@ -27,5 +27,6 @@ class Parcel(NamedTuple):
     region: int | None
     size: int
     buffers: list[Extent]
-    seconds: dict[str, float] | None = None
+    # For the meter.
+    totals: dict[str, float] | None = None
     skipped: list[str] | None = None

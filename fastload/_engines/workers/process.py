@@ -148,4 +148,5 @@ class _Fetcher:
         writer.stacks_in_slot = samples.collate is default_collate
         parcel = writer.finish(samples.collate(fetched))
         watch.leave_out(self._queues.seconds_waited)
-        return Parcel(*parcel[:4], watch.take() if watch.stop() else None, skipped)
+        totals = watch.take() | {"bytes_read": samples.take_bytes_read()} if watch.stop() else None
+        return Parcel(*parcel[:4], totals, skipped)
