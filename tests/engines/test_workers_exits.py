@@ -74,6 +74,26 @@ def test_torchs_shared_memory_is_never_used(collate, monkeypatch):
     assert len(list(FastLoader(Filled(6), 2, num_workers=1, collate_fn=collate))) == 3
 
 
+def test_a_worker_never_collects_its_parents_garbage():
+    parent = os.getpid()
+
+    class Fragile:
+        def __del__(self):
+            if os.getpid() != parent:
+                os.abort()  # As a CUDA event does.
+
+    def collect(_):
+        gc.collect()
+        return gc.isenabled()
+
+    cycle = Fragile()
+    cycle.itself = cycle
+    gc.collect()  # Now it is old, and outlasts the small collections before the fork.
+    del cycle
+    assert list(FastLoader([0], num_workers=1, collate_fn=collect)) == [True]
+    assert gc.isenabled()
+
+
 def test_abandoned_iterators_leak_nothing():
     def abandon(count):
         for _ in range(count):

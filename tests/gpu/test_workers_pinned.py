@@ -45,6 +45,7 @@ def copies_behind_a_long_kernel():
     for index, (values, _) in enumerate(batches):
         with torch.cuda.stream(side):
             targets[index].copy_(values, non_blocking=True)
+        assert index > 0 or not side.query(), "the kernel ended too soon to show anything"
     torch.cuda.synchronize()
     return contents(targets)
 

@@ -1,5 +1,6 @@
 """The training process's side of the transport, in the shapes that torch's iterator expects."""
 
+import gc
 import queue
 import socket
 import threading
@@ -56,7 +57,7 @@ class Link:
         self._processes: list[Any] = []
         self._their_socket: socket.socket | None = None
         self._exhausted: set[int] = set()
-        self._has_results = False
+        self._has_results = self._paused_collector = False
 
     def Event(self) -> Any:
         return self._context.Event()
@@ -72,6 +73,8 @@ class Link:
 
     def Process(self, target: Any, args: tuple[Any, ...]) -> Any:
         self.workers_started()
+        self._paused_collector = gc.isenabled()
+        gc.disable()
         worker, grants = len(self._processes), self._grants
         self._their_socket = self._receiver.connect(worker)
         setup = process.Setup(
@@ -79,6 +82,7 @@ class Link:
             self._their_socket,
             grants.ring.arena if grants else None,
             self._pins and not self._pin_thread,
+            self._paused_collector,
             grants.spare_regions(self._prefetch) if grants else [],
             self._spare_bytes,
         )
@@ -90,6 +94,9 @@ class Link:
         """Leave the newest worker alone with its end of the socket, so that its death shows."""
         if self._their_socket is not None:
             self._their_socket.close()
+        if self._paused_collector:
+            self._paused_collector = False
+            gc.enable()
 
     def sending(self, worker: int, message: Any) -> None:
         if message is None or self._grants is None:

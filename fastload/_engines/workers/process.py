@@ -28,6 +28,8 @@ class Setup:
     connection: socket.socket
     arena: Arena | None
     slots_are_pinned: bool
+    # The collector is paused over the fork; this says whether it was running.
+    collects_garbage: bool
     # Regions for the first batches, before the training process knows their size, and the most
     # that may go into each without asking.
     spare_regions: list[int]
@@ -37,6 +39,8 @@ class Setup:
 def main(setup: Setup, arguments: dict[str, Any]) -> None:
     # Inherited garbage may hold CUDA objects, and freeing one aborts a forked process.
     gc.freeze()
+    if setup.collects_garbage:
+        gc.enable()
     queues = _Queues(setup, arguments["index_queue"])
     writer = SlotWriter(setup.arena, queues.acquire, pinned=setup.slots_are_pinned)
     replace_stacking(writer.stack)
