@@ -3,6 +3,7 @@
 python benchmarks/auto_workers.py imagenet/
 """
 
+import warnings
 from pathlib import Path
 from statistics import median
 from typing import Annotated
@@ -18,10 +19,11 @@ BATCH_SIZE = 64
 
 def main(
     path: Annotated[Path, typer.Argument(help="An ImageFolder.")],
-    seconds: Annotated[float, typer.Option(min=0, help="The length of a timing.")] = 0.4,
+    seconds: Annotated[float, typer.Option(min=0, help="The length of a timing.")] = 0.3,
     turns: Annotated[int, typer.Option(min=1)] = 3,
 ) -> None:
     """Time each count in turns on a default pack, then slow the consumer down."""
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     cores = core_share()
     counts = [*sorted({max(1, cores // 4), max(1, cores // 2), cores, 2 * cores}), "auto"]
     with workload(path) as data:

@@ -28,8 +28,7 @@ def mixed_folder(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_a_thousand_abandoned_iterators_leak_nothing(mixed_folder, tmp_path, monkeypatch, packed):
+def test_a_thousand_abandoned_iterators_leak_nothing(mixed_folder, tmp_path, monkeypatch):
     def abandon(count):
         for number in range(count):
             batches = iter(loader)
@@ -42,8 +41,8 @@ def test_a_thousand_abandoned_iterators_leak_nothing(mixed_folder, tmp_path, mon
     monkeypatch.setattr(native, "_CACHED_SECONDS_PER_READ", -1)  # So that it reads ahead too.
     monkeypatch.setattr(native, "_SAMPLES_PER_THREAD", 1)
     pack(mixed_folder, tmp_path / "pack")
-    dataset = PackedDataset(tmp_path / "pack", CROP) if packed else ImageFolder(mixed_folder, CROP)
-    loader, process = FastLoader(dataset, 3, num_workers=2, engine="native"), psutil.Process()
+    dataset = PackedDataset(tmp_path / "pack", CROP) + ImageFolder(mixed_folder, CROP)
+    loader, process = FastLoader(dataset, 3, True, num_workers=2), psutil.Process()
     abandon(50)
     gc.collect()
     gc.disable()  # Nothing may depend on the collector.
