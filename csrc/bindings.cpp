@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "crc32c.h"
+#include "gpu_pool.h"
 #include "jpeg_encoder.h"
 #include "pool.h"
 #include "simd.h"
@@ -187,6 +188,22 @@ Part to_part(const ProgramHandle& handle, nb::handle records) {
   return part;
 }
 
+using PartArguments = std::vector<std::tuple<ProgramHandle, nb::object, Places>>;
+
+std::vector<Part> to_parts(const PartArguments& arguments, size_t count) {
+  std::vector<Part> parts;
+  for (const auto& [handle, records, places] : arguments) {
+    Part& part = parts.emplace_back(to_part(handle, records));
+    part.places.assign(places.data(), places.data() + places.size());
+    const auto fits = [&](int64_t place) { return static_cast<size_t>(place) < count; };
+    if (part.places.size() != part.records.size() ||
+        !std::all_of(part.places.begin(), part.places.end(), fits)) {
+      throw std::invalid_argument("each record needs a place inside the batch");
+    }
+  }
+  return parts;
+}
+
 // Opens one sample, given as pixels or as a single record, and runs the ops, all without the GIL.
 template <class Finish>
 auto transform_one(const ProgramHandle& handle, nb::handle sample, Rng rng, Finish finish) {
@@ -207,20 +224,15 @@ auto transform_one(const ProgramHandle& handle, nb::handle sample, Rng rng, Fini
 }
 
 void bind_staging(nb::module_& module) {
-  using Parts = std::vector<std::tuple<ProgramHandle, nb::object, Places>>;
   nb::class_<Staging>(module, "Staging")
-      .def(nb::init<>())
-      .def("stage", [](Staging& self, const Parts& arguments, size_t count, uint64_t key,
+      .def(nb::init<bool>(), "avoids_subsampled"_a)
+      .def("stage", [](Staging& self, const PartArguments& arguments, size_t count, uint64_t key,
                        uint64_t first_position) {
-        std::vector<Part> parts;
-        for (const auto& [handle, records, places] : arguments) {
-          parts.push_back(to_part(handle, records));
-          parts.back().places.assign(places.data(), places.data() + places.size());
-        }
+        const std::vector<Part> parts = to_parts(arguments, count);
         std::vector<StagedImage> images;
         {
           const Unlocked unlocked;
-          images = self.stage(parts, count, key, first_position);
+          images = self.stage(parts, count, count, key, first_position);
         }
         return nb::bytearray(images.data(), images.size() * sizeof(StagedImage));
       });
@@ -265,77 +277,46 @@ void bind_program(nb::module_& module) {
            });
 }
 
-struct JobHandle {
-  std::shared_ptr<Job> job;
+template <class Work>
+struct Ticket {
+  std::shared_ptr<Work> job;
 };
 
-// Keeps each job's memory alive for as long as the threads may write to it.
-class PoolHandle {
+// Holds a pool of threads, and keeps each job's memory alive for as long as they may write to it.
+template <class Threads, class Work>
+class Keeper {
  public:
-  using PartArguments = std::tuple<ProgramHandle, nb::object, Places>;
+  explicit Keeper(std::shared_ptr<Threads> pool) : pool_(std::move(pool)) {}
+  Keeper(const Keeper&) = delete;
+  ~Keeper() { close(); }
 
-  explicit PoolHandle(int threads) : pool_(std::make_shared<Pool>(threads)) {}
-  PoolHandle(const PoolHandle&) = delete;
-  ~PoolHandle() { close(); }
-
-  JobHandle submit(const std::vector<PartArguments>& parts, const Target& target, Pair size,
-                   uint64_t key, uint64_t first_position) {
-    const auto job = std::make_shared<Job>();
-    job->target = target.data();
-    job->size = {size.first, size.second};
-    job->key = key;
-    job->first_position = first_position;
-    for (const auto& [handle, records, places] : parts) {
-      Part& part = job->parts.emplace_back(to_part(handle, records));
-      part.places.assign(places.data(), places.data() + places.size());
-      const size_t room =
-          target.size() / std::max<size_t>(1, part.program->sample_bytes(job->size));
-      const auto fits = [&](int64_t place) { return static_cast<size_t>(place) < room; };
-      if (part.places.size() != part.records.size() ||
-          !std::all_of(part.places.begin(), part.places.end(), fits)) {
-        throw std::invalid_argument("each record needs a place inside the batch");
-      }
-    }
-    const std::shared_ptr<Pool> pool = running();
-    pending_[job.get()] = {job, target, parts};
+  Ticket<Work> start(std::shared_ptr<Work> job, nb::object memory, const PartArguments& sources) {
+    const std::shared_ptr<Threads> pool = running();
+    pending_[job.get()] = {job, std::move(memory), sources};
     pool->submit(job);
     return {job};
   }
 
-  nb::object wait(const JobHandle& handle, double seconds) {
-    const std::shared_ptr<Pool> pool = running();
-    const Job& job = *handle.job;
+  bool finish(const Work& job, double seconds) {
+    const std::shared_ptr<Threads> pool = running();
     {
       const Unlocked unlocked;
-      if (!pool->wait(job, std::chrono::duration<double>(seconds))) return nb::none();
+      if (!pool->wait(job, std::chrono::duration<double>(seconds))) return false;
     }
     pending_.erase(&job);
-    return nb::make_tuple(job.refused, job.nanoseconds, job.bytes_read);
-  }
-
-  void set_active(int count) { running()->set_active(count); }
-
-  void read_ahead(nb::handle records, uint64_t first_position) {
-    running()->read_ahead(to_part({}, records), first_position);
+    return true;
   }
 
   void close() {
     // A forked child has the pool's memory but not its threads, so it can neither lock nor join.
-    if (getpid() != owner_) new std::shared_ptr<Pool>(pool_);
-    // A thread still inside wait() keeps the pool running, and so needs the memory too.
+    if (getpid() != owner_) new std::shared_ptr<Threads>(pool_);
+    // A thread still inside finish() keeps the pool running, and so needs the memory too.
     const bool last_user = pool_.use_count() == 1;
     pool_.reset();
     if (last_user) pending_.clear();
   }
 
- private:
-  struct Pending {
-    std::shared_ptr<Job> job;
-    Target target;
-    std::vector<PartArguments> sources;
-  };
-
-  std::shared_ptr<Pool> running() const {
+  std::shared_ptr<Threads> running() const {
     if (getpid() != owner_) {
       throw std::runtime_error(
           "this iterator began before the process forked: call iter(loader) again in the child");
@@ -344,21 +325,126 @@ class PoolHandle {
     return pool_;
   }
 
+ private:
+  struct Pending {
+    std::shared_ptr<Work> job;
+    nb::object memory;
+    PartArguments sources;
+  };
+
   const pid_t owner_ = getpid();
-  std::map<const Job*, Pending> pending_;
-  std::shared_ptr<Pool> pool_;
+  std::map<const Work*, Pending> pending_;
+  std::shared_ptr<Threads> pool_;
 };
 
 void bind_pool(nb::module_& module) {
-  nb::class_<JobHandle>(module, "Job");
-  nb::class_<PoolHandle>(module, "Pool")
-      .def(nb::init<int>())
-      .def("submit", &PoolHandle::submit, "parts"_a, "target"_a.noconvert(), "size"_a, "key"_a,
-           "first_position"_a)
-      .def("wait", &PoolHandle::wait)
-      .def("set_active", &PoolHandle::set_active)
-      .def("read_ahead", &PoolHandle::read_ahead)
-      .def("close", &PoolHandle::close);
+  using Handle = Keeper<Pool, Job>;
+  nb::class_<Ticket<Job>>(module, "Job");
+  nb::class_<Handle>(module, "Pool")
+      .def("__init__",
+           [](Handle* self, int threads) { new (self) Handle(std::make_shared<Pool>(threads)); })
+      .def("submit",
+           [](Handle& self, const PartArguments& parts, const nb::object& memory, Pair size,
+              uint64_t key, uint64_t first_position) {
+             const auto target = nb::cast<Target>(memory, false);
+             const auto job = std::make_shared<Job>();
+             job->target = target.data();
+             job->size = {size.first, size.second};
+             job->key = key;
+             job->first_position = first_position;
+             size_t sample_bytes = 1;
+             for (const auto& part : parts) {
+               sample_bytes =
+                   std::max(sample_bytes, std::get<0>(part).program->sample_bytes(job->size));
+             }
+             job->parts = to_parts(parts, target.size() / sample_bytes);
+             return self.start(job, memory, parts);
+           })
+      .def("wait",
+           [](Handle& self, const Ticket<Job>& ticket, double seconds) -> nb::object {
+             const Job& job = *ticket.job;
+             if (!self.finish(job, seconds)) return nb::none();
+             return nb::make_tuple(job.refused, job.nanoseconds, job.bytes_read);
+           })
+      .def("set_active", [](Handle& self, int count) { self.running()->set_active(count); })
+      .def("read_ahead",
+           [](Handle& self, nb::handle records, uint64_t first_position) {
+             self.running()->read_ahead(to_part({}, records), first_position);
+           })
+      .def("close", &Handle::close);
+}
+
+struct GpuHandle {
+  std::shared_ptr<Gpu> gpu;
+};
+
+struct GpuPoolHandle {
+  Keeper<GpuPool, GpuJob> keeper;
+  void* kernel;
+  GpuLayout layout;
+};
+
+void bind_gpu(nb::module_& module) {
+  nb::exception<GpuError>(module, "GpuError", PyExc_RuntimeError);
+  module.def("load_kernel", [](int device, const nb::bytes& image, const char* name) {
+    const cuda::ContextScope context(device);
+    return reinterpret_cast<uintptr_t>(cuda::load_kernel(image.data(), name));
+  });
+  module.def("new_stream", [](int device) {
+    const cuda::ContextScope context(device);
+    return reinterpret_cast<uintptr_t>(cuda::Stream().handle());
+  });
+  nb::class_<GpuHandle>(module, "Gpu")
+      .def("__init__",
+           [](GpuHandle* self, int device, const std::string& path, bool hardware, int at_once) {
+             new (self) GpuHandle{std::make_shared<Gpu>(device, path, hardware, at_once)};
+           })
+      .def_prop_ro("uses_hardware", [](GpuHandle& self) { return self.gpu->uses_hardware(); });
+}
+
+void bind_gpu_pool(nb::module_& module) {
+  using Colour = std::array<float, 3>;
+  nb::class_<Ticket<GpuJob>>(module, "GpuJob");
+  nb::class_<GpuPoolHandle>(module, "GpuPool")
+      .def(
+          "__init__",
+          [](GpuPoolHandle* self, const GpuHandle& handle, int lanes, int cpu_threads,
+             uintptr_t kernel, Pair size, bool channels_last, Colour gain, Colour offset) {
+            const auto [width, height] = size;
+            new (self) GpuPoolHandle{
+                Keeper<GpuPool, GpuJob>(std::make_shared<GpuPool>(handle.gpu, lanes, cpu_threads)),
+                reinterpret_cast<void*>(kernel),
+                {{width, height},
+                 channels_last ? 1 : width * height,
+                 channels_last ? 3 : 1,
+                 gain,
+                 offset}};
+          },
+          "gpu"_a, "lanes"_a, "cpu_threads"_a, "kernel"_a, "size"_a, "channels_last"_a, "gain"_a,
+          "offset"_a)
+      .def("submit",
+           [](GpuPoolHandle& self, const PartArguments& parts, const nb::object& memory,
+              uint64_t address, size_t count, size_t for_gpu, uint64_t key,
+              uint64_t first_position) {
+             const auto job = std::make_shared<GpuJob>();
+             job->parts = to_parts(parts, count);
+             job->count = count;
+             job->for_gpu = for_gpu;
+             job->key = key;
+             job->first_position = first_position;
+             job->kernel = self.kernel;
+             job->layout = self.layout;
+             job->target = address;
+             return self.keeper.start(job, memory, parts);
+           })
+      .def("wait",
+           [](GpuPoolHandle& self, const Ticket<GpuJob>& ticket, double seconds) -> nb::object {
+             const GpuJob& job = *ticket.job;
+             if (!self.keeper.finish(job, seconds)) return nb::none();
+             return nb::make_tuple(job.refused, job.nanoseconds, job.bytes_read, job.decode_failure,
+                                   job.error);
+           })
+      .def("close", [](GpuPoolHandle& self) { self.keeper.close(); });
 }
 
 }  // namespace
@@ -375,4 +461,6 @@ NB_MODULE(_core, module) {
   bind_program(module);
   bind_staging(module);
   bind_pool(module);
+  bind_gpu(module);
+  bind_gpu_pool(module);
 }

@@ -1,9 +1,9 @@
 #include "pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <utility>
+
+#include "background.h"
 
 namespace fastload {
 namespace {
@@ -78,9 +78,7 @@ void Pool::set_active(int count) {
 }
 
 void Pool::serve(int thread) {
-#ifdef __linux__
-  pthread_setname_np(pthread_self(), "fastload");
-#endif
+  become_background_thread();
   Workspace workspace;
   std::unique_lock lock(mutex_);
   while (true) {

@@ -27,6 +27,11 @@ StagedImage Staging::stage_one(const Part& part, size_t row, Rng rng, Reader& re
       pixels_ + pixels > kMaxBatchPixels || !canvas.undecoded_jpeg()->is_plain_baseline()) {
     return {};
   }
+  const int chroma_width = canvas.undecoded_jpeg()->chroma_block().width;
+  if ((chroma_width == 0 || (chroma_width > 1 && avoids_subsampled_)) && slow_ones_to_leave_ > 0) {
+    --slow_ones_to_leave_;
+    return {};
+  }
   part.program->transform(canvas, rng);
   if (!canvas.undecoded_jpeg()) return {};  // An op needed pixels, say to pad them.
 
@@ -48,16 +53,18 @@ StagedImage Staging::stage_one(const Part& part, size_t row, Rng rng, Reader& re
           canvas.undecoded_jpeg()->chroma_block()};
 }
 
-std::vector<StagedImage> Staging::stage(const std::vector<Part>& parts, size_t count, uint64_t key,
-                                        uint64_t first_position) {
+std::vector<StagedImage> Staging::stage(const std::vector<Part>& parts, size_t count,
+                                        size_t for_gpu, uint64_t key, uint64_t first_position) {
   bytes_.clear();
   pixels_ = 0;
+  slow_ones_to_leave_ = count / 3;
   Reader reader;
   std::vector<StagedImage> images(count);
   for (const Part& part : parts) {
     for (size_t row = 0; row < part.records.size(); ++row) {
       const int64_t place = part.places.at(row);
       StagedImage& image = images.at(place);
+      if (static_cast<size_t>(place) >= for_gpu) continue;
       try {
         image = stage_one(part, row, Rng(key, first_position + place), reader);
       } catch (const Refusal&) {

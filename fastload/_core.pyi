@@ -63,6 +63,7 @@ class Program:
 class Staging:
     """Reads JPEGs for a GPU decoder, on the calling thread; see csrc/staging.h."""
 
+    def __init__(self, avoids_subsampled: bool) -> None: ...
     def stage(
         self,
         parts: Sequence[tuple[Program, Records, NDArray[np.int64]]],
@@ -100,5 +101,54 @@ class Pool:
 
     def read_ahead(self, records: Records, first_position: int) -> None:
         """Have other threads ask the kernel for the records of the batch at that position."""
+
+    def close(self) -> None: ...
+
+class GpuError(RuntimeError): ...
+
+def load_kernel(device: int, image: bytes, name: str) -> int: ...
+def new_stream(device: int) -> int: ...
+
+class Gpu:
+    """nvJPEG on one GPU, and the lanes' memory; see csrc/gpu_lane.h."""
+
+    def __init__(
+        self, device: int, nvjpeg_path: str, allow_hardware: bool, decodes_at_once: int
+    ) -> None: ...
+    @property
+    def uses_hardware(self) -> bool: ...
+
+class GpuJob: ...
+
+class GpuPool:
+    """Threads that each take one batch at a time through the GPU; see csrc/gpu_pool.h."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        lanes: int,
+        cpu_threads: int,
+        kernel: int,
+        size: tuple[int, int],
+        channels_last: bool,
+        gain: Sequence[float],
+        offset: Sequence[float],
+    ) -> None: ...
+    def submit(
+        self,
+        parts: Sequence[tuple[Program, Records, NDArray[np.int64]]],
+        memory: object,
+        address: int,
+        count: int,
+        for_gpu: int,
+        key: int,
+        first_position: int,
+    ) -> GpuJob:
+        """Start a batch at `address` on the GPU. `memory`, its owner, is kept alive meanwhile."""
+
+    def wait(
+        self, job: GpuJob, seconds: float
+    ) -> tuple[list[int], list[int], int, str, str] | None:
+        """As `Pool.wait`, plus why the CPU had to decode it all, and why there is no batch."""
 
     def close(self) -> None: ...

@@ -177,7 +177,8 @@ class FastLoader(DataLoader[T_co]):
         self._meter.workers = None
         self._stopwatch.note_engine(plan.engine, self.num_workers)
         with self._progress.opening(self, plan.engine) as feed, placement.guard():
-            batches = placed(self._open_epoch(plan.engine, request, feed), placement)
+            batches = self._open_epoch(plan.engine, request, feed)
+            batches = batches if plan.engine in DECODERS else placed(batches, placement)
         return Opened(batches, feed, plan.engine, placement.device, self.batch_size)
 
     def _check_keywords(self) -> Placement:

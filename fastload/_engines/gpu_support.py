@@ -40,7 +40,9 @@ def check_machine(decode: str, device: object) -> None:
 
 def check_pipeline(pipeline: Pipeline) -> None:
     """Raise Unsupported, naming the step, unless the recipes are crops, one resize and flips."""
-    for compiled in pipeline.compiled.values():
+    for source, compiled in pipeline.compiled.items():
+        if source.loads_tensors:
+            raise Unsupported("the dataset's loader keeps each file's own channels")
         if _lack(compiled.recipe) is not None:
             raise Unsupported(_blame(compiled))
         if compiled.recipe.size is None:

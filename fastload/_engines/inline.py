@@ -1,6 +1,7 @@
 """The inline engine: the dataset runs on the calling thread."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from fastload._torch_private.iterators import InlineIterator
 
 
 def open_epoch(loader: DataLoader[Any], request: Request) -> Iterator[Any]:
+    # Pinning here would be a copy on the training thread, so `device` alone is no reason to.
+    request = replace(request, pinned=request.pinned and loader.pin_memory)
     request.meter.ring_bytes = request.meter.ring_bytes_in_use = 0
     return InlineIterator(loader, partial(_batch_maker, request))
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,6 +13,22 @@ from fastload._memory.placement import Placement
 
 # Each batch that the host runs ahead of its GPU holds GPU memory, so we stop it at this many.
 _STEPS_AHEAD = 2
+
+
+class Pacer:
+    """Holds the host back when it is too many batches ahead of its GPU."""
+
+    def __init__(self) -> None:
+        self._steps: deque[torch.cuda.Event] = deque()
+
+    def step(self, consumer: torch.cuda.Stream) -> None:
+        if len(self._steps) < _STEPS_AHEAD:
+            event = torch.cuda.Event(blocking=True)
+        else:
+            event = self._steps.popleft()
+            event.synchronize()
+        event.record(consumer)
+        self._steps.append(event)
 
 
 class PlacingIterator(Iterator[Any]):
@@ -40,15 +57,13 @@ class GpuPlacingIterator(PlacingIterator):
 
     def __init__(self, batches: Iterator[Any], placement: Placement) -> None:
         super().__init__(batches, placement)
-        self._side = _side_stream(placement.device)
+        self._side = side_stream(placement.device)
         self._staged: deque[_Staged] = deque()
-        self._steps: deque[torch.cuda.Event] = deque()
+        self._pacer = Pacer()
 
     def __next__(self) -> Any:
         consumer = torch.cuda.current_stream(self._placement.device)
-        self._steps.append(consumer.record_event(torch.cuda.Event(blocking=True)))
-        if len(self._steps) > _STEPS_AHEAD:
-            self._steps.popleft().synchronize()
+        self._pacer.step(consumer)
         while len(self._staged) < 2:
             self._staged.append(self._stage())
         staged = self._staged.popleft()
@@ -82,14 +97,10 @@ def placed(batches: Iterator[Any], placement: Placement) -> Iterator[Any]:
     return (GpuPlacingIterator if placement.on_gpu else PlacingIterator)(batches, placement)
 
 
-_SIDE_STREAMS: dict[torch.device | None, torch.cuda.Stream] = {}
-
-
-def _side_stream(device: torch.device | None) -> torch.cuda.Stream:
+@cache
+def side_stream(device: torch.device | None) -> torch.cuda.Stream:
     """One for good: torch caches memory by stream, so a new one each epoch would grow the cache."""
-    if device not in _SIDE_STREAMS:
-        _SIDE_STREAMS[device] = torch.cuda.Stream(device, priority=-1)
-    return _SIDE_STREAMS[device]
+    return torch.cuda.Stream(device, priority=-1)
 
 
 def _holds_tensors(item: Any) -> bool:

@@ -20,7 +20,6 @@ class Levels:
     pixels: torch.Tensor
     gain: torch.Tensor
     offset: torch.Tensor
-    dtype: torch.dtype = torch.float32
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Placement:
     def _place(self, item: Any) -> Any:
         if isinstance(item, Levels):
             pixels, gain, offset = map(self._move, (item.pixels, item.gain, item.offset))
-            dtype = self.dtype_for(item.dtype)
+            dtype = self.dtype_for(gain.dtype)
             images = torch.empty_like(pixels, dtype=dtype, memory_format=self.image_format)
             return torch.addcmul(offset, pixels, gain, out=images)
         if not isinstance(item, torch.Tensor):

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from torchvision import transforms as v1
@@ -50,14 +52,8 @@ class TestNvjpegWithoutJpegHardware(OnTheGpu):
     @pytest.fixture
     def options(self, monkeypatch):
         from fastload._engines import nvjpeg
-        from fastload._engines.nvjpeg import decoder, library
 
-        def handle(backend):
-            if backend is library.Backend.HARDWARE:
-                raise library.DecodeError("nvjpegCreateEx: architecture mismatch")
-            return library.Handle(backend)
-
-        monkeypatch.setattr(decoder, "Handle", handle)
-        nvjpeg._lanes.cache_clear()
+        monkeypatch.setattr(nvjpeg, "_ALLOW_HARDWARE", False)
+        monkeypatch.setattr(nvjpeg, "_gpu", functools.cache(nvjpeg._gpu.__wrapped__))
         yield {"decode": "nvjpeg"}
-        nvjpeg._lanes.cache_clear()
+        assert not nvjpeg._gpu(torch.device("cuda", torch.cuda.current_device())).uses_hardware

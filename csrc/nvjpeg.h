@@ -1,0 +1,53 @@
+// Batched decoding with libnvjpeg, which is loaded at run time. Errors are GpuError.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda_driver.h"
+
+namespace fastload {
+
+// Laid out as nvjpegImage_t. Interleaved RGB uses the first channel alone.
+struct NvjpegImage {
+  uint64_t channels[4];
+  size_t pitches[4];
+};
+
+// A handle on the current GPU, which threads may share.
+class Nvjpeg {
+ public:
+  // Uses the JPEG hardware if the card has it and `allow_hardware` is set, else CUDA kernels.
+  Nvjpeg(const std::string& path, bool allow_hardware);
+
+  bool uses_hardware() const { return uses_hardware_; }
+
+ private:
+  friend class NvjpegBatch;
+
+  template <class... Arguments>
+  void call(const char* name, Arguments... arguments) const;
+
+  SharedLibrary library_;
+  void* handle_ = nullptr;
+  bool uses_hardware_ = false;
+};
+
+// The state of one batched decode at a time.
+class NvjpegBatch {
+ public:
+  void clear();
+  void add(const uint8_t* jpeg, size_t length, uint64_t pixels, size_t pitch);
+
+  // Returns once the pixels are there. One bad image fails them all.
+  void decode(const Nvjpeg& nvjpeg, const cuda::Stream& stream);
+
+ private:
+  std::vector<const uint8_t*> jpegs_;
+  std::vector<size_t> lengths_;
+  std::vector<NvjpegImage> images_;
+  void* state_ = nullptr;
+  size_t prepared_count_ = 0;
+};
+
+}  // namespace fastload
