@@ -143,6 +143,10 @@ class FastLoader(DataLoader[T_co]):
         """
         self._progress.load(self, state_dict)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves persistent workers to the original."""
+        return vars(self) | {"_iterator": None}
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return Delivery(self._open, self._progress, self._stopwatch)
 
