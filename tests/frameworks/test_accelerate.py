@@ -39,6 +39,26 @@ def test_each_rank_gets_what_it_would_from_dataloader(photos, rank):
     assert_same_batches(loader, expected)
 
 
+def test_a_prepared_loader_resumes_in_spite_of_accelerates_look_ahead():
+    with fastload.patch():
+        accelerator = accelerate.Accelerator(cpu=True)
+        first, second = (accelerator.prepare(DataLoader(range(20), 2, True)) for _ in range(2))
+    batches = iter(first)
+    next(batches), next(batches)
+    state, expected = first.state_dict(), list(batches)
+    second.load_state_dict(state)
+    assert len(expected) == 8
+    assert_same_batches(second, expected)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_loader_that_delivers_out_of_order_can_be_prepared():
+    with fastload.patch():
+        unordered = DataLoader(range(6), num_workers=1, in_order=False)
+        loader = accelerate.Accelerator(cpu=True).prepare(unordered)
+    assert sorted(map(int, loader)) == list(range(6))
+
+
 def test_an_iterable_dataset():
     with fastload.patch():
         stream = DataLoader(DrawingStream(6), 2, num_workers=1)

@@ -29,7 +29,7 @@ ours, theirs = fitted(FastLoader), fitted(torch.utils.data.DataLoader)
 assert ours.dls.train.explain().engine == "native"
 assert list(map(list, ours.recorder.values)) == list(map(list, theirs.recorder.values))
 assert ours.validate() == theirs.validate()
-predictions, labels = ours.get_preds()
+predictions, labels = ours.get_preds(dl=ours.dls.valid)
 assert predictions.shape == (30, 3) and labels.tolist() == photos.targets
 """
 
