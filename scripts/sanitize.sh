@@ -36,7 +36,8 @@ preload="$runtime $(${CXX:-c++} -print-file-name=libstdc++.so)"
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=8
 export UBSAN_OPTIONS=print_stacktrace=1
 # The sanitizer cannot see how uninstrumented thread pools synchronise, so they get one thread.
-export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+export TSAN_OPTIONS="halt_on_error=1:die_after_fork=0:suppressions='$root/scripts/tsan.supp'"
 
 # --capture=sys: a report must reach the terminal, though it kills the process.
 LD_PRELOAD=$preload exec "$python" -c '
