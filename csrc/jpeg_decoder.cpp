@@ -110,18 +110,23 @@ View JpegDecoder::decode(Rect region, Buffer& buffer) {
   const Rect wanted = with_context(region);
   JDIMENSION left = wanted.x, width = wanted.width;
   info_.out_color_space = JCS_EXT_RGBX;
+  const bool is_plain = is_plain_baseline();
   errors_.guard([&] {
     jpeg_start_decompress(&info_);
     // Moves `left` back to a block boundary and widens `width` to match.
     if (width < info_.output_width) jpeg_crop_scanline(&info_, &left, &width);
-    if (wanted.y > 0) jpeg_skip_scanlines(&info_, wanted.y);
   });
   if (needs_block_smoothing()) throw Refusal("the progressive JPEG lacks its last scans");
+  const bool is_ours =
+      is_plain && huffman_.take_over(info_, static_cast<int>(left), static_cast<int>(left + width));
+  if (wanted.y > 0) errors_.guard([&] { jpeg_skip_scanlines(&info_, wanted.y); });
   const View rows = buffer.image({static_cast<int>(width), wanted.height});
   read_rows(rows);
   // Garbled data often decodes without complaint, but seldom ends just where the file does.
-  if (info_.output_scanline == info_.output_height) {
-    errors_.guard([&] { jpeg_finish_decompress(&info_); });
+  const bool read_to_the_end = info_.output_scanline == info_.output_height;
+  if (!is_ours && read_to_the_end) errors_.guard([&] { jpeg_finish_decompress(&info_); });
+  if (is_ours && (!huffman_.is_sound() || (read_to_the_end && !huffman_.used_all_data()))) {
+    throw Refusal("Corrupt JPEG data: the scan does not fit the image");
   }
   return rows.crop(
       {region.x - static_cast<int>(left), region.y - wanted.y, region.width, region.height});

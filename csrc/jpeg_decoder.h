@@ -1,6 +1,7 @@
 // Decodes part of a JPEG to the very pixels that Pillow gives for the whole of it.
 #pragma once
 
+#include "huffman.h"
 #include "image.h"
 #include "jpeg_errors.h"
 #include "reader.h"
@@ -43,6 +44,7 @@ class JpegDecoder {
   Rect with_context(Rect region) const;
   void read_rows(View rows);
 
+  HuffmanDecoder huffman_;
   JpegErrors errors_;
   jpeg_decompress_struct info_{};
 };

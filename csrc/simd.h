@@ -6,7 +6,7 @@
 #include <immintrin.h>
 // Per function, not per file: inline library code compiled for AVX2 could otherwise be linked
 // into the portable path.
-#define FASTLOAD_AVX2 __attribute__((target("avx2,fma")))
+#define FASTLOAD_AVX2 __attribute__((target("avx2,fma,bmi,bmi2")))
 #endif
 
 namespace fastload {
