@@ -45,8 +45,8 @@ constexpr std::array<uint8_t, 256> kZigzag = make_zigzag();
 // Inlined into each entry point, so that the loops get that one's instruction set.
 #define FASTLOAD_INLINE static inline __attribute__((always_inline))
 
-// A refill leaves 56 bits and a symbol takes at most 27. So each look-up can come before its
-// refill, which keeps the refill off the critical path.
+// A refill leaves 56 bits, and a symbol from the table takes at most 22. That lasts for two symbols
+// and the look-up of a third, which keeps the refill off the critical path.
 struct HuffmanLoops {
   using Bits = HuffmanDecoder::Bits;
   static constexpr int kShift = 64 - HuffmanCode::kWindowBits;
@@ -66,33 +66,42 @@ struct HuffmanLoops {
     bits.count -= count;
   }
 
-  template <int kWindowShift>
+  template <int kWindowShift, bool kRefills = true>
   FASTLOAD_INLINE Step look_up(Bits& bits, const HuffmanCode& code, bool& is_bad) {
     Step step = code.steps[bits.window >> kWindowShift];
-    refill(bits);
-    if (__builtin_expect(step.bits == 0, 0)) {
+    if (kRefills) refill(bits);
+    if (__builtin_expect(step.bits() == 0, 0)) {
+      refill(bits);
       step = code.search(bits.window);
-      if (step.bits == 0) {
+      if (step.bits() == 0) {
         is_bad = true;
-        step = {1, DCTSIZE2, 0};
+        step = Step::of(1, DCTSIZE2, 0);
       }
+      // A long symbol would overdraw the window, so all but its last bit are taken here.
+      const auto value = static_cast<unsigned>(bits.window >> (64 - step.bits()));
+      drop(bits, step.bits() - 1);
+      refill(bits);
+      step = Step::of(1, step.advance(), step.bias() + (value & ~1u));
     }
     return step;
   }
 
   FASTLOAD_INLINE int16_t take_value(Bits& bits, Step step) {
-    const auto position = static_cast<uint16_t>((bits.window >> (-step.bits & 63)) + step.bias);
-    drop(bits, step.bits);
+    const auto position = static_cast<uint16_t>((bits.window >> (-step.word & 63)) + step.bias());
+    drop(bits, step.word);
     return kValues[position];
   }
 
   FASTLOAD_INLINE void decode_ac(Bits& bits, const HuffmanCode& code, JCOEF* block, bool& is_bad) {
     size_t k = 0;
-    do {
-      const Step step = look_up<kShift>(bits, code, is_bad);
-      k += step.advance;
+    const auto take = [&](Step step) __attribute__((always_inline)) {
+      k += step.advance();
       block[kZigzag[k]] = take_value(bits, step);
-    } while (k < kLast);
+      return k < kLast;
+    };
+    while (take(look_up<kShift>(bits, code, is_bad)) &&
+           take(look_up<kShift, false>(bits, code, is_bad))) {
+    }
   }
 
   FASTLOAD_INLINE void skip_ac(Bits& bits, const HuffmanCode& code, bool& is_bad) {
@@ -109,8 +118,8 @@ struct HuffmanLoops {
       if ((reached & 0xff) < kLast) return drop(bits, stride);
       // A long code, or a block that fills up somewhere inside this stride.
       const Step step = look_up<kShift>(bits, code, is_bad);
-      drop(bits, step.bits);
-      k += step.advance;
+      drop(bits, step.word);
+      k += step.advance();
     }
   }
 

@@ -5,7 +5,7 @@
 namespace fastload {
 namespace {
 
-constexpr uint8_t kPastTheEnd = 128;
+constexpr int kPastTheEnd = 128;
 constexpr int kSixteenZeros = 0xf0;
 
 constexpr std::array<int16_t, 2 << kMaxValueBits> make_values() {
@@ -32,9 +32,8 @@ bool HuffmanCode::build(const JHUFF_TBL& table, bool is_dc) {
       const int meaning = table.huffval[count_], size = is_dc ? meaning : meaning % 16;
       if (size > kMaxValueBits) return false;
       const bool ends_block = size == 0 && meaning != kSixteenZeros;
-      const Step step{static_cast<uint8_t>(length + size),
-                      static_cast<uint8_t>(ends_block ? kPastTheEnd : meaning / 16 + 1),
-                      static_cast<uint16_t>((1 - code) << size)};
+      const Step step =
+          Step::of(length + size, ends_block ? kPastTheEnd : meaning / 16 + 1, (1 - code) << size);
       symbols_[count_++] = {static_cast<uint16_t>(code), static_cast<uint8_t>(length), step};
       if (static_cast<int>(length) > window) continue;
       unfilled = std::fill_n(unfilled, 1 << (window - length), step);
@@ -53,9 +52,10 @@ void HuffmanCode::build_strides() {
     uint32_t* unfilled = table;
     for (int i = 0; i < first_long_ && symbols_[i].length <= window; ++i) {
       const Step step = symbols_[i].step;
-      const int entries = 1 << (window - symbols_[i].length), bits_left = window - step.bits;
-      const bool ends_block = step.advance == kPastTheEnd;
-      const uint32_t own = step.bits + (ends_block ? kEndsBlock : step.advance << 8);
+      const int entries = 1 << (window - symbols_[i].length),
+                bits_left = window - static_cast<int>(step.bits());
+      const bool ends_block = step.advance() == kPastTheEnd;
+      const uint32_t own = step.bits() + (ends_block ? kEndsBlock : step.advance() << 8);
       if (ends_block || bits_left <= 0) {
         unfilled = std::fill_n(unfilled, entries, own);
         continue;

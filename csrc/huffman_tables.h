@@ -12,11 +12,21 @@ namespace fastload {
 // A symbol is a code and then up to this many bits of value. Baseline JPEG needs no more.
 constexpr int kMaxValueBits = 11;
 
-// What one look-up says about the next symbol.
+// What one look-up says about the next symbol. One word, so that it takes one load, and so that a
+// shift can use the length without masking it out.
 struct Step {
-  uint8_t bits;     // Code and value together; 0 if the code is too long for the table.
-  uint8_t advance;  // Through the block's coefficients; past its end for the end-of-block symbol.
-  uint16_t bias;    // Added to those bits, gives the value's position in kValues.
+  uint32_t word = 0;
+
+  static Step of(unsigned bits, unsigned advance, unsigned bias) {
+    return {bits | advance << 8 | bias << 16};
+  }
+
+  // Code and value together. 0 if the code is too long for the table.
+  unsigned bits() const { return word & 0xff; }
+  // Through the block's coefficients; past its end for the end-of-block symbol.
+  unsigned advance() const { return word >> 8 & 0xff; }
+  // Added to the symbol's bits, gives the value's position in kValues, modulo 2^16.
+  unsigned bias() const { return word >> 16; }
 };
 
 // The value that `size` bits stand for is at position 2^size + bits.
@@ -34,7 +44,7 @@ class HuffmanCode {
   // `table` must have passed libjpeg's checks. False if it has values that baseline JPEG lacks.
   bool build(const JHUFF_TBL& table, bool is_dc);
 
-  // For the rare long codes. `bits` is 0 if no code matches.
+  // For the rare long codes. `bits()` is 0 if no code matches.
   Step search(uint64_t window) const;
 
   std::array<Step, 1 << kWindowBits> steps;

@@ -120,7 +120,10 @@ View JpegDecoder::decode(Rect region, Buffer& buffer) {
   const bool is_ours =
       is_plain && huffman_.take_over(info_, static_cast<int>(left), static_cast<int>(left + width));
   if (wanted.y > 0) errors_.guard([&] { jpeg_skip_scanlines(&info_, wanted.y); });
-  const View rows = buffer.image({static_cast<int>(width), wanted.height});
+  // libjpeg-turbo writes aligned rows past the cache, from where the resize must fetch them back.
+  constexpr int kMisalignment = 4;
+  const Rect place{kMisalignment, 0, static_cast<int>(width), wanted.height};
+  const View rows = buffer.image({place.x + place.width, place.height}).crop(place);
   read_rows(rows);
   // Garbled data often decodes without complaint, but seldom ends just where the file does.
   const bool read_to_the_end = info_.output_scanline == info_.output_height;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <stdexcept>
+#include <type_traits>
 
 namespace fastload {
 namespace {
@@ -25,7 +26,7 @@ double radius_of(Filter filter) {
   }
 }
 
-double weight_at(Filter filter, double offset) {
+inline double weight_at(Filter filter, double offset) {
   const double x = std::abs(offset);
   switch (filter) {
     case Filter::kBox:
@@ -67,6 +68,9 @@ void Taps::compute(Filter filter, int from, int to, int first, int outputs) {
     pick_nearest(Filter::kNearest, from, to, first);
   } else if (filter <= Filter::kTensorNearestExact) {
     pick_nearest(filter, from, to, first);
+  } else if (filter == Filter::kBilinear) {
+    // As a constant, the usual filter is inlined into the loop.
+    weigh(std::integral_constant<Filter, Filter::kBilinear>(), from, to, first);
   } else {
     weigh(filter, from, to, first);
   }
@@ -95,7 +99,8 @@ void Taps::pick_nearest(Filter filter, int from, int to, int first) {
   }
 }
 
-void Taps::weigh(Filter filter, int from, int to, int first) {
+template <class AnyFilter>
+void Taps::weigh(AnyFilter filter, int from, int to, int first) {
   const double step = static_cast<double>(from) / to;
   const double stretch = filter == Filter::kAliasedBilinear ? 1 : std::max(step, 1.0);
   const double radius = radius_of(filter) * stretch;

@@ -40,7 +40,8 @@ struct Taps {
 
  private:
   void pick_nearest(Filter filter, int from, int to, int first);
-  void weigh(Filter filter, int from, int to, int first);
+  template <class AnyFilter>
+  void weigh(AnyFilter filter, int from, int to, int first);
   void quantise();
 };
 
