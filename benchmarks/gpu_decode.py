@@ -26,6 +26,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
+from fastload._cores import usable_cores
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 STEPS = [
@@ -36,6 +37,7 @@ STEPS = [
 ]
 DALI_SETTINGS = list(itertools.product((4, 16), (0.65, 0.85, 1.0)))
 WARM_UP_BATCHES = 16
+DECODERS = ["cpu", "dali", "nvjpeg"]
 
 Batches = Iterator[Any]
 Step = Callable[[torch.Tensor, torch.Tensor], object]
@@ -104,12 +106,10 @@ def race(contenders: dict[str, Batches], step: Step, turns: int, seconds: float)
     for name in contenders:
         rates = [run[name]["rate"] for run in runs]
         results[name] = {
-            "images_per_second": statistics.median(rates),
-            "range": [min(rates), max(rates)],
-            "cores": statistics.median(run[name]["cores"] for run in runs),
+            "images_per_second": round(statistics.median(rates)),
+            "range": [round(min(rates)), round(max(rates))],
+            "cores": round(statistics.median(run[name]["cores"] for run in runs), 1),
         }
-        rate, (low, high), cores = results[name].values()
-        print(f"  {name:10} {rate:8,.0f} img/s ({low:,.0f}-{high:,.0f}) on {cores:.1f} cores")
     return results
 
 
@@ -118,7 +118,7 @@ def tuned_dali(folder: ImageFolder, batch_size: int, step: Step, half: bool) -> 
         setting: measure(from_dali(folder, batch_size, *setting, half), step, 0.4)["rate"]
         for setting in DALI_SETTINGS
     }
-    print("  DALI's trials (threads, load):", {key: round(rate) for key, rate in trials.items()})
+    print("DALI's trials (threads, load):", {key: round(rate) for key, rate in trials.items()})
     return max(trials, key=trials.__getitem__)
 
 
@@ -145,10 +145,10 @@ def pixel_differences(dataset: Any, batch_size: int) -> dict[str, float]:
     """Each decoder's mean absolute difference from the CPU engine, in levels of 255."""
     levels = 255 * torch.tensor(STD, device="cuda").view(3, 1, 1)
     first = {}
-    for decode in ("cpu", "dali", "nvjpeg"):
+    for decode in DECODERS:
         torch.manual_seed(0)
         first[decode] = next(from_fastload(dataset, batch_size, decode))[0] * levels
-    return {name: (first[name] - first["cpu"]).abs().mean().item() for name in ("dali", "nvjpeg")}
+    return {name: (first[name] - first["cpu"]).abs().mean().item() for name in DECODERS[1:]}
 
 
 def as_files(packed: PackedDataset, root: Path) -> ImageFolder:
@@ -163,47 +163,66 @@ def as_files(packed: PackedDataset, root: Path) -> ImageFolder:
     return ImageFolder(root)
 
 
+def compare(
+    dataset: Any, folder: ImageFolder, batch_size: int, step: Step, turns: int, seconds: float
+) -> dict[str, Any]:
+    trains = step is not discard
+    form = {"dtype": torch.bfloat16, "memory_format": torch.channels_last} if trains else {}
+    setting = tuned_dali(folder, batch_size, step, trains)
+    contenders = {"DALI": from_dali(folder, batch_size, *setting, trains)}
+    for decode in DECODERS:
+        contenders[decode] = from_fastload(dataset, batch_size, decode, **form)
+    if trains:
+        contenders["resident"] = itertools.repeat(next(contenders["cpu"]))
+    results = race(contenders, step, turns, seconds)
+    results["DALI"]["threads_and_load"] = setting
+    return results
+
+
+def gpu_megabytes(dataset: Any, batch_size: int, decode: str) -> list[int]:
+    """The GPU memory that an engine has added after each of five epochs. Call it first."""
+    free, added = torch.cuda.mem_get_info()[0], []
+    for _ in range(5):
+        for _ in itertools.islice(from_fastload(dataset, batch_size, decode), 20):
+            pass
+        added.append((free - torch.cuda.mem_get_info()[0]) // 10**6)
+    torch.cuda.empty_cache()
+    return added
+
+
+def sections(path: Path, scratch: Path, turns: int, seconds: float) -> Iterator[tuple[str, Any]]:
+    pack(path, scratch / "pack")
+    transform = v1.Compose(STEPS)
+    packed, originals = PackedDataset(scratch / "pack", transform), ImageFolder(path, transform)
+    files = as_files(packed, scratch / "files")
+    yield "GPU MB by epoch", {name: gpu_megabytes(packed, 256, name) for name in DECODERS}
+    yield "pixel differences, pack", pixel_differences(packed, 256)
+    yield "pixel differences, originals", pixel_differences(originals, 256)
+    yield "pack", compare(packed, files, 256, discard, turns, seconds)
+    yield "originals", compare(originals, originals, 256, discard, turns, seconds)
+    step = alexnet_step()
+    for batch_size in (512, 256):
+        results = compare(packed, files, batch_size, step, turns, seconds)
+        yield f"AlexNet on the pack, batch {batch_size}", results
+
+
 def main(
     path: Annotated[Path, typer.Argument(help="An ImageFolder of a few thousand JPEGs at most.")],
-    batch_size: int = 256,
     turns: int = 3,
-    seconds: float = 1.0,
+    seconds: float = 0.7,
     results_file: Annotated[Path | None, typer.Option("--json")] = None,
 ) -> None:
     results: dict[str, Any] = {
         "gpu": torch.cuda.get_device_name(),
+        "cores": usable_cores(),
         "versions": {"torch": torch.__version__, "dali": dali.__version__},
-        "batch_size": batch_size,
     }
     with tempfile.TemporaryDirectory() as scratch:
-        pack(path, Path(scratch, "pack"))
-        packed = PackedDataset(Path(scratch, "pack"), v1.Compose(STEPS))
-        files, originals = (
-            as_files(packed, Path(scratch, "files")),
-            ImageFolder(path, v1.Compose(STEPS)),
-        )
-        for name, dataset, folder, trains in (
-            ("pack", packed, files, False),
-            ("originals", originals, originals, False),
-            ("alexnet on the pack", packed, files, True),
-        ):
-            print(name)
-            step = alexnet_step() if trains else discard
-            form = {"dtype": torch.bfloat16, "memory_format": torch.channels_last} if trains else {}
-            setting = tuned_dali(folder, batch_size, step, trains)
-            contenders = {"DALI": from_dali(folder, batch_size, *setting, trains)}
-            for decode in ("cpu", "dali", "nvjpeg"):
-                contenders[decode] = from_fastload(dataset, batch_size, decode, **form)
-            if trains:
-                contenders["resident"] = itertools.repeat(next(contenders["cpu"]))
-            results[name] = race(contenders, step, turns, seconds)
-            results[name]["DALI"]["threads_and_load"] = setting
-            contenders.clear()
-            if not trains:
-                results[name]["pixel_differences"] = pixel_differences(dataset, batch_size)
-                print("  mean difference in levels:", results[name]["pixel_differences"])
-    if results_file:
-        results_file.write_text(json.dumps(results, indent=2) + "\n")
+        for name, figures in sections(path, Path(scratch), turns, seconds):
+            results[name] = figures
+            print(f"{name}: {figures}", flush=True)
+            if results_file:
+                results_file.write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":

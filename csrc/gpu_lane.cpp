@@ -103,17 +103,19 @@ class GpuLane {
     // From pageable memory, each upload would hold the lock that training's launches need.
     uint8_t* jpeg = jpegs_.reserve(jpeg_bytes);
     uint64_t pixels = decoded_.reserve(pixel_bytes);
-    batch_.clear();
+    NvjpegBatch batch;
     for (StagedImage& sample : samples_) {
       if (sample.length == 0) continue;
       std::memcpy(jpeg, reinterpret_cast<const void*>(sample.address), sample.length);
-      batch_.add(jpeg, sample.length, pixels, pitch_of(sample));
+      batch.jpegs.push_back(jpeg);
+      batch.lengths.push_back(sample.length);
+      batch.images.push_back({{pixels}, {pitch_of(sample)}});
       jpeg += sample.length;
       sample.address = pixels;
       sample.length = static_cast<uint32_t>(pitch_of(sample));
       pixels += pitch_of(sample) * sample.size.height;
     }
-    gpu.decode(batch_, stream_);
+    gpu.decode(batch, stream_);
     return static_cast<int64_t>(jpeg_bytes);
   }
 
@@ -149,13 +151,12 @@ class GpuLane {
   Staging staging_{false};
   std::vector<StagedImage> samples_;
   cuda::Stream stream_;
-  NvjpegBatch batch_;
   cuda::PinnedBuffer jpegs_, made_on_cpu_;
   cuda::DeviceBuffer decoded_, uploaded_, table_;
 };
 
 Gpu::Gpu(int device, const std::string& nvjpeg_path, bool allow_hardware, int decodes_at_once)
-    : device_(device), free_turns_(decodes_at_once) {
+    : device_(device), idle_states_(decodes_at_once) {
   const cuda::ContextScope context(device);
   nvjpeg_ = std::make_unique<Nvjpeg>(nvjpeg_path, allow_hardware);
 }
@@ -181,17 +182,19 @@ void Gpu::run(GpuJob& job, Pool& pool) {
 
 // nvJPEG spins while it waits for the hardware, so more decodes than fill it only burn cores.
 void Gpu::decode(NvjpegBatch& batch, const cuda::Stream& stream) {
+  NvjpegState state;
   {
     std::unique_lock lock(mutex_);
-    turn_freed_.wait(lock, [&] { return free_turns_ > 0; });
-    --free_turns_;
+    state_freed_.wait(lock, [&] { return !idle_states_.empty(); });
+    state = idle_states_.back();
+    idle_states_.pop_back();
   }
   const Finally give_back([&] {
     std::lock_guard lock(mutex_);
-    ++free_turns_;
-    turn_freed_.notify_one();
+    idle_states_.push_back(state);
+    state_freed_.notify_one();
   });
-  batch.decode(*nvjpeg_, stream);
+  state.decode(*nvjpeg_, batch, stream);
 }
 
 }  // namespace fastload

@@ -66,8 +66,8 @@ class Gpu {
   int device_;
   std::unique_ptr<Nvjpeg> nvjpeg_;
   std::mutex mutex_;
-  std::condition_variable turn_freed_;
-  int free_turns_;
+  std::condition_variable state_freed_;
+  std::vector<NvjpegState> idle_states_;
   std::vector<std::unique_ptr<GpuLane>> idle_lanes_;
 };
 

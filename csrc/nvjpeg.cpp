@@ -44,28 +44,16 @@ Nvjpeg::Nvjpeg(const std::string& path, bool allow_hardware) : library_(path) {
   call("nvjpegCreateEx", kBackendCuda, kDefaultAllocator, kDefaultAllocator, kFlags, &handle_);
 }
 
-void NvjpegBatch::clear() {
-  jpegs_.clear();
-  lengths_.clear();
-  images_.clear();
-}
-
-void NvjpegBatch::add(const uint8_t* jpeg, size_t length, uint64_t pixels, size_t pitch) {
-  jpegs_.push_back(jpeg);
-  lengths_.push_back(length);
-  images_.push_back({{pixels}, {pitch}});
-}
-
-void NvjpegBatch::decode(const Nvjpeg& nvjpeg, const cuda::Stream& stream) {
+void NvjpegState::decode(const Nvjpeg& nvjpeg, NvjpegBatch& batch, const cuda::Stream& stream) {
   try {
     if (!state_) nvjpeg.call("nvjpegJpegStateCreate", nvjpeg.handle_, &state_);
-    if (prepared_count_ != jpegs_.size()) {
+    if (prepared_count_ != batch.jpegs.size()) {
       nvjpeg.call("nvjpegDecodeBatchedInitialize", nvjpeg.handle_, state_,
-                  static_cast<int>(jpegs_.size()), 1, kOutputInterleavedRgb);
-      prepared_count_ = jpegs_.size();
+                  static_cast<int>(batch.jpegs.size()), 1, kOutputInterleavedRgb);
+      prepared_count_ = batch.jpegs.size();
     }
-    nvjpeg.call("nvjpegDecodeBatched", nvjpeg.handle_, state_, jpegs_.data(), lengths_.data(),
-                images_.data(), stream.handle());
+    nvjpeg.call("nvjpegDecodeBatched", nvjpeg.handle_, state_, batch.jpegs.data(),
+                batch.lengths.data(), batch.images.data(), stream.handle());
   } catch (const GpuError&) {
     // A failed decode leaves the state unusable.
     stream.wait();

@@ -23,7 +23,7 @@ class Nvjpeg {
   bool uses_hardware() const { return uses_hardware_; }
 
  private:
-  friend class NvjpegBatch;
+  friend class NvjpegState;
 
   template <class... Arguments>
   void call(const char* name, Arguments... arguments) const;
@@ -33,19 +33,20 @@ class Nvjpeg {
   bool uses_hardware_ = false;
 };
 
-// The state of one batched decode at a time.
-class NvjpegBatch {
- public:
-  void clear();
-  void add(const uint8_t* jpeg, size_t length, uint64_t pixels, size_t pitch);
+// Parallel arrays, as nvJPEG takes them.
+struct NvjpegBatch {
+  std::vector<const uint8_t*> jpegs;
+  std::vector<size_t> lengths;
+  std::vector<NvjpegImage> images;
+};
 
+// The buffers for one batched decode at a time.
+class NvjpegState {
+ public:
   // Returns once the pixels are there. One bad image fails them all.
-  void decode(const Nvjpeg& nvjpeg, const cuda::Stream& stream);
+  void decode(const Nvjpeg& nvjpeg, NvjpegBatch& batch, const cuda::Stream& stream);
 
  private:
-  std::vector<const uint8_t*> jpegs_;
-  std::vector<size_t> lengths_;
-  std::vector<NvjpegImage> images_;
   void* state_ = nullptr;
   size_t prepared_count_ = 0;
 };

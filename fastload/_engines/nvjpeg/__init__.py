@@ -20,12 +20,12 @@ from fastload._engines.prefetch import Collect
 from fastload._engines.request import Request
 
 _BATCHES_IN_FLIGHT = 6
-_DECODES_AT_ONCE = 3
+_DECODES_AT_ONCE = 2
 _ALLOW_HARDWARE = True
 # Cores kept for the training loop and for feeding the GPU.
-_RESERVED_CORES = 5
-# An H100's JPEG hardware decodes as much as this many cores.
-_CORES_PER_GPU = 34
+_RESERVED_CORES = 3
+# An H100 decodes as much as this many cores before its training begins to suffer.
+_CORES_PER_GPU = 13
 
 
 def open_engine(request: Request, key: int) -> "NvjpegEngine":
