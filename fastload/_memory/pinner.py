@@ -13,7 +13,13 @@ def warn_unpinned(error: Exception) -> None:
 
 
 class Pinner:
-    def __init__(self) -> None:
+    """With `is_optional`, a batch that torch will not pin goes on as it is.
+
+    Such are those with an expanded or sparse tensor, or one that is on a GPU already.
+    """
+
+    def __init__(self, *, is_optional: bool = False) -> None:
+        self._is_optional = is_optional
         self._has_failed = False
 
     def __call__(self, batch: Any) -> Any:
@@ -22,8 +28,9 @@ class Pinner:
         try:
             return pin(batch)
         except RuntimeError as error:
-            if not any(sign in str(error) for sign in _SIGNS_OF_REFUSAL):
+            if any(sign in str(error) for sign in _SIGNS_OF_REFUSAL):
+                self._has_failed = True
+                warn_unpinned(error)
+            elif not self._is_optional:
                 raise
-            self._has_failed = True
-            warn_unpinned(error)
             return batch

@@ -53,6 +53,9 @@ class InlineIterator(_QuickNext, _SingleProcessDataLoaderIter):
 class Transport(Protocol):
     """Also stands for the multiprocessing context, so that it makes the queues and processes."""
 
+    # Whether Ctrl-C has come since the last batch.
+    was_interrupted: bool
+
     def settle(self, undelivered: Container[int]) -> None: ...
     def finish(self, batch: Any) -> Any: ...
     def close(self) -> None: ...
@@ -61,7 +64,6 @@ class Transport(Protocol):
 class WorkersIterator(_QuickNext, _MultiProcessingDataLoaderIter):
     def __init__(self, loader: DataLoader[Any], transport: Transport, *, pin_thread: bool) -> None:
         self._transport = transport
-        self._interrupted = False
         self._getpid, self._owner = os.getpid, os.getpid()
         self._shutdown = True  # Until torch has made something to shut down.
         self._workers_status = [True] * loader.num_workers  # For when one fails to start.
@@ -81,9 +83,9 @@ class WorkersIterator(_QuickNext, _MultiProcessingDataLoaderIter):
         try:
             batch = super()._next_data()
         except KeyboardInterrupt:
-            self._interrupted = True
+            self._transport.was_interrupted = True
             raise
-        self._interrupted = False
+        self._transport.was_interrupted = False
         self._transport.settle(self._task_info)
         return self._transport.finish(batch)
 
@@ -91,7 +93,7 @@ class WorkersIterator(_QuickNext, _MultiProcessingDataLoaderIter):
         # A forked child's copy must leave the workers to their parent.
         if self._shutdown or self._getpid() != self._owner:
             return
-        if self._interrupted:
+        if self._transport.was_interrupted:
             # Torch would give each of them five seconds to finish its batch.
             for worker in self._workers:
                 worker.terminate()

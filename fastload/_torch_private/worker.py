@@ -1,6 +1,7 @@
 """Torch's worker loop: its messages, and seams for another fetcher and other queues."""
 
 import inspect
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,20 @@ ParentWatch = worker.ManagerWatchdog
 def caught(where: str) -> Any:
     """The exception being handled, in the form that the iterator raises at its own batch."""
     return ExceptionWrapper(where=where)
+
+
+def make_sendable(result: Any) -> None:
+    """Give an error whose class cannot be pickled, such as a local one, its nearest base's."""
+    if isinstance(result, ExceptionWrapper):
+        result.exc_type = next(filter(_can_be_pickled, result.exc_type.__mro__))  # type: ignore[union-attr]
+
+
+def _can_be_pickled(kind: type) -> bool:
+    try:
+        pickle.dumps(kind)
+    except (pickle.PicklingError, AttributeError):
+        return False
+    return issubclass(kind, BaseException)
 
 
 def loop_arguments(arguments: tuple[Any, ...], **replaced: Any) -> dict[str, Any]:

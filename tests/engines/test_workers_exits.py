@@ -1,11 +1,14 @@
 """However an epoch ends, it ends promptly and leaves nothing."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +17,7 @@ import torch
 from torch.utils.data import default_collate
 
 from fastload import FastLoader
+from fastload._engines.workers import interrupts
 from toy_data import Filled
 
 SCRIPT = """
@@ -49,13 +53,65 @@ def test_ctrl_c_does_not_wait_for_slow_samples():
     assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
 
 
+@pytest.fixture
+def default_sigint():
+    """A job that a shell runs in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("default_sigint")
+@pytest.mark.parametrize("is_interrupted", [True, False])
+def test_a_sample_under_way_is_finished_after_a_break_but_not_after_ctrl_c(is_interrupted):
+    began, finished = multiprocessing.Event(), torch.zeros(()).share_memory_()
+
+    def collate(samples):
+        if samples == [1]:
+            began.set()
+            time.sleep(3 if is_interrupted else 0.2)
+            finished.fill_(1)
+
+    with suppress(KeyboardInterrupt):
+        for _ in FastLoader(range(2), num_workers=1, collate_fn=collate):
+            assert began.wait(60)
+            if is_interrupted:
+                signal.raise_signal(signal.SIGINT)
+            break
+    assert bool(finished) is not is_interrupted
+
+
+@pytest.mark.usefixtures("default_sigint")
+@pytest.mark.parametrize("handler", [signal.default_int_handler, signal.SIG_IGN, print])
+def test_the_handler_of_ctrl_c_is_as_before_once_the_workers_have_gone(handler, monkeypatch):
+    monkeypatch.setattr(interrupts, "_listeners", set())  # Other tests' workers may live on.
+    signal.signal(signal.SIGINT, handler)
+    list(FastLoader([0], num_workers=1))
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_an_error_of_a_local_class_arrives_as_its_base_and_the_epoch_goes_on():
+    class LocalError(ValueError):
+        pass
+
+    def collate(samples):
+        if samples == [0]:
+            raise LocalError("no zeros")
+        return samples
+
+    batches = iter(FastLoader(range(2), num_workers=1, collate_fn=collate))
+    with pytest.raises(ValueError, match="LocalError: no zeros"):
+        next(batches)
+    assert list(batches) == [[1]]
+
+
 def test_kill_9_leaves_no_worker_and_no_file():
-    before = set(Path("/dev/shm").glob("*fastload*"))
     process = training_process(0)
     assert not any("/dev/shm/torch" in each.path for each in process.memory_maps())
+    named = [each.path for each in process.memory_maps() if each.path.startswith("/dev/shm")]
     process.kill()
-    process.communicate(timeout=60)
-    assert set(Path("/dev/shm").glob("*fastload*")) == before
+    process.communicate(timeout=60)  # The workers share its pipes.
+    assert not [path for path in named if Path(path).exists()]
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,16 @@ def test_containers_and_arrays(side):
 
 
 @both_sizes
+def test_arrays_are_laid_out_as_by_dataloader(side):
+    cube = np.random.rand(3, side, side)
+    arrays = [cube.T, cube.transpose(1, 2, 0), cube[..., ::-1], cube.astype(">f4")]
+    (expected,) = DataLoader([arrays], None, num_workers=1, collate_fn=unchanged)
+    (ours,) = sent(arrays)
+    assert_identical(ours, expected)
+    assert [each.strides for each in ours] == [each.strides for each in expected]
+
+
+@both_sizes
 def test_special_tensors(side):
     dense = torch.rand(side, side)
     boxes = tv_tensors.BoundingBoxes(torch.rand(side * side, 4), format="XYWH", canvas_size=(5, 6))

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from fastload._engines.fetching import FetchOptions, report_skipped
 from fastload._engines.request import Request
-from fastload._engines.workers import process
+from fastload._engines.workers import interrupts, process
 from fastload._engines.workers.channel import Receiver, Sender
 from fastload._engines.workers.grants import Grants
 from fastload._engines.workers.messages import Grant, Need, Parcel
@@ -45,7 +45,8 @@ class Link:
     ) -> None:
         self._context = loader.multiprocessing_context or torch.multiprocessing
         self._options, self._meter = FetchOptions.of(request), request.meter
-        self._pins, self._pin_thread, self._pin = request.pinned, pin_thread, Pinner()
+        self._pins, self._pin_thread = request.pinned, pin_thread
+        self._pin = Pinner(is_optional=not loader.pin_memory)
         self._prefetch = loader.prefetch_factor or 1
         self._spare_bytes = ring.budget // (self._prefetch * loader.num_workers) if ring else 0
         self._task_queues: list[Any] = []
@@ -57,7 +58,7 @@ class Link:
         self._processes: list[Any] = []
         self._their_socket: socket.socket | None = None
         self._exhausted: set[int] = set()
-        self._has_results = self._paused_collector = False
+        self._has_results = self._paused_collector = self.was_interrupted = False
 
     def Event(self) -> Any:
         return self._context.Event()
@@ -67,6 +68,7 @@ class Link:
         if not self._has_results:
             self._has_results = True
             _OPEN_LINKS.add(self)
+            interrupts.listen(self)
             return _Results(self)
         self._task_queues.append(self._context.Queue())
         return _Tasks(self, len(self._task_queues) - 1, self._task_queues[-1])
@@ -148,6 +150,7 @@ class Link:
 
     def close(self) -> None:
         _OPEN_LINKS.discard(self)
+        interrupts.stop_listening(self)
         self._receiver.close()
         self._wake.close()
         for each in self._processes:

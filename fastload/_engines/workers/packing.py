@@ -44,8 +44,8 @@ class _Pickler(ForkingPickler):
 
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
-        if kind is np.ndarray and not item.flags.writeable:
-            return item.copy("A").__reduce_ex__(5)  # DataLoader's arrays arrive writable.
+        if kind is np.ndarray:
+            return _reduce_array(item)
         if not isinstance(item, torch.Tensor) or not item.is_leaf:
             return NotImplemented
         if kind is torch.Tensor and item.is_quantized:
@@ -61,6 +61,15 @@ class _Pickler(ForkingPickler):
         elif kind is not torch.Tensor and is_thin_subclass(kind) and is_ordinary(item):
             return _as_subclass, (without_subclass(item), kind, item.__dict__)
         return NotImplemented
+
+
+def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
+    """DataLoader's arrays arrive writable, in C or Fortran order, and in our byte order."""
+    if not array.dtype.isnative:
+        return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    if not (array.flags.writeable and array.flags.forc):
+        array = array.copy("A")
+    return array.__reduce_ex__(5)
 
 
 def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -17,7 +17,13 @@ from fastload._engines.workers.channel import Sender
 from fastload._engines.workers.messages import Grant, Need, Parcel
 from fastload._engines.workers.writer import SlotWriter
 from fastload._memory.arena import Arena
-from fastload._torch_private.worker import ParentWatch, Restart, replace_stacking, run_loop
+from fastload._torch_private.worker import (
+    ParentWatch,
+    Restart,
+    make_sendable,
+    replace_stacking,
+    run_loop,
+)
 
 _SIGNS_OF_CUDA_AFTER_FORK = ("CUDA error: initialization error", "re-initialize CUDA in forked")
 
@@ -81,6 +87,7 @@ class _Queues:
         if self._grants:
             self._grants = {task: at for task, at in self._grants.items() if task > self._task}
         task, result = answer
+        make_sendable(result)
         # A plain tuple pickles several times faster than a named one.
         self._sender.send((task, *result) if type(result) is Parcel else answer)
 
