@@ -1,0 +1,123 @@
+"""On a machine with many cores and a GPU: scaling, packing, training and memory, within 100 s.
+
+    python benchmarks/many_cores.py imagenet/ --json results.json
+
+Each section of many_cores_sections.py has a process of its own, so that one's crash or hang costs
+only its own figures. They all import torch at once, then wait, idle, for their turn. This process
+never imports torch: it would take a share of the pages that the memory sections count.
+"""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from decode_floor import build_floor
+from fastload._diagnose.scratch import scratch_folder
+from peers.data import link_originals, pack_and_unpack
+
+# In running order, with the share of the time that is kept for each. FastLoader's memory comes
+# last, so that no waiting process shares the cost of its libraries.
+SECTIONS = {
+    "scaling": 0.12,
+    "pack": 0.08,
+    "training": 0.35,
+    "memory_stock": 0.12,
+    "memory_fastload": 0.06,
+}
+
+
+class Section:
+    def __init__(self, name: str, scratch: Path, tiny: bool) -> None:
+        self.name = name
+        self._results_file = scratch / f"{name}.json"
+        script = Path(__file__).with_name("many_cores_sections.py")
+        self._process = subprocess.Popen(
+            [sys.executable, script, name, scratch, "tiny" if tiny else "full"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def await_imports(self, deadline: float) -> None:
+        select.select([self._process.stdout], [], [], max(deadline - time.monotonic(), 0))
+
+    def run(self, deadline: float) -> dict[str, Any]:
+        """Whatever the section had measured when it ended, failed or ran out of time."""
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(b"go\n")
+        try:
+            status = self._process.wait(max(deadline - time.monotonic(), 0))
+            trouble = {"failed": f"exit status {status}"} if status else {}
+        except subprocess.TimeoutExpired:
+            trouble = {"failed": "out of time"}
+        self.close()
+        if trouble:
+            print(f"  failed: {trouble['failed']}", flush=True)
+        saved = self._results_file.exists()
+        return (json.loads(self._results_file.read_text()) if saved else {}) | trouble
+
+    def close(self) -> None:
+        if not self._process.stdin.closed:
+            self._process.stdin.close()
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):  # Leaving a GPU can take a while.
+                self._process.wait(1)
+
+
+def prepare(path: Path, scratch: Path, links: int) -> None:
+    originals = link_originals(path, 1000, scratch / "originals")
+    pack_and_unpack(scratch / "originals", scratch / "pack.lmdb", scratch / "records", raw=False)
+    targets = [file.readlink() for file in originals]
+    for number in range(links):
+        folder = scratch / "many" / str(number // 500)
+        if number % 500 == 0:
+            folder.mkdir(parents=True)
+        (folder / f"{number}.jpg").symlink_to(targets[number % len(targets)])
+    try:
+        build_floor(scratch)
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"no floor: {error}", flush=True)
+
+
+def main(
+    path: Annotated[Path, typer.Argument(help="An ImageFolder of JPEGs.")],
+    results_file: Annotated[Path, typer.Option("--json")],
+    section: Annotated[list[str] | None, typer.Option(help=", ".join(SECTIONS))] = None,
+    limit: Annotated[float, typer.Option(help="Seconds for the whole run.")] = 95,
+    tiny: Annotated[bool, typer.Option(help="Only try the code, on any machine.")] = False,
+) -> None:
+    """Run each section, or those named, and save the results after each."""
+    if unknown := set(section or []) - set(SECTIONS):
+        raise typer.BadParameter(f"{min(unknown)} is not one of {', '.join(SECTIONS)}")
+    began, results = time.monotonic(), {}
+    results_file.parent.mkdir(parents=True, exist_ok=True)
+    with scratch_folder() as scratch, ExitStack() as running:
+        waiting = [Section(name, scratch, tiny) for name in SECTIONS if name in (section or [name])]
+        for each in waiting:
+            running.callback(each.close)
+        prepare(path, scratch, 100 if tiny else 16_000)
+        for each in waiting:
+            each.await_imports(began + 0.27 * limit)
+        while waiting:
+            current = waiting.pop(0)
+            print(f"{current.name}, at {time.monotonic() - began:.0f} s", flush=True)
+            kept = sum(SECTIONS[each.name] for each in waiting)
+            found = current.run(began + limit * (1 - kept))
+            results |= found.pop("setting", {}) | {current.name: found}
+            results_file.write_text(json.dumps(results, indent=1) + "\n")
+    print(f"done at {time.monotonic() - began:.0f} s")
+
+
+if __name__ == "__main__":
+    typer.run(main)

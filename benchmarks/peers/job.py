@@ -1,0 +1,29 @@
+"""The work that every contender is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+SIZE = 224
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+EPOCH = 50_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """Image n of `files` has the label n, so a batch's labels say what it should show.
+
+    `pack` holds the same images: the same bytes if they are JPEGs, the same pixels if `raw`.
+    """
+
+    files: list[Path]
+    pack: Path | None
+    raw: bool
+    scratch: Path
+    cores: int
+    batch_size: int
+
+    def epoch(self, length: int = EPOCH) -> list[int]:
+        """Image numbers, going round until they fill a whole number of bursts of batches."""
+        burst = self.cores * self.batch_size
+        length = -(-max(length, len(self.files)) // burst) * burst
+        return [entry % len(self.files) for entry in range(length)]
