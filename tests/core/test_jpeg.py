@@ -1,15 +1,17 @@
+import contextlib
 import io
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageFile
 from torchvision import transforms as v1
 
 from fastload import _core
-from native_runs import compile_whole, file_record, run_natively, run_recipe
+from native_runs import compile_whole, file_record, portable_kernels, run_natively, run_recipe
 from pictures import encode, photo
 
 
@@ -45,6 +47,38 @@ def test_a_partial_decode_equals_that_part_of_pillows(
     )
     crop = data.draw(st.integers(1, width)), data.draw(st.integers(1, height))
     assert_crops_equal_pillows(path, *crop, range(6))
+
+
+@settings(max_examples=120)
+@given(
+    quality=st.sampled_from([10, 75, 95, 100]),
+    subsampling=st.integers(0, 2),
+    optimize=st.booleans(),
+    noise=st.sampled_from([0, 0.05, 1]),
+    portable=st.booleans(),
+    seed=st.integers(0, 2**32),
+)
+def test_every_kind_of_huffman_symbol(
+    tmp_path, quality, subsampling, optimize, noise, portable, seed
+):
+    """Noise brings long codes, large values and blocks that end without the end-of-block symbol."""
+    rng, pixels = np.random.default_rng(seed), np.array(photo(seed, 203, 155))
+    noisy = rng.random(pixels.shape) < noise
+    pixels[noisy] = rng.choice([0, 255], noisy.sum())
+    path = tmp_path / "image.jpg"
+    options = {"quality": quality, "subsampling": subsampling, "optimize": optimize}
+    with mock.patch.object(ImageFile, "MAXBLOCK", 2**20):  # Pillow expects a smaller file.
+        Image.fromarray(pixels).save(path, **options)
+    with portable_kernels() if portable else contextlib.nullcontext():
+        assert_crops_equal_pillows(path, 203, 155, [0])
+        assert_crops_equal_pillows(path, 50, 60, range(seed, seed + 3))
+
+
+@pytest.mark.parametrize("change", [b"", b"\x12\x34" * 90], ids=["short", "long"])
+def test_a_scan_that_does_not_fit_its_image_is_refused(change):
+    data = encode(photo(0, 200, 160))
+    with pytest.raises(_core.Refusal, match="Corrupt JPEG data"):
+        _core.decode_jpeg(data[:-60] + change + data[-2:], 200, 160)
 
 
 def test_real_images_decode_as_in_pillow(real_images):
