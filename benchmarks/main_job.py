@@ -14,7 +14,8 @@ from typing import Annotated
 
 import typer
 
-from fastload._cli.bench import announce, print_report
+from fastload._cli.bench import announce
+from fastload._cli.bench_report import print_report
 from fastload._cli.output import reporting_errors
 from fastload._diagnose.bench import default_device, default_workers, run_bench
 from fastload._diagnose.race import Settings

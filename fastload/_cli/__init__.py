@@ -6,6 +6,7 @@ Commands import their work inside the function, so that `--help` never waits for
 import typer
 
 from fastload._cli.bench import bench
+from fastload._cli.doctor import doctor
 from fastload._cli.info import info
 from fastload._cli.pack import pack
 from fastload._cli.verify import verify
@@ -34,6 +35,7 @@ app.command()(pack)
 app.command()(info)
 app.command()(verify)
 app.command()(bench)
+app.command()(doctor)
 
 
 def main() -> None:

@@ -30,9 +30,12 @@ def describe_versions() -> dict[str, str | None]:
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "torchvision": str(torchvision.__version__),
-        # Only Pillow-SIMD's releases are numbered .postN.
-        "pillow-simd" if ".post" in PIL.__version__ else "pillow": PIL.__version__,
+        "pillow-simd" if has_pillow_simd() else "pillow": PIL.__version__,
     }
+
+
+def has_pillow_simd() -> bool:
+    return ".post" in PIL.__version__  # Only its releases are numbered so.
 
 
 def _installed_version(name: str) -> str | None:

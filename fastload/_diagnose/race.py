@@ -1,14 +1,20 @@
 """Races loaders against each other, in turns, so that a busy spell on the machine hits them all."""
 
+import gc
+import itertools
 import statistics
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
 
 from fastload._diagnose.timing import Consumer, RepeatingSampler, Timer, Turn
+from fastload._diagnose.usage import Moment, monitoring
+from fastload._stats.report import STAGES
+
+_SEEDS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,14 @@ class Settings:
 
 @dataclass(frozen=True)
 class Contender:
-    """A loader class and the dataset that it is to read."""
+    """A loader class and the dataset that it is to read. With `evict`, it reads it cold."""
 
-    loader_type: Callable[..., DataLoader[Any]]
+    loader_type: Callable[..., Any]
     dataset: Any
+    label: str = ""
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    workers: int | None = None
+    evict: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,14 @@ class Result:
     turns: list[Turn]
     engine: str | None
     reason: str | None
+    label: str = ""
+    workers: int = 0
+    stage_shares: dict[str, float] | None = None
+    timeline: list[Moment] | None = None
+
+    @property
+    def speed(self) -> float:
+        return self.images_per_second.median
 
     def times(self, other: "Result") -> Spread:
         """How many times faster than `other`, turn by turn."""
@@ -59,25 +77,48 @@ class Result:
         return Spread.of([a.images_per_second / b.images_per_second for a, b in pairs])
 
 
+class SharedMemoryError(OSError):
+    """The stock loader's batches did not fit in /dev/shm."""
+
+
 def race(
-    contenders: Mapping[str, Contender], settings: Settings, announce: Callable[[str], None]
+    contenders: Mapping[str, Contender],
+    settings: Settings,
+    announce: Callable[[str], None],
+    *,
+    consumer: Consumer | None = None,
+    traced: Collection[str] = (),
 ) -> dict[str, Result]:
-    """Time every contender once a turn. Raises OSError if shared memory is too small."""
-    timers = {name: _timer(contender, settings) for name, contender in contenders.items()}
-    turns: dict[str, list[Turn]] = {name: [] for name in timers}
+    """Time every contender once a turn. Raises OSError if shared memory is too small.
+
+    Those in `traced` then run once more under a monitor, which would disturb a timed turn.
+    """
+    gc.collect()  # Or a forked worker might, and abort on freeing what CUDA holds.
+    consumer = consumer or Consumer(torch.device(settings.device))
+    timers: dict[str, Timer] = {}
+    turns: dict[str, list[Turn]] = {name: [] for name in contenders}
     try:
         announce("Starting the loaders")
-        for timer in timers.values():
-            timer.rehearse()
-        for number in range(1, settings.turns + 1):
-            announce(f"Turn {number} of {settings.turns}")
-            for name, timer in timers.items():
-                turns[name].append(timer.take_turn(settings.seconds))
-        return {name: _result(timer.loader, turns[name]) for name, timer in timers.items()}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # On purpose.
+            for name, contender in contenders.items():
+                timers[name] = _timer(contender, settings, consumer)
+                timers[name].rehearse()
+                _stage_shares(timers[name].loader)
+            for number in range(1, settings.turns + 1):
+                announce(f"Turn {number} of {settings.turns}")
+                for name, timer in timers.items():
+                    turns[name].append(timer.take_turn(settings.seconds))
+            results = {name: _result(contenders[name], timers[name], turns[name]) for name in turns}
+            for name in traced:
+                with monitoring(consumer.device) as timeline:
+                    timers[name].take_turn(2 * settings.seconds)
+                results[name] = replace(results[name], timeline=timeline)
+        return results
     except RuntimeError as error:
         if not any(sign in str(error) for sign in ("shared memory", "</torch_")):
             raise
-        raise OSError(
+        raise SharedMemoryError(
             "the stock DataLoader ran out of shared memory: use fewer workers or a smaller "
             "batch size, or enlarge /dev/shm (in Docker, with --shm-size)"
         ) from error
@@ -87,26 +128,40 @@ def race(
             timer.loader = ()
 
 
-def _timer(contender: Contender, settings: Settings) -> Timer:
-    device = torch.device(settings.device)
-    sampler = RepeatingSampler(len(contender.dataset))
+def _timer(contender: Contender, settings: Settings, consumer: Consumer) -> Timer:
+    workers = contender.workers or settings.workers
+    # An order of its own, or one contender would read into the page cache what the next needs.
+    sampler = RepeatingSampler(len(contender.dataset), seed=next(_SEEDS))
     loader = contender.loader_type(
         contender.dataset,
         batch_size=settings.batch_size,
         sampler=sampler,
-        num_workers=settings.workers,
-        pin_memory=device.type == "cuda",
+        num_workers=workers,
+        pin_memory=consumer.device.type == "cuda",
         persistent_workers=True,
+        **contender.keywords,
     )
-    return Timer(loader, sampler, Consumer(device), settings.batch_size, burst=settings.workers)
+    return Timer(loader, sampler, consumer, settings.batch_size, workers, evict=contender.evict)
 
 
-def _result(loader: Any, turns: list[Turn]) -> Result:
-    plan = loader.explain() if hasattr(loader, "explain") else None
+def _stage_shares(loader: Any) -> dict[str, float] | None:
+    """How FastLoader's working time has been split since the last call."""
+    if not hasattr(loader, "stats"):
+        return None
+    stats = loader.stats(reset=True)
+    seconds = {stage: stats[f"{stage}_seconds"] for stage in STAGES}
+    return {stage: spent / (sum(seconds.values()) or 1) for stage, spent in seconds.items()}
+
+
+def _result(contender: Contender, timer: Timer, turns: list[Turn]) -> Result:
+    plan: Any = timer.loader.explain() if hasattr(timer.loader, "explain") else None
     return Result(
         images_per_second=Spread.of([turn.images_per_second for turn in turns]),
         cpu_ms_per_image=Spread.of([turn.cpu_ms_per_image for turn in turns]),
         turns=turns,
         engine=plan and plan.engine,
         reason=plan and plan.reason,
+        label=contender.label,
+        workers=timer.burst,
+        stage_shares=_stage_shares(timer.loader),
     )

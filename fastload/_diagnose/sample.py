@@ -8,9 +8,10 @@ from pathlib import Path
 
 from fastload._store import format as fmt
 from fastload._store.layout import read_source
+from fastload._store.reader import SplitReader, select_splits
 
 # Keeps the time that packing takes within bounds when the images are huge.
-_MOST_BYTES = 400 * 2**20
+MOST_BYTES = 400 * 2**20
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,11 @@ class Sample:
     split: str | None
 
 
-def draw_sample(root: Path, limit: int, most_bytes: int = _MOST_BYTES) -> Sample:
+def draw_sample(root: Path, limit: int, most_bytes: int = MOST_BYTES) -> Sample:
     """Take up to `limit` images, from the training split if there is one. No image is opened."""
-    _check_folder(root)
+    check_folder(root)
+    if is_pack(root):
+        raise ValueError(f"{root} is a pack. Give the folder of images that it was made from.")
     splits = read_source(str(root), splits=None, unlabelled=True).splits
     split = max(splits, key=lambda split: (not split.for_evaluation, len(split.files)))
     total = len(split.files)
@@ -38,16 +41,31 @@ def draw_sample(root: Path, limit: int, most_bytes: int = _MOST_BYTES) -> Sample
     return Sample(list(_within(most_bytes, files)), total, split.name or None)
 
 
-def _check_folder(root: Path) -> None:
+def check_folder(root: Path) -> None:
     if not root.exists():
-        raise FileNotFoundError(f"{root} does not exist. Give a folder of images, or no path.")
+        raise FileNotFoundError(
+            f"{root} does not exist. Give a folder of images, a pack or no path."
+        )
     if not root.is_dir():
-        raise NotADirectoryError(f"{root} is a file. Give a folder of images, or no path.")
-    if any(
-        (pack / fmt.MANIFEST).exists() and (pack / fmt.REPORT).exists()
+        raise NotADirectoryError(f"{root} is a file. Give a folder of images, a pack or no path.")
+
+
+def is_pack(root: Path) -> bool:
+    """Whether `root` is a pack, finished or not, or one of its splits."""
+    return any(
+        (pack / fmt.UNFINISHED).exists()
+        or ((pack / fmt.MANIFEST).exists() and (pack / fmt.REPORT).exists())
         for pack in (root, root.parent)
-    ):
-        raise ValueError(f"{root} is a pack. Give the folder of images that it was made from.")
+    )
+
+
+def training_split(root: Path) -> SplitReader:
+    """The split of a pack that `root` names, or else the one to train on."""
+    pack, manifest, splits = select_splits(root)
+    split = max(splits, key=lambda split: (split.name.startswith("train"), split.samples))
+    if not split.samples:
+        raise ValueError(f"{root} holds no images.")
+    return SplitReader(pack, manifest.classes, split)
 
 
 def _within(most_bytes: int, files: list[tuple[Path, int]]) -> Iterator[tuple[Path, int]]:

@@ -17,16 +17,19 @@ from fastload._store.reader import open_split
 
 @dataclass(frozen=True)
 class DataFacts:
-    """`images` distinct ones, drawn from `total`, are listed as datasets of `entries` samples."""
+    """`images` distinct ones, drawn from `total`, are listed as datasets of `entries` samples.
+
+    What is not known, or does not apply to the kind of data, is None.
+    """
 
     images: int
     total: int
     entries: int
-    unreadable: int
-    classes: int
-    split: str | None
-    original_kb: float
-    packed_kb: float
+    unreadable: int = 0
+    classes: int | None = None
+    split: str | None = None
+    original_kb: float | None = None
+    packed_kb: float | None = None
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def test_json_on_a_folder_of_splits_that_stays_untouched(tmp_path, temporary):
     assert not report["synthetic"]
     assert [report["data"][key] for key in ("images", "total", "split")] == [4, 6, "train"]
     engines = [contender["engine"] for contender in report["results"].values()]
-    assert engines == [None, "native", None, "native"]
+    assert engines == [None, "workers", "native", None, "native"]
     speed = {name: c["images_per_second"]["median"] for name, c in report["results"].items()}
     assert {name: ratio["median"] for name, ratio in report["ratios"].items()} == pytest.approx(
         {
@@ -72,7 +72,7 @@ def test_json_on_a_folder_of_splits_that_stays_untouched(tmp_path, temporary):
         ("missing\n[red]", "does not exist"),
         ("images/class0/00000.jpg", "is a file"),
         ("empty", "holds no images"),
-        ("out.lmdb", "is a pack"),
+        ("out.lmdb/val", "has no splits"),
         ("broken", "None of the images"),
     ],
 )

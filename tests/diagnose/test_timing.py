@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 import torch
 
-from fastload._diagnose.timing import Consumer, RepeatingSampler, Timer, tree_cpu_seconds
+from fastload._diagnose.timing import Consumer, RepeatingSampler, Timer
+from fastload._diagnose.usage import tree_cpu_seconds
 
 BATCH = 8
 

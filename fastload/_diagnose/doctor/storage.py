@@ -1,0 +1,147 @@
+"""What the data lies on, and how fast that reads with nothing cached."""
+
+import os
+import random
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+import psutil
+
+from fastload._diagnose.cache import CAN_EVICT, evict
+from fastload._diagnose.doctor.finding import Finding
+from fastload._diagnose.sample import draw_sample, is_pack, training_split
+from fastload._diagnose.usage import tree_disk_bytes
+from fastload._store import format as fmt
+
+Range = tuple[Path, int, int]  # A file, an offset and a length.
+
+_BLOCK_DEVICES = Path("/sys/dev/block")
+_NETWORK = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs", "9p", "gluster")
+_NETWORK_KIND, _SPINNING_KIND, _MEMORY_KIND = "network storage", "a spinning disk", "memory"
+_SAMPLES = 2000
+_SECONDS = 1.5
+_CHUNK = 4 * 2**20
+_MOST_CHUNKS = 128
+_SLOW_READS = 500  # A second. One core decodes about as many.
+
+
+@dataclass(frozen=True)
+class Data:
+    """The training split: its size, some images in random order, and a run in stored order."""
+
+    path: Path
+    packed: bool
+    size: int
+    scattered: list[Range]
+    in_order: list[Range]
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`is_cold` says whether the kernel counted most of the bytes as read from storage."""
+
+    reads_a_second: float
+    mb_a_second: float
+    is_cold: bool
+
+
+def survey(path: Path) -> Data:
+    return _survey_pack(path) if is_pack(path) else _survey_folder(path)
+
+
+def _survey_folder(path: Path) -> Data:
+    sample = draw_sample(path, _SAMPLES)
+    scattered = _whole(file for file, _ in sample.files)
+    if not scattered:
+        raise ValueError(f"None of the images drawn can be read, such as {sample.files[0][0]}.")
+    in_order: list[Range] = []
+    for folder in sorted({file.parent for file, _, _ in scattered}):
+        if (wanted := _SAMPLES - len(in_order)) > 0:
+            in_order += _whole(sorted(folder.iterdir())[:wanted])
+    size = round(sample.total * mean(length for _, _, length in scattered))
+    return Data(scattered[0][0].resolve(), False, size, scattered, in_order)
+
+
+def _whole(files: Iterable[Path]) -> list[Range]:
+    return [(file, 0, file.stat().st_size) for file in files if file.is_file()]
+
+
+def _survey_pack(path: Path) -> Data:
+    reader = training_split(path)
+    split = reader.split
+    drawn = random.Random(0).sample(range(split.samples), min(_SAMPLES, split.samples))
+    files, rows = reader.locate(np.array(drawn))
+    scattered = [
+        (Path(os.fsdecode(files[row["file"]])), int(row["offset"]), int(row["length"]))
+        for row in rows
+    ]
+    shards = (fmt.member(reader.pack, split.name, s.name, fmt.SHARD_FILE) for s in split.shards)
+    chunks = [(file, at, _CHUNK) for file, _, end in _whole(shards) for at in range(0, end, _CHUNK)]
+    return Data(reader.pack, True, split.bytes, scattered, chunks[:_MOST_CHUNKS])
+
+
+def findings(data: Data | None) -> list[Finding]:
+    if data is None:
+        return [Finding("Storage", "not examined: give the PATH of a folder or a pack")]
+    system, kind = storage_kind(data.path)
+    remedy = "Read" if data.packed else "Run `fastload pack`, and read"
+    remedy += " the pack with fastload.BlockShuffleSampler, or copy it to a local SSD."
+    seeks = kind in (_NETWORK_KIND, _SPINNING_KIND)
+    fix = f"Shuffled reads are slow on such storage. {remedy}" if seeks else None
+    scattered, in_order = measure(data.scattered), measure(data.in_order)
+    found = (
+        f"random {scattered.reads_a_second:,.0f} images/s ({scattered.mb_a_second:,.0f} MB/s), "
+        f"sequential {in_order.mb_a_second:,.0f} MB/s"
+    )
+    note = "One reader, with the files taken out of the page cache."
+    if not scattered.is_cold and kind != _MEMORY_KIND:
+        note = "One reader. Few disk reads were seen, so this may be a cache's speed."
+    is_slow = scattered.reads_a_second < _SLOW_READS
+    slow = f"That is slower than a core decodes. {remedy}" if is_slow else None
+    return [Finding("Storage", f"{system} on {kind}", fix=fix), Finding("Reads", found, note, slow)]
+
+
+def measure(ranges: list[Range]) -> Rate:
+    if CAN_EVICT:
+        evict({file for file, _, _ in ranges}, flush=True)
+    reads = size = 0
+    disk_before, start = tree_disk_bytes(), time.perf_counter()
+    for file, offset, length in ranges:
+        with suppress(PermissionError), file.open("rb", buffering=0) as stream:
+            size += len(os.pread(stream.fileno(), min(length, 16 * _CHUNK), offset))
+            reads += 1
+        if time.perf_counter() - start > _SECONDS:
+            break
+    seconds = time.perf_counter() - start
+    if ranges and not reads:
+        raise PermissionError(
+            f"The files cannot be read, such as {ranges[0][0]}: check their modes."
+        )
+    return Rate(reads / seconds, size / seconds / 1e6, tree_disk_bytes() - disk_before > size / 2)
+
+
+def storage_kind(path: Path) -> tuple[str, str]:
+    """The file system's type, and what it lies on."""
+    mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
+    mounts.sort(key=lambda mount: len(mount.mountpoint))
+    system = mounts[-1].fstype if mounts else "a file system"
+    if system in ("tmpfs", "ramfs"):
+        return system, _MEMORY_KIND
+    if any(name in system for name in (*_NETWORK, "sshfs", "s3", "gcsfuse", "rclone")):
+        return system, _NETWORK_KIND
+    number = path.stat().st_dev
+    device = (_BLOCK_DEVICES / f"{os.major(number)}:{os.minor(number)}").resolve()
+    for disk in (device, device.parent):  # A partition's queue is its disk's.
+        with suppress(OSError):
+            spins = (disk / "queue/rotational").read_text().strip() == "1"
+            if "virtio" in str(disk) or disk.name.startswith(("vd", "xvd", "loop")):
+                return system, "a virtual disk"  # These claim to spin whatever backs them.
+            if disk.name.startswith("nvme"):
+                return system, "an NVMe SSD"
+            return system, _SPINNING_KIND if spins else "an SSD"
+    return system, "a device that the system does not describe"

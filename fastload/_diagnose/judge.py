@@ -1,0 +1,67 @@
+"""Names the bottleneck, from measurements alone."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Bound = Literal["disk", "decode", "transfer", "model"]
+
+_NEAR_CEILING = 0.85
+_AMPLE_LEAD = 1.5
+_NEAR_COPY_RATE = 0.7
+_SATURATED = 0.85
+_MOST = 0.5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One loader's figures. Speeds are in images a second; what was not measured is None."""
+
+    loading: float  # With no model behind it.
+    busy_cores: float
+    cores: int
+    read_share: float  # Of its working time.
+    handover_share: float = 0.0  # Collating and passing batches between processes.
+    copying: float | None = None  # The copy to the GPU, with nothing else running.
+    training: float | None = None
+    ceiling: float | None = None  # The model on a resident batch.
+
+
+@dataclass(frozen=True)
+class Judgement:
+    bound: Bound
+    evidence: list[str]
+
+
+def judge(seen: Evidence) -> Judgement:
+    return Judgement(_bound(seen), _in_words(seen))
+
+
+def _bound(seen: Evidence) -> Bound:
+    if seen.ceiling is not None and seen.training is not None:
+        keeps_up = seen.training >= _NEAR_CEILING * seen.ceiling
+        if keeps_up or seen.loading >= _AMPLE_LEAD * seen.ceiling:
+            return "model"
+    if seen.copying is not None and seen.loading >= _NEAR_COPY_RATE * seen.copying:
+        return "transfer"
+    # While other workers keep every core busy, waiting for a read costs nothing.
+    if seen.read_share >= _MOST and seen.busy_cores < _SATURATED * seen.cores:
+        return "disk"
+    return "transfer" if seen.handover_share >= _MOST else "decode"
+
+
+def _in_words(seen: Evidence) -> list[str]:
+    lines = []
+    if seen.ceiling is not None and seen.training is not None:
+        lines.append(
+            f"Training runs at {seen.training:,.0f} img/s, {seen.training / seen.ceiling:.0%} of "
+            f"the model's ceiling of {seen.ceiling:,.0f}."
+        )
+    lines.append(
+        f"Alone it loads {seen.loading:,.0f} img/s, with {min(seen.busy_cores, seen.cores):.1f} "
+        f"of {seen.cores} cores busy. Reads take {seen.read_share:.0%} of its time."
+    )
+    if seen.handover_share >= _MOST:
+        lines.append(f"Collating and handing over batches take {seen.handover_share:.0%} of it.")
+    if seen.copying is not None:
+        lines.append(f"The copy to the GPU could carry {seen.copying:,.0f} img/s.")
+    return lines
