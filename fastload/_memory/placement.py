@@ -1,6 +1,7 @@
 """Where a batch should end up and in what form: `device`, `dtype` and `memory_format`."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,12 @@ class Placement:
     def guard(self) -> AbstractContextManager[Any]:
         """Make our GPU the current one: pinning memory opens a context on whichever is."""
         return torch.cuda.device(self.device) if self.on_gpu else nullcontext()
+
+    @contextmanager
+    def on_stream(self, stream: torch.cuda.Stream | None) -> Iterator[None]:
+        """Unguarded, leaving a stream would open a context on the thread's GPU, often the first."""
+        with self.guard(), nullcontext() if stream is None else torch.cuda.stream(stream):
+            yield
 
     def dtype_for(self, own: torch.dtype) -> torch.dtype:
         return self.dtype if self.dtype is not None and own.is_floating_point else own

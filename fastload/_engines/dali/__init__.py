@@ -67,7 +67,7 @@ class DaliEngine:
 
     def _make(self, batch: Batch) -> _Made:
         count, (width, height) = len(batch.task.indices), self._batches.size
-        with torch.cuda.stream(self._stream), self._borrow_graph() as graph:
+        with self._request.placement.on_stream(self._stream), self._borrow_graph() as graph:
             began = time.perf_counter()
             rows = graph.staging.stage(batch.parts, count, self._key, batch.task.first_position)
             staged, read = np.frombuffer(rows, STAGED), time.perf_counter()

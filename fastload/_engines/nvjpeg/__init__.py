@@ -63,7 +63,7 @@ class NvjpegEngine:
 
     def start(self, task: Task) -> Collect:
         batch, count = self._batches.prepare(task), len(task.indices)
-        with torch.cuda.stream(self._stream):
+        with self._request.placement.on_stream(self._stream):
             images = self._batches.new_images(count)
         for_gpu = count - int(count * self._cpu_share)
         job = self._pool.submit(
