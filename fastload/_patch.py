@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from fastload._loader import FastLoader
+from fastload._resume.bookmark import Bookmark
 
 _KEYWORDS = ("device", "dtype", "memory_format", "decode", "on_error", "engine")
 # accelerate's functions that rebuild a loader, and the modules that import them by name.
@@ -48,20 +49,24 @@ def _accelerate_changes() -> Iterator[_Change]:
     for module in filter(None, map(sys.modules.get, _REBUILDERS_HOMES)):
         for name in _REBUILDERS:
             if name in vars(module):
-                yield module, name, _keeping_keywords(getattr(module, name))
+                yield module, name, _completing(getattr(module, name))
 
 
-def _keeping_keywords(rebuild: Callable[..., Any]) -> Callable[..., Any]:
+def _completing(rebuild: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(rebuild)
-    def rebuild_with_keywords(dataloader: Any, *arguments: Any, **options: Any) -> Any:
+    def rebuild_completely(dataloader: Any, *arguments: Any, **options: Any) -> Any:
         rebuilt = rebuild(dataloader, *arguments, **options)
         old, new = (getattr(each, "base_dataloader", each) for each in (dataloader, rebuilt))
         if isinstance(old, FastLoader) and isinstance(new, FastLoader):
             for keyword in _KEYWORDS:
                 setattr(new, keyword, getattr(old, keyword))
+        if isinstance(new, FastLoader) and hasattr(rebuilt, "_update_state_dict"):
+            # It would save a whole state before every batch, at several times a tiny batch's cost.
+            bookmark = Bookmark(new, new._progress)
+            rebuilt._update_state_dict, rebuilt.state_dict = bookmark.move, bookmark.state_dict
         return rebuilt
 
-    return rebuild_with_keywords
+    return rebuild_completely
 
 
 def _timm_changes() -> Iterator[_Change]:

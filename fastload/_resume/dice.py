@@ -55,10 +55,10 @@ class Dice:
         return sorted(self._dice)
 
     def snapshot(self) -> Snapshot:
-        return {
-            name: json.dumps(die.read(), default=lambda array: array.tolist())
-            for name, die in self._dice.items()
-        }
+        return as_snapshot(self.read())
+
+    def read(self) -> dict[str, Any]:
+        return {name: die.read() for name, die in self._dice.items()}
 
     def restore(self, snapshot: Snapshot) -> None:
         for name in self._dice.keys() & snapshot.keys():
@@ -76,6 +76,16 @@ class Dice:
     def set_epochs(self, epochs: dict[str, int]) -> None:
         for name, epoch in epochs.items():
             self._dice[name].write(epoch)
+
+
+def as_snapshot(readings: dict[str, Any]) -> Snapshot:
+    return {name: json.dumps(reading, default=_as_json) for name, reading in readings.items()}
+
+
+def _as_json(state: torch.Tensor | np.ndarray[Any, Any]) -> Any:
+    if isinstance(state, torch.Tensor):
+        return base64.b64encode(state.numpy().tobytes()).decode()
+    return state.tolist()
 
 
 def _attributes(item: Any) -> dict[str, Any]:
@@ -106,7 +116,7 @@ def _number_die(sampler: Any, name: str) -> _Die:
 def _die_of(value: Any) -> _Die | None:
     if isinstance(value, torch.Generator):
         return _Die(
-            lambda: base64.b64encode(value.get_state().numpy().tobytes()).decode(),
+            value.get_state,
             lambda text: value.set_state(
                 torch.frombuffer(bytearray(base64.b64decode(text)), dtype=torch.uint8)
             ),

@@ -4,16 +4,24 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, IterableDataset
 
 from fastload._engines.epoch import EpochSeed, current_rank
 from fastload._resume import handover
-from fastload._resume.dice import Dice
+from fastload._resume.dice import Dice, as_snapshot
 from fastload._resume.feed import Feed, Ledger
 from fastload._resume.state import Habits, State, facts_of
 from fastload._torch_private import index_sampler
+
+
+class Place(NamedTuple):
+    """The parts of a state that change from batch to batch."""
+
+    loaded: State | None
+    readings: dict[str, Any]
+    ledger: Ledger | None
 
 
 class Progress:
@@ -31,15 +39,24 @@ class Progress:
     def is_resuming(self) -> bool:
         return self._loaded is not None
 
-    def save(self, loader: DataLoader[Any]) -> dict[str, Any]:
-        if self._loaded is not None:
-            return self._loaded.to_dict()
-        dice = _dice_of(loader)
+    def stage(self) -> object:
+        """Changes when a sampler starts or ends, which is when it may take a new generator."""
+        ledger = self._ledger
+        return ledger and (ledger.seed, ledger.taken > 0, ledger.delivered > 1, ledger.exhausted)
+
+    def place(self, dice: Dice) -> Place:
+        return Place(self._loaded, dice.read(), self._ledger and Ledger(**vars(self._ledger)))
+
+    def save(self, loader: DataLoader[Any], place: Place | None = None) -> dict[str, Any]:
+        dice = dice_of(loader)
+        loaded, readings, ledger = place or self.place(dice)
+        if loaded is not None:
+            return loaded.to_dict()
         facts, habits = facts_of(loader, dice), self._habits_of(loader)
-        return State(facts, current_rank(), habits, dice.snapshot(), self._ledger).to_dict()
+        return State(facts, current_rank(), habits, as_snapshot(readings), ledger).to_dict()
 
     def load(self, loader: DataLoader[Any], saved: Mapping[str, Any]) -> None:
-        state, dice = State.from_dict(saved), _dice_of(loader)
+        state, dice = State.from_dict(saved), dice_of(loader)
         state.check_fits(facts_of(loader, dice))
         if isinstance(loader.dataset, IterableDataset):
             warnings.warn(
@@ -59,7 +76,7 @@ class Progress:
         if isinstance(loader.dataset, IterableDataset):
             yield None
             return
-        dice, state = _dice_of(loader), self._loaded
+        dice, state = dice_of(loader), self._loaded
         if state is None:
             feed = self._fresh(loader, dice, self._ledger)
         else:
@@ -111,7 +128,7 @@ class Progress:
         return feed
 
 
-def _dice_of(loader: DataLoader[Any]) -> Dice:
+def dice_of(loader: DataLoader[Any]) -> Dice:
     return Dice(index_sampler(loader), loader.generator)
 
 

@@ -1,3 +1,6 @@
+import copy
+import random
+
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -5,7 +8,7 @@ from torch.utils.data import DataLoader
 import fastload
 from fastload import FastLoader
 from pictures import assert_same_batches
-from toy_data import DrawingStream, Filled
+from toy_data import DrawingStream, Filled, seed_everything
 
 accelerate = pytest.importorskip("accelerate")
 
@@ -49,6 +52,31 @@ def test_a_prepared_loader_resumes_in_spite_of_accelerates_look_ahead():
     second.load_state_dict(state)
     assert len(expected) == 8
     assert_same_batches(second, expected)
+
+
+@pytest.mark.parametrize("seedable", [False, True])
+def test_a_prepared_loaders_states_are_those_that_accelerate_would_have_saved(seedable):
+    def states(loader):
+        seed_everything(0)
+        saved = []
+        for _ in range(2):
+            for _ in loader:
+                torch.rand(1), random.random()
+                saved.append({**loader.state_dict(), "_iterator_finished": None})
+        return saved
+
+    def prepared():
+        torch.manual_seed(0)
+        return accelerate.data_loader.prepare_data_loader(
+            DataLoader(range(10), 2, True), None, 1, 0, use_seedable_sampler=seedable
+        )
+
+    with fastload.patch():
+        quick, plain = prepared(), prepared()
+    del plain._update_state_dict, plain.state_dict
+    twin, expected = copy.deepcopy(quick), states(plain)
+    assert len({state["replay"] for state in expected}) == 10
+    assert states(quick) == states(twin) == expected
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -31,10 +31,25 @@ assert list(map(list, ours.recorder.values)) == list(map(list, theirs.recorder.v
 assert ours.validate() == theirs.validate()
 predictions, labels = ours.get_preds(dl=ours.dls.valid)
 assert predictions.shape == (30, 3) and labels.tolist() == photos.targets
+
+from fastai.callback import hook
+from fastai.distributed import DistributedDL
+from pytest import raises
+
+for unsupported in [
+    ours.get_preds, ours.show_results, ours.summary, ours.tta,
+    lambda: ours.export(sys.argv[2]), lambda: ours.predict(photos[0][0]),
+    lambda: ours.dls.show_batch(), lambda: ours.dls.test_dl([photos[0]]),
+    lambda: ours.dls.add_tfms([abs], "after_batch"), lambda: DistributedDL(ours.dls.train, 0, 2),
+]:
+    with raises(AttributeError, match="'FastLoader' object has no attribute"):
+        unsupported()
 """
 
 
-def test_a_learner_trains_as_with_dataloader(photo_folder):
+def test_a_learner_trains_as_with_dataloader_and_the_rest_fails_as_documented(
+    photo_folder, tmp_path
+):
     if find_spec("fastai") is None:
         pytest.skip("fastai is not installed")
-    subprocess.run([sys.executable, "-c", SCRIPT, photo_folder], check=True)
+    subprocess.run([sys.executable, "-c", SCRIPT, photo_folder, tmp_path / "model"], check=True)
