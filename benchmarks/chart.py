@@ -14,12 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 TITLES = {
-    "pack": "256 px JPEGs (a default pack), float32 out",
-    "originals": "Original JPEGs, float32 out",
-    "raw": "Raw pixels, uint8 out",
+    "pack": "Default pack, float32 out",
+    "originals": "Originals, float32 out",
+    "raw": "Raw pack, uint8 out",
 }
 # The background is clear, so each colour must read on white and on near-black.
-TEXT, OURS, THEIRS = "#737d89", "#2479e9", "#8c959f"
+TEXT, OURS, THEIRS, SPREAD = "#737d89", "#2479e9", "#8c959f", "#656d76"
 STYLE = {
     "font.family": "sans-serif",
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
@@ -29,7 +29,7 @@ STYLE = {
     "svg.hashsalt": "fastload",
 }
 # In inches.
-WIDTH, NAMES_WIDTH, ROW = 8.8, 2.0, 0.25
+WIDTH, NAMES_WIDTH, ROW = 8.8, 2.2, 0.25
 TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
 
 Rows = dict[str, dict[str, Any]]
@@ -56,10 +56,10 @@ def draw_bars(axes: Axes, rows: Rows, order: list[str], longest: float) -> None:
         colour = OURS if name == "fastload" else THEIRS
         solid = name != "floor"
         axes.barh(place, median, 0.64, color=colour, fill=solid, ec=colour, lw=0 if solid else 1)
-        axes.plot([min(turns), max(turns)], [place, place], color="#57606a", lw=1.2)
+        axes.plot([min(turns), max(turns)], [place, place], color=SPREAD, lw=1.2)
         label_at = max(turns) + longest / 50
         axes.text(label_at, place, f"{median:,.0f}", va="center_baseline", **emphasis(name))
-    axes.set(xlim=(0, 1.2 * longest), ylim=(len(order) - 0.5, -0.5))
+    axes.set(xlim=(0, 1.25 * longest), ylim=(len(order) - 0.5, -0.5))
     axes.axis("off")
 
 
@@ -93,7 +93,7 @@ def draw(results: dict[str, Any], destination: Path) -> None:
         top -= ROW / 2
     machine = results["machine"]
     caption = f"Images a second on {machine['cores']} cores ({machine['cpu']})."
-    caption += " Bars are medians; lines span the turns."
+    caption += " Bars: median. Lines: range."
     figure.text(NAMES_WIDTH / WIDTH, 0.4 * ROW / height, caption, size=9.5, parse_math=False)
     figure.savefig(destination, transparent=True, dpi=150, metadata={"Date": None, "Creator": None})
 

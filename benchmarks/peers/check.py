@@ -15,8 +15,8 @@ from peers.job import MEAN, SIZE, STD, Job
 
 _SAMPLES = 16
 _GRID = 4
-# In levels of 255. A right crop is within about 2, and another image's best box about 25 away.
-_MOST_ERROR = 5.0
+# In levels of 255. A right crop is usually within 1.
+_MOST_ERROR = 4.0
 
 
 class Match(NamedTuple):

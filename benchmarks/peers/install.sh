@@ -4,7 +4,8 @@
 #   benchmarks/peers/install.sh [pillow-simd] [dali] [ffcv] [turboloader] [spdl]    (default: all)
 #
 # PEER_FOLDERS says where (default: build/peers). Nothing goes into the active environment.
-# FFCV and SPDL need native libraries, which come from conda-forge through micromamba, mamba or conda.
+# FFCV needs OpenCV's libraries, which come from conda-forge through micromamba, mamba or conda.
+# Pillow-SIMD is compiled, with libjpeg's and zlib's headers, unless PILLOW_SIMD names a built wheel.
 set -euo pipefail
 
 folders=$(realpath -m "${PEER_FOLDERS:-$(dirname "$0")/../../build/peers}")
@@ -41,10 +42,7 @@ install_ffcv() {
 
 install_turboloader() { packages turboloader; }
 
-install_spdl() {
-    libraries "ffmpeg=7.*"
-    packages spdl spdl-core spdl-io
-}
+install_spdl() { packages spdl spdl-core; }
 
 if [[ ${1-} == --one ]]; then
     folder=$folders/$2

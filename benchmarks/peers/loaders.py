@@ -187,8 +187,7 @@ def _random_box(width: int, height: int) -> tuple[int, int, int, int]:
 
 
 def spdl(job: Job) -> Batches:
-    """SPDL's advice: threads, FFmpeg's filters, and no tensor until the frames are a batch."""
-    import spdl.io as media
+    """SPDL's threads over torchvision's kernels, which beat its own FFmpeg ones at this work."""
     from spdl.pipeline import PipelineBuilder
 
     torch.set_num_threads(1)
@@ -198,17 +197,17 @@ def spdl(job: Job) -> Batches:
     # Reused, as the other peers' buffers are: fresh ones would cost a page fault every 4 KB.
     ring = itertools.cycle(torch.empty(6, job.batch_size, 3, SIZE, SIZE).unbind())
 
-    def decode(number: int) -> tuple[Any, int]:
-        packets = media.demux_image(paths[number])
-        box = ":".join(map(str, _random_box(packets.width, packets.height)))
-        flip = "hflip," if random.random() < 0.5 else ""
-        filters = f"crop={box},scale={SIZE}:{SIZE}:flags=bilinear,{flip}format=rgb24"
-        return media.decode_packets(packets, filter_desc=filters), number
+    def decode(number: int) -> tuple[torch.Tensor, int]:
+        image = _decode_jpeg(paths[number])
+        w, h, left, top = _random_box(image.shape[2], image.shape[1])
+        crop = v2.functional.resized_crop(image, top, left, h, w, [SIZE, SIZE], antialias=True)
+        return crop.flip(2) if random.random() < 0.5 else crop, number
 
-    def collate(samples: list[tuple[Any, int]]) -> tuple[torch.Tensor, torch.Tensor]:
-        frames, numbers = zip(*samples, strict=True)
-        pixels = media.to_torch(media.convert_frames(list(frames))).permute(0, 3, 1, 2)
-        return next(ring).copy_(pixels).mul_(scale).add_(shift), torch.tensor(numbers)
+    def collate(samples: list[tuple[torch.Tensor, int]]) -> tuple[torch.Tensor, torch.Tensor]:
+        batch = next(ring)
+        for slot, (crop, _) in zip(batch, samples, strict=True):
+            slot.copy_(crop).mul_(scale).add_(shift)
+        return batch, torch.tensor([number for _, number in samples])
 
     numbers = job.epoch()
     pipeline = (
@@ -221,5 +220,5 @@ def spdl(job: Job) -> Batches:
         .build(num_threads=job.cores + 1)
     )
     with pipeline.auto_stop():
-        # It drops samples that fail, so without a limit a broken FFmpeg would be an endless wait.
+        # It drops samples that fail, so without a limit a fault would be an endless wait.
         yield from pipeline.get_iterator(timeout=120)
