@@ -26,7 +26,7 @@ def caught(where: str) -> Any:
 def make_sendable(result: Any) -> None:
     """Give an error whose class cannot be pickled, such as a local one, its nearest base's."""
     if isinstance(result, ExceptionWrapper):
-        result.exc_type = next(filter(_can_be_pickled, result.exc_type.__mro__))  # type: ignore[union-attr]
+        result.exc_type = next(filter(_can_be_pickled, result.exc_type.__mro__))
 
 
 def _can_be_pickled(kind: type) -> bool:

@@ -115,11 +115,18 @@ def test_kill_9_leaves_no_worker_and_no_file():
 
 
 @pytest.mark.parametrize(
-    "die", [lambda: os.kill(os.getpid(), signal.SIGKILL), lambda: os._exit(0)], ids=["kill", "exit"]
+    ("die", "cause"),
+    [
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "is killed by signal: Killed"),
+        (lambda: os._exit(3), "with exit code 3"),
+        (lambda: os._exit(0), "exited unexpectedly"),
+    ],
+    ids=["kill", "fail", "exit"],
 )
-def test_a_dead_worker_is_an_error(die):
-    with pytest.raises(RuntimeError, match=r"DataLoader worker \(pid"):
-        list(FastLoader(Filled(4), num_workers=1, collate_fn=lambda _: die()))
+def test_a_dead_worker_is_an_error_that_says_why(die, cause):
+    with pytest.raises(RuntimeError, match=r"DataLoader worker \(pid") as caught:
+        list(FastLoader(Filled(4), num_workers=1, collate_fn=lambda _: time.sleep(0.2) or die()))
+    assert cause in f"{caught.value} {caught.value.__cause__}"
 
 
 @pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs memfd")

@@ -2,6 +2,7 @@
 
 import gc
 import queue
+import signal
 import socket
 import threading
 import time
@@ -169,8 +170,8 @@ class Link:
         if message is None:
             if worker in self._exhausted:
                 return None
-            self._processes[worker].join(1)
-            raise queue.Empty  # Torch then looks for dead workers.
+            # At any error torch looks for dead workers. Its pin thread leaves that to the loop.
+            raise queue.Empty if self._pin_thread else _cause_of_death(self._processes[worker])
         if worker == _OURSELVES:
             return message  # type: ignore[no-any-return]
         with self._lock:
@@ -209,6 +210,18 @@ class Link:
         if parcel.skipped or self._pin_thread:
             return _Arrival(batch, parcel.skipped, self._pin)
         return batch
+
+
+def _cause_of_death(worker: Any) -> Exception:
+    """In torch's words. Its own SIGCHLD handler learns nothing of a worker that we have joined."""
+    worker.join(1)
+    if not worker.exitcode:
+        return queue.Empty()
+    if worker.exitcode < 0:
+        cause = f"is killed by signal: {signal.strsignal(-worker.exitcode)}"
+    else:
+        cause = f"exited unexpectedly with exit code {worker.exitcode}"
+    return RuntimeError(f"DataLoader worker (pid {worker.pid}) {cause}.")
 
 
 def _send_grant(queues: list[Any], worker: int, grant: Grant) -> None:
