@@ -21,6 +21,7 @@ class Evidence:
     cores: int
     read_share: float  # Of its working time.
     handover_share: float = 0.0  # Collating and passing batches between processes.
+    decodes_on_gpu: bool = False
     copying: float | None = None  # The copy to the GPU, with nothing else running.
     training: float | None = None
     ceiling: float | None = None  # The model on a resident batch.
@@ -33,7 +34,10 @@ class Judgement:
 
 
 def judge(seen: Evidence) -> Judgement:
-    return Judgement(_bound(seen), _in_words(seen))
+    bound, lines = _bound(seen), _in_words(seen)
+    if bound == "decode" and not seen.decodes_on_gpu and seen.busy_cores < _MOST * seen.cores:
+        lines.append("It used under half of the cores: too few workers, or other programs ran.")
+    return Judgement(bound, lines)
 
 
 def _bound(seen: Evidence) -> Bound:

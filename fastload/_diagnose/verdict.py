@@ -66,6 +66,7 @@ def reach_verdict(
             cores=usable_cores(),
             read_share=shares["read"],
             handover_share=shares["copy"] if timed.engine == "workers" else 0.0,
+            decodes_on_gpu=result.engine in DECODERS,
             copying=None if result.engine in DECODERS else copying,
             training=training[name].speed if training else None,
             ceiling=training[CEILING].speed if training else None,

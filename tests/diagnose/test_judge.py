@@ -30,3 +30,12 @@ def test_the_evidence_holds_the_measurements():
     text = " ".join(judge(replace(DECODING, training=2400, ceiling=12_000)).evidence)
     for figure in ("2,400", "20% of", "12,000", "3,000", "15.0 of 16", "take 2%", "90,000"):
         assert figure in text
+
+
+def test_idle_cores_are_pointed_out():
+    def mentions_them(**change):
+        return "under half of the cores" in judge(replace(DECODING, **change)).evidence[-1]
+
+    assert mentions_them(busy_cores=3)
+    assert not mentions_them()
+    assert not mentions_them(busy_cores=3, decodes_on_gpu=True)
