@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -96,3 +97,74 @@ def test_help_has_an_example_and_does_not_import_torch():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert "torch" not in imported
+
+
+@pytest.fixture
+def own_module(tmp_path, monkeypatch):
+    (tmp_path / "my_data.py").write_text(
+        "import torch\n"
+        "from torch.utils.data import ChainDataset, DataLoader, default_collate\n"
+        "rows = [{'x': torch.ones(3), 'name': 'a'}] * 12\n"
+        "def loader(): return DataLoader(rows, collate_fn=lambda b: default_collate(b))\n"
+        "def stream(): return ChainDataset([])\n"
+        "def broken(): raise KeyError('root')\n"
+        "ragged = [torch.ones(1), torch.ones(2)]\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("my_data", None)
+
+
+def test_a_sweep_over_the_users_own_loader(own_module):
+    report = json.loads(
+        bench("--dataset", "my_data:loader", "--json", *BRIEF, "--workers", "2,1").stdout
+    )
+    assert (report["kind"], report["synthetic"], report["data"]["total"]) == ("dataset", False, 12)
+    assert {name: list(counts) for name, counts in report["sweep"].items()} == {
+        "stock_dataset": ["1", "2"],
+        "fastload_dataset": ["1", "2"],
+    }
+
+
+def test_a_cold_pack_with_a_plot(photo_folder, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    fastload.pack(photo_folder, tmp_path / "out.lmdb")
+    evicted, advise = set(), os.posix_fadvise
+
+    def spy(descriptor, offset, length, advice):
+        if advice == os.POSIX_FADV_DONTNEED:
+            evicted.add(os.fstat(descriptor).st_ino)
+        advise(descriptor, offset, length, advice)
+
+    monkeypatch.setattr(os, "posix_fadvise", spy)
+    result = bench(tmp_path / "out.lmdb", "--cold", "--plot", tmp_path / "plot.svg", *BRIEF)
+    for text in ("30 of 30 images", "cold: ", "DataLoader, the pack", "DataLoader is bound by"):
+        assert text in result.stdout
+    assert evicted == {file.stat().st_ino for file in tmp_path.rglob("data.mdb")}
+    for text in ("FastLoader, the pack", "CPU use", "Disk reads"):
+        assert text in (tmp_path / "plot.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--dataset my_data.py", "module:factory"),
+        ("--dataset my_data:absent", "Cannot import"),
+        ("--dataset my_data:broken", "KeyError('root')"),
+        ("--dataset my_data:stream", "IterableDataset"),
+        ("--dataset my_data:ragged", "cannot make a batch"),
+        ("--dataset my_data:rows --cold --images 12", "Give their folder"),
+        ("--dataset my_data:rows --cold", "no image twice"),
+        ("--dataset my_data:rows --model squeezenet1_1", "N x 3 x H x W"),
+        ("--dataset my_data:rows .", "PATH or --dataset"),
+        ("--model resnet-18", "Try resnet18"),
+        ("--plot plot.txt", "--plot needs"),
+        ("--plot absent/plot.png", "--plot"),
+        ("--workers 4,0", "1 or more"),
+    ],
+)
+def test_wrong_options_name_the_cause(own_module, arguments, cause):
+    result = bench(*BRIEF, *arguments.split())
+    assert result.exit_code in (1, 2)
+    assert cause in result.stderr
