@@ -28,6 +28,8 @@ def _exiting_on_signals() -> Iterator[None]:
     def leave(number: int, _frame: FrameType | None) -> None:
         if os.getpid() != owner:  # A forked worker must not clean up for its parent.
             os._exit(128 + number)
+        # Workers may have got the signal too, and torch's handler would raise during clean-up.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         raise SystemExit(128 + number)
 
     with ExitStack() as restore:

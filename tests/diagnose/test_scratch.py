@@ -29,3 +29,18 @@ def test_it_is_never_inside_the_users_folder(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="set TMPDIR"), scratch_folder(outside=tmp_path):
         pass
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_dying_workers_cannot_interrupt_the_clean_up():
+    def complain(*_):
+        raise RuntimeError("a worker was killed")
+
+    before = signal.signal(signal.SIGCHLD, complain)
+    try:
+        with pytest.raises(SystemExit), scratch_folder():
+            try:
+                signal.raise_signal(signal.SIGTERM)
+            finally:
+                signal.raise_signal(signal.SIGCHLD)
+    finally:
+        signal.signal(signal.SIGCHLD, before)
