@@ -195,30 +195,26 @@ def spdl(job: Job) -> Batches:
     scale = torch.tensor(1 / _LEVEL_STD, dtype=torch.float32).view(3, 1, 1)
     shift = torch.tensor(-_LEVEL_MEAN / _LEVEL_STD, dtype=torch.float32).view(3, 1, 1)
     # Reused, as the other peers' buffers are: fresh ones would cost a page fault every 4 KB.
-    ring = itertools.cycle(torch.empty(6, job.batch_size, 3, SIZE, SIZE).unbind())
+    ring = itertools.cycle(torch.empty(job.cores + 6, job.batch_size, 3, SIZE, SIZE).unbind())
 
-    def decode(number: int) -> tuple[torch.Tensor, int]:
-        image = _decode_jpeg(paths[number])
-        w, h, left, top = _random_box(image.shape[2], image.shape[1])
-        crop = v2.functional.resized_crop(image, top, left, h, w, [SIZE, SIZE], antialias=True)
-        return crop.flip(2) if random.random() < 0.5 else crop, number
-
-    def collate(samples: list[tuple[torch.Tensor, int]]) -> tuple[torch.Tensor, torch.Tensor]:
+    # A task for each batch: with one for each image, the event loop left cores idle.
+    def load(numbers: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
         batch = next(ring)
-        for slot, (crop, _) in zip(batch, samples, strict=True):
-            slot.copy_(crop).mul_(scale).add_(shift)
-        return batch, torch.tensor([number for _, number in samples])
+        for slot, number in zip(batch, numbers, strict=True):
+            image = _decode_jpeg(paths[number])
+            w, h, left, top = _random_box(image.shape[2], image.shape[1])
+            crop = v2.functional.resized_crop(image, top, left, h, w, [SIZE, SIZE], antialias=True)
+            slot.copy_(crop.flip(2) if random.random() < 0.5 else crop).mul_(scale).add_(shift)
+        return batch, torch.tensor(numbers)
 
-    numbers = job.epoch()
+    epoch = torch.tensor(job.epoch())
     pipeline = (
         PipelineBuilder()
-        .add_source(itertools.cycle(random.sample(numbers, len(numbers))))
-        .pipe(decode, concurrency=job.cores)
-        .aggregate(job.batch_size)
-        .pipe(collate)
+        .add_source(_endless(epoch[torch.randperm(len(epoch))].view(-1, job.batch_size).tolist()))
+        .pipe(load, concurrency=job.cores)
         .add_sink(2)
-        .build(num_threads=job.cores + 1)
+        .build(num_threads=job.cores)
     )
     with pipeline.auto_stop():
-        # It drops samples that fail, so without a limit a fault would be an endless wait.
+        # It drops batches that fail, so without a limit a fault would be an endless wait.
         yield from pipeline.get_iterator(timeout=120)
