@@ -20,7 +20,7 @@ def read_labels(
     findings: list[Finding],
 ) -> dict[str, Labelling]:
     """The labelling of each split that the lists speak of. `roots` and `files` are by split."""
-    for finding in [finding for finding in findings if finding.kind == "ignored"]:
+    for finding in sorted({finding for finding in findings if finding.kind == "ignored"}):
         for split, root in roots.items():  # A list may name what ImageFolder would ignore.
             if finding.path.startswith(root):
                 files[split].append(finding.path.removeprefix(root))
@@ -60,6 +60,9 @@ def class_list(
         if 0 not in numbers.values():
             findings.append(Finding("note", "0", "no images; the class keeps its label"))
         return [str(number) for number in range(largest + 1)], numbers
+    by_value = {int(name): place for place, name in enumerate(folders) if name.isdecimal()}
+    if len(by_value) == len(folders) and by_value.keys() >= {*numbers.values()}:  # 7 is "007".
+        return folders, {label: by_value[number] for label, number in numbers.items()}
     if largest >= len(folders):
         raise ValueError(
             f"The label {largest} is listed, but numbers count the {len(folders)} sorted class "

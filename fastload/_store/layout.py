@@ -68,7 +68,7 @@ def read_source(
         for name in sorted({*folders} - {*names}):
             reason = "left out: not a split that holds images in the same class folders"
             findings.append(Finding("note", root + name, reason))
-        roots = {name: f"{root}{name}/" for name in names}
+        roots = {name: _split_root(root, name) for name in names}
         class_folders = {name: _visible_folders(roots[name], findings) for name in names}
         _note_loose_images(root, findings)
 
@@ -108,7 +108,15 @@ def _guess_splits(root: str, folders: list[str], findings: list[Finding]) -> lis
     if not suspects:
         return []
     filled = [name for name in folders if holds_images(f"{root}{name}/")]
-    exact = {name for name in filled if name.lower() in _SPLIT_WORDS}
+    # "train_images" and "test_images" differ only by the split's word: "test_tube" has no twin.
+    rests = {name: _words(name) - _SPLIT_WORDS for name in suspects if name in filled}
+    kinds = [(_words(name), rest) for name, rest in rests.items()]
+    exact = {
+        name
+        for name, rest in rests.items()
+        if name.lower() in _SPLIT_WORDS
+        or any(rest == other and words != _words(name) for words, other in kinds)
+    }
     # "train_2017" and "seg_test" are splits only if they hold classes: "test_tube" holds images.
     classes = {name: _class_folders(f"{root}{name}/") for name in suspects}
     named = exact | {name for name in suspects if classes[name]}
@@ -125,6 +133,13 @@ def _guess_splits(root: str, folders: list[str], findings: list[Finding]) -> lis
             reason = "taken for a class, like its neighbours; if they are splits, pass --splits"
             findings.append(Finding("note", root + name, reason))
     return []
+
+
+def _split_root(root: str, name: str) -> str:
+    """Unzipping often gives train/train/, whose inner folder is no class."""
+    folders, images = list_folder(f"{root}{name}/", [])
+    is_doubled = [folder for folder in folders if folder[0] != "."] == [name] and not images
+    return root + f"{name}/" * (2 if is_doubled else 1)
 
 
 def _class_folders(root: str) -> set[str]:

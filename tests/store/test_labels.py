@@ -152,3 +152,13 @@ def test_any_file_gives_labels_or_a_value_error(tmp_path, text):
         assert "labels.csv" in str(error)
     else:
         assert labelled(source).keys() <= NAMED.keys()
+
+
+def test_a_list_may_name_loose_files_that_imagefolder_ignores(tmp_path):
+    source = read(tmp_path, "a.gif|b.jfif|c.jpg", "a.gif,x\nb,y\nc,x")
+    assert labelled(source) == {"a.gif": "x", "b.jfif": "y", "c.jpg": "x"}
+
+
+def test_a_number_means_the_folder_of_that_number(tmp_path):
+    images = "train/01/t.jpg|train/02/u.jpg|train/03/v.jpg|val/a.jpg|val/b.jpg"
+    assert labelled(read(tmp_path, images, "a,1\nb,2"), 1) == {"a.jpg": "01", "b.jpg": "02"}

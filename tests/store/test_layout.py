@@ -42,6 +42,7 @@ def test_order_is_imagefolders(tmp_path):
         ("train2017/a/1.jpg val2017/a/1.jpg", "train2017 val2017", "a"),
         ("train/a/1.jpg val/a/1.jpg extra/a/1.jpg plots/1.png", "extra train val", "a"),
         ("train/a/x/1.jpg validation/a/y/1.jpg", "train validation", "a"),
+        ("train/train/a/1.jpg train/train/b/1.jpg test/test/a/1.jpg", "test train", "a b"),
         ("car/1.jpg plane/1.jpg train/1.jpg", "", "car plane train"),
         ("car/1.jpg train/1.jpg", "", "car train"),
         ("car/x/1.jpg plane/x/1.jpg train/x/1.jpg", "", "car plane train"),
@@ -79,9 +80,18 @@ def test_a_split_without_classes_needs_consent_and_shifts_no_label(tmp_path, val
     assert [split.labels.tolist() for split in source.splits] == [[0, 1], [-1]]
 
 
-def test_flat_splits_never_become_two_classes(tmp_path):
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "train/1.jpg val/1.jpg",
+        "train_images/1.jpg test_images/1.jpg",
+        "train/train/1.jpg test1/test1/1.jpg",
+        "ILSVRC2012_img_train/a/1.jpg ILSVRC2012_img_val/1.jpg",
+    ],
+)
+def test_flat_splits_never_become_two_classes(tmp_path, paths):
     with pytest.raises(ValueError, match="no class folders"):
-        scan(tmp_path, "train/1.jpg val/1.jpg")
+        scan(tmp_path, paths)
 
 
 def test_whatever_is_left_out_is_noted(tmp_path):

@@ -7,7 +7,8 @@ from pathlib import Path
 from fastload._store import format as fmt
 from fastload._store.packing.shard import sync_directory
 
-_FILES = {fmt.MANIFEST, fmt.REPORT, fmt.INDEX, fmt.PATHS}
+_SPLIT_FILES = {fmt.INDEX, fmt.PATHS}
+_TOP_FILES = {fmt.MANIFEST, fmt.REPORT, *_SPLIT_FILES}
 _SHARD_FILES = {fmt.SHARD_FILE, "lock.mdb"}  # LMDB's tools leave the second.
 _CLUTTER = {".DS_Store"}
 
@@ -40,7 +41,9 @@ def require_only_a_pack(root: Path) -> None:
     """Refuse to discard a directory that holds anything that packing did not put there."""
     for folder, subfolders, files in os.walk(root):
         subfolders[:] = [name for name in subfolders if name != fmt.UNFINISHED]
-        own = _SHARD_FILES if fmt.SHARD_NAME.fullmatch(Path(folder).name) else _FILES
+        own = _SHARD_FILES if fmt.SHARD_NAME.fullmatch(Path(folder).name) else _SPLIT_FILES
+        if Path(folder) == root:  # A manifest anywhere else is another pack's.
+            own = _TOP_FILES
         links = {name for name in subfolders if Path(folder, name).is_symlink()}
         if foreign := {*files} - own - _CLUTTER | links:
             raise FileExistsError(
