@@ -7,6 +7,10 @@
 #include <new>
 #include <stdexcept>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace fastload {
 
 constexpr int kPixelBytes = 4;
@@ -70,6 +74,11 @@ class Buffer {
       data_.reset(static_cast<uint8_t*>(::operator new(capacity, kAlignment)));
       capacity_ = capacity;
     }
+#ifdef __SANITIZE_ADDRESS__
+    // Otherwise an overrun into the spare capacity would go unseen.
+    ASAN_UNPOISON_MEMORY_REGION(data_.get(), bytes + kSlack);
+    ASAN_POISON_MEMORY_REGION(data_.get() + bytes + kSlack, capacity_ - bytes - kSlack);
+#endif
     return data_.get();
   }
 
