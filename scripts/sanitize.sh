@@ -33,11 +33,14 @@ cmake --build "$build" >&2
 # Python is not instrumented, so the runtime must be loaded first, and C++'s along with it for
 # exceptions to work. Python frees little at exit, so leaks are not looked for.
 preload="$runtime $(${CXX:-c++} -print-file-name=libstdc++.so)"
-export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=8
+# intercept_tls_get_addr: the runtime guesses the size of a loaded library's thread-local block
+# from the bytes before it, and aborts when they are not the header that it expects.
+common=intercept_tls_get_addr=0
+export ASAN_OPTIONS=$common:detect_leaks=0:allocator_may_return_null=1:malloc_context_size=8
 export UBSAN_OPTIONS=print_stacktrace=1
 # The sanitizer cannot see how uninstrumented thread pools synchronise, so they get one thread.
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
-export TSAN_OPTIONS="halt_on_error=1:die_after_fork=0:suppressions='$root/scripts/tsan.supp'"
+export TSAN_OPTIONS="$common:halt_on_error=1:die_after_fork=0:suppressions='$root/scripts/tsan.supp'"
 
 # --capture=sys: a report must reach the terminal, though it kills the process.
 LD_PRELOAD=$preload exec "$python" -c '
