@@ -11,6 +11,8 @@ namespace fastload {
 namespace {
 
 constexpr double kRadiansPerDegree = 3.14159265358979323846 / 180;
+// Torchvision's shares are float32, so a whole number of pixels may come out just short.
+constexpr double kFloatSlack = 1 + 2e-7;
 
 struct Point {
   double x, y;
@@ -106,7 +108,7 @@ Op shift(const OpSpec& spec) {
     const Size size = canvas.size();
     const double pixels = amount(rng) * (!is_share ? 1 : is_vertical ? size.height : size.width);
     Affine map;
-    (is_vertical ? map.y0 : map.x0) = whole_pixels ? std::trunc(pixels) : pixels;
+    (is_vertical ? map.y0 : map.x0) = whole_pixels ? std::trunc(pixels * kFloatSlack) : pixels;
     warper(canvas, rng, map, size);
   };
 }

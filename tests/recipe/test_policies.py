@@ -45,6 +45,14 @@ def test_every_operation_of_rand_augment(version, source, mode, fill, knows_size
 
 
 @pytest.mark.parametrize("version", [v1, v2])
+@pytest.mark.parametrize(("bins", "magnitude"), [(31, 9), (31, 30), (10, 3), (10, 6)])
+def test_shifts_that_come_to_a_whole_number_of_pixels(version, bins, magnitude):
+    """The longest shift is 150/331 of the side."""
+    step = version.RandAugment(1, magnitude, bins)
+    assert_same_outcomes(Input(photo(1, 331, 6)), step, 250, tolerance=0)
+
+
+@pytest.mark.parametrize("version", [v1, v2])
 def test_every_operation_and_magnitude_of_trivial_augment(version):
     assert_same_outcomes(Input(IMAGE), version.TrivialAugmentWide(3), 900, tolerance=0)
 
