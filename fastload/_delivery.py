@@ -82,9 +82,11 @@ class Delivery(Iterator[Any]):
             raise
         except Exception as error:
             if feed is not None and not (engine == "workers" and str(error).startswith(_STALLS)):
-                feed.deliver()
+                self._progress.deliver(feed)
             raise
-        return batch, samples_in(batch, batch_size) if feed is None else feed.deliver()
+        return batch, samples_in(batch, batch_size) if feed is None else self._progress.deliver(
+            feed
+        )
 
     def _settle_resume(self, reopen: Callable[[], Opened]) -> None:
         self._reopen = None

@@ -64,7 +64,7 @@ class Assembler:
     ) -> Batch:
         batch = Batch(task, shares, size, buffer)
         try:
-            batch.targets = targets_of(shares)
+            batch.targets = targets_of(shares, self._key, task.first_position)
         except Exception:
             if not self._request.skips_errors:
                 raise

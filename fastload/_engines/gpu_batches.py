@@ -67,7 +67,7 @@ class GpuBatches:
             (self._programs[source], source.locate(indices), places)
             for source, indices, places in shares
         ]
-        return Batch(task, shares, parts, targets_of(shares))
+        return Batch(task, shares, parts, targets_of(shares, self._key, task.first_position))
 
     def new_images(self, count: int) -> torch.Tensor:
         """Room for a batch, from the current stream's memory."""

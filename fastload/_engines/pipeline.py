@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._engines.collating import seeded
+from fastload._engines.epoch import EpochSeed
 from fastload._errors import naming
 from fastload._recipe.compiler import Compiled
 from fastload._recipe.recipe import Recipe
@@ -29,8 +31,15 @@ class Pipeline:
         return [each.recipe for each in self.compiled.values()]
 
 
-def targets_of(shares: list[Share]) -> list[Any]:
-    """A batch's labels, in its order."""
+def targets_of(shares: list[Share], key: int, position: int) -> list[Any]:
+    """A batch's labels, in its order. A `target_transform` draws from generators of its own."""
+    if all(share.source.dataset.target_transform is None for share in shares):
+        return _in_order(shares)
+    with seeded(EpochSeed(~key, position).key()):
+        return _in_order(shares)
+
+
+def _in_order(shares: list[Share]) -> list[Any]:
     if len(shares) == 1:
         return shares[0].source.targets(shares[0].indices)
     by_place: dict[int, Any] = {}

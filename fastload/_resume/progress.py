@@ -91,6 +91,11 @@ class Progress:
             yield feed
         self._epochs_after = dice.epochs()
 
+    def deliver(self, feed: Feed) -> int:
+        """The place follows the iterator that last gave a batch, so it outlasts a peek."""
+        self._ledger = feed.ledger
+        return feed.deliver()
+
     def epoch_was_set_late(self, feed: Feed | None) -> bool:
         return self.is_resuming and feed is not None and feed.dice.epochs() != self._epochs_after
 
@@ -105,7 +110,9 @@ class Progress:
         if not habits.persistent or previous is None:
             return _start(loader, dice, None, habits.has_workers)
         seed = EpochSeed(previous.seed.base, previous.seed.passes_since_drawn + 1)
-        return _start(loader, dice, seed, False)
+        feed = _start(loader, dice, seed, False)
+        feed.seed_source.manual_seed(seed.key())  # New workers must not repeat earlier draws.
+        return feed
 
     def _resumed(self, loader: DataLoader[Any], dice: Dice, state: State) -> Feed:
         if dice.epochs() == self._epochs_after:  # Undo what an unused iter() did to them.
@@ -122,10 +129,7 @@ class Progress:
         dice.set_epochs(
             {name: n for name, n in self._epochs_before.items() if n != saved.get(name)}
         )
-        feed = self._fresh(loader, dice, state.ledger)
-        if feed.ledger.seed.passes_since_drawn:  # New workers must not repeat earlier draws.
-            feed.seed_source.manual_seed(feed.ledger.seed.key())
-        return feed
+        return self._fresh(loader, dice, state.ledger)
 
 
 def dice_of(loader: DataLoader[Any]) -> Dice:
@@ -169,7 +173,7 @@ def _rest_of_epoch(loader: DataLoader[Any], dice: Dice, state: State) -> Feed | 
     dice.restore(state.now)
     if feed.ledger.taken == ledger.delivered > 0 and not feed.hold():
         return None
-    if ledger.delivered:  # New workers must not repeat the draws of the epoch's start.
+    if ledger.delivered or ledger.seed.passes_since_drawn:  # Or new workers would repeat draws.
         feed.seed_source.manual_seed(ledger.seed.key() ^ ledger.delivered)
     return feed
 

@@ -59,6 +59,14 @@ class CountsItsEpochs:
         self.epoch += 1
 
 
+class Draws:
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return torch.rand(())
+
+
 def generator(seed):
     return torch.Generator().manual_seed(seed)
 
@@ -170,6 +178,34 @@ def test_draws_between_iter_and_the_first_batch_and_an_unused_iter():
     iter(loader)
     assert loader.state_dict() == state
     assert_same_batches([*loader, *loader], expected)
+
+
+def test_a_peek_during_an_epoch_does_not_displace_it(photo_folder):
+    unbroken, loader = (build(ImageFolder(photo_folder, AUGMENT), "shuffle", n) for n in range(2))
+    batches = iter(unbroken)
+    next(batches), next(iter(unbroken)), next(batches)
+    state, expected = unbroken.state_dict(), [*batches, *unbroken]
+    loader.load_state_dict(state)
+    assert_same_batches([*loader, *loader], expected)
+
+
+def test_a_random_target_transform_resumes_too(photo_folder):
+    def noisy(label):
+        return label + random.random() + np.random.rand() + torch.rand(()).item()
+
+    dataset = ImageFolder(photo_folder, AUGMENT, noisy)
+    check_resuming_twice(dataset, "shuffle", [(3,), (0,), (1,)], (2, 5))
+    loader = FastLoader(dataset, 7)
+    assert len(torch.cat([labels for _ in range(2) for _, labels in loader]).unique()) == 60
+
+
+def test_workers_that_no_longer_persist_draw_anew_each_epoch():
+    loader = FastLoader(Draws(), num_workers=1)
+    first = FastLoader(Draws(), num_workers=1, persistent_workers=True)
+    draws = list(first)
+    loader.load_state_dict(first.state_dict())
+    draws += [*loader, *loader, *loader]
+    assert len(torch.cat(draws).unique()) == 4
 
 
 def test_a_later_set_epoch_leaves_the_saved_epoch_even_after_iter():
