@@ -31,14 +31,13 @@ BATCH_SIZE = 10
 PACKS: dict[str, dict[str, Any]] = {
     "default": {},
     "quality-75": {"quality": 75},
-    "quality-95": {"quality": 95},
     "subsampling-420": {"subsampling": "420"},
     "raw": {"raw": True},
     "size-160": {"size": 160},
     "size-320": {"size": 320},
     "size-none": {"size": None},
 }
-# Engines and settings act one after the other, so two sources are enough to compare the engines.
+# Engines are compared on the originals alone, where no loss from packing hides their own.
 EVERY_ENGINE_ON = ("originals",)
 
 

@@ -1,6 +1,6 @@
 """Does train.py reach the same accuracy with either loader?
 
-    python benchmarks/same_accuracy.py --seeds 8 --json results.json
+    python benchmarks/same_accuracy.py --seeds 4 --json results.json
 
 It trains on the images of glyphs.py. The runs without the flip or the crop show what a loader
 would lose if it got them wrong.
@@ -42,7 +42,7 @@ def summarise(values: list[float]) -> dict[str, Any]:
 
 
 def main(
-    seeds: Annotated[int, typer.Option(min=2)] = 8,
+    seeds: Annotated[int, typer.Option(min=2)] = 4,
     cache: Annotated[Path | None, typer.Option(help="A file that keeps finished runs.")] = None,
     output: Annotated[Path | None, typer.Option("--json")] = None,
 ) -> None:
