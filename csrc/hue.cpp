@@ -22,9 +22,11 @@ struct Hexagon {
 
 // In each sixth of the circle, one channel is highest, one lowest and one on its way between.
 Ints arrange(Ints sixth, Ints high, Ints middle, Ints low) {
-  const Ints red = (sixth == 1) | (sixth == 4) ? middle : (sixth == 2) | (sixth == 3) ? low : high;
-  const Ints green = (sixth == 0) | (sixth == 3) ? middle : sixth > 3 ? low : high;
-  const Ints blue = (sixth == 2) | (sixth == 5) ? middle : sixth < 2 ? low : high;
+  const Ints red = ((sixth == 1) | (sixth == 4))   ? middle
+                   : ((sixth == 2) | (sixth == 3)) ? low
+                                                   : high;
+  const Ints green = ((sixth == 0) | (sixth == 3)) ? middle : sixth > 3 ? low : high;
+  const Ints blue = ((sixth == 2) | (sixth == 5)) ? middle : sixth < 2 ? low : high;
   return join(red, green, blue);
 }
 

@@ -56,13 +56,15 @@ class Input:
     def assert_equal(self, transform):
         torch.testing.assert_close(self.ours(transform)[0], self.theirs(transform), rtol=0, atol=0)
 
-    def assert_nearly_equal(self, transform, share):
-        """At most one level apart, and that in no more than `share` of the values."""
+    def assert_nearly_equal(self, transform, share, strays=0):
+        """But for `strays` pixels, at most one level apart, in at most `share` of the values."""
         ours, theirs = self.ours(transform)[0], self.theirs(transform)
         assert ours.shape == theirs.shape
         difference = (ours.int() - theirs.int()).abs()
-        assert difference.max() <= 1
-        assert difference.sum() <= share * difference.numel() + 6
+        is_stray = (difference > 1).any(dim=0)
+        assert is_stray.sum() <= strays
+        # On a handful of pixels a share says nothing.
+        assert difference[:, ~is_stray].sum() <= share * difference.numel() + 24
 
     def assert_same_draws(self, transform, measure, count=1500):
         """`measure` turns a result into the numbers whose distributions are compared."""

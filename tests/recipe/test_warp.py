@@ -25,7 +25,8 @@ def options(source, mode, fill, centre):
 
 def assert_matches(source, step, mode):
     if mode != "nearest":
-        source.assert_nearly_equal(step, share=0.02)
+        # A position exactly on the edge of a PIL image may count as inside it or as outside.
+        source.assert_nearly_equal(step, share=0.02, strays=0 if source.is_tensor else 2)
     elif not source.is_tensor:
         source.assert_equal(step)
     else:

@@ -24,8 +24,8 @@ _DECODES_AT_ONCE = 2
 _ALLOW_HARDWARE = True
 # Cores kept for the training loop and for feeding the GPU.
 _RESERVED_CORES = 3
-# An H100 decodes as much as this many cores before its training begins to suffer.
-_CORES_PER_GPU = 13
+# An H100's JPEG hardware counts for this many cores: the best of 9, 13 and 20 on 16 cores.
+_CORES_PER_GPU = 20
 
 
 def open_engine(request: Request, key: int) -> "NvjpegEngine":
