@@ -21,8 +21,8 @@ from fastload._store.sources import Node, Source, recognise
 class FetchOptions:
     """The part of a request that a worker needs."""
 
-    # The dataset is of a kind whose files we can find, and whose transforms we may compile.
-    is_recognised: bool
+    # Whether the core may run a recognised dataset's leading steps.
+    uses_core: bool
     skips_errors: bool
 
     @classmethod
@@ -55,7 +55,7 @@ class Samples:
         self._fetcher, self._dataset = fetcher, fetcher.dataset
         self._skips = options.skips_errors and fetcher.auto_collation
         self._root: Node | None = None
-        if options.is_recognised:
+        if options.uses_core:
             with suppress(Unsupported):
                 self._root = recognise(self._dataset)
         sources = self._root.sources() if self._root else []
@@ -68,6 +68,8 @@ class Samples:
         """The function from a sampler's indices to what `collate` takes."""
         if self._root is not None:
             return self._images
+        if not self._is_stream and _has_known_files(self._dataset):
+            return self._in_python
         if not self._skips:
             return self._fetcher.fetch  # type: ignore[no-any-return]
         return self._from_stream if self._is_stream else self._by_index
@@ -106,6 +108,22 @@ class Samples:
             return head(index), source.targets(np.array([index], np.int64))[0]
         except Exception as error:
             named = naming(source.describe(index), error)
+            if self._skips:
+                return _Failure(f"index {index}", named)
+            raise named  # noqa: B904 (`naming` sets the cause)
+
+    def _in_python(self, indices: Any) -> Any:
+        if not self._fetcher.auto_collation:
+            return self._own_sample(indices)
+        return self._mended([self._own_sample(index) for index in indices])
+
+    def _own_sample(self, index: Any) -> Any:
+        """What the dataset itself gives, except that an error names the file."""
+        try:
+            return self._dataset[index]
+        except Exception as error:
+            path = _path_of(self._dataset, index)
+            named = naming(path, error) if path else error
             if self._skips:
                 return _Failure(f"index {index}", named)
             raise named  # noqa: B904 (`naming` sets the cause)
@@ -158,6 +176,23 @@ class _Surviving(Iterator[Any]):
             if isinstance(error, StopIteration) or isinstance(self._samples, GeneratorType):
                 raise
             return _Failure(f"item {self._count - 1} of the stream", error)
+
+
+def _has_known_files(dataset: Any) -> bool:
+    try:
+        recognise(dataset, any_loader=True)
+    except Exception:  # Unsupported, or a subclass that lacks its base's attributes.
+        return False
+    return True
+
+
+def _path_of(dataset: Any, index: Any) -> str | None:
+    """Looked up afresh, since the dataset may have changed during the epoch."""
+    try:
+        ((source, numbers, _),) = recognise(dataset, any_loader=True).shares([index])
+        return source.describe(int(numbers[0]))
+    except Exception:  # Such as a bad index, of which the dataset's own error says enough.
+        return None
 
 
 def _only(samples: Any) -> Any:

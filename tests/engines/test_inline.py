@@ -93,6 +93,25 @@ def test_a_bad_image_is_named(photo_folder, tmp_path, steps, workers):
     assert batches[2][1].tolist() == [0, 1, 1, 1]
 
 
+@pytest.mark.parametrize(("engine", "workers"), [("inline", 0), ("workers", 1), ("auto", 0)])
+def test_a_bad_image_is_named_when_python_runs_every_step(tmp_path, engine, workers, monkeypatch):
+    folder = ImageFolder(write_folder(tmp_path, 6), v1.Compose([v1.CenterCrop(8), v1.ToTensor()]))
+    if engine == "auto":
+        folder.loader = lambda path: Image.open(path).convert("RGB")
+    bad = tmp_path / folder.samples[4][0]
+    bad.write_bytes(bad.read_bytes()[:700])
+    dataset = ConcatDataset([Subset(folder, [1, 4]), folder])
+    options = {"num_workers": workers, "engine": engine}
+    with pytest.raises(OSError, match=f"{bad}.*truncated"):
+        list(FastLoader(dataset, 4, **options))
+    with pytest.warns(UserWarning, match=str(bad)):
+        first, _ = FastLoader(dataset, 4, on_error="skip", **options)
+    assert torch.equal(first[0], torch.stack([folder[i][0] for i in (1, 0, 0, 1)]))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with pytest.raises(Image.DecompressionBombError, match=folder.samples[1][0]):
+        list(FastLoader(dataset, None, **options))
+
+
 class Stream(IterableDataset):
     def __init__(self, dataset):
         self.dataset = dataset

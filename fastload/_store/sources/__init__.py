@@ -10,22 +10,26 @@ from fastload._errors import Unsupported
 from fastload._store.dataset import PackedDataset
 from fastload._store.sources.arrays import ARRAY_DATASETS, ArraySource
 from fastload._store.sources.base import ConcatNode, Node, Share, Source, SubsetNode
-from fastload._store.sources.folders import folder_source, timm_source
+from fastload._store.sources.folders import FolderSource, folder_source, timm_source
 from fastload._store.sources.packs import PackSource
 
 __all__ = ["Node", "Share", "Source", "recognise"]
 
 
-def recognise(dataset: Any) -> Node:
-    """Describe the dataset, or raise Unsupported naming the class that stands in the way."""
+def recognise(dataset: Any, *, any_loader: bool = False) -> Node:
+    """Describe the dataset, or raise Unsupported naming the class that stands in the way.
+
+    With `any_loader` the result is good for naming samples, but not for loading them.
+    """
     if _is_plain(dataset, Subset):
-        return SubsetNode(dataset, recognise(dataset.dataset))
+        return SubsetNode(dataset, recognise(dataset.dataset, any_loader=any_loader))
     if _is_plain(dataset, ConcatDataset):
-        return ConcatNode(dataset, [recognise(member) for member in dataset.datasets])
+        members = [recognise(member, any_loader=any_loader) for member in dataset.datasets]
+        return ConcatNode(dataset, members)
     if _is_plain(dataset, PackedDataset):
         return PackSource(dataset)
     if _is_plain(dataset, DatasetFolder):
-        return folder_source(dataset)
+        return FolderSource(dataset) if any_loader else folder_source(dataset)
     for base, layout in ARRAY_DATASETS.items():
         if _is_plain(dataset, base):
             return ArraySource(dataset, layout)
