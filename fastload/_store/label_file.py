@@ -77,7 +77,8 @@ def parse_rows(text: str, exists: Exists) -> list[Row]:
 
 def _with_sound_numbers(rows: list[Row]) -> list[Row]:
     """One stray value would turn numbers into names, and so change every label."""
-    if any(row.label.isdecimal() for row in rows):
+    labels = {row.label for row in rows} - {""}
+    if any(map(str.isdecimal, labels)) or all(map(_NO_VALUE.fullmatch, labels)):
         rows = [row._replace(label="") if _NO_VALUE.fullmatch(row.label) else row for row in rows]
     for row in rows:
         if not row.label.isdecimal() and _OTHER_NUMBER.fullmatch(row.label):
@@ -157,7 +158,9 @@ def _find_labels(samples: list[list[str]], names: int, header: list[str]) -> sli
         filled if len(filled) == 1 else {i for i in headed if header[i].lower() in _LABEL_HEADS}
     )
     if not filled:
-        raise ValueError("it names images, but gives them no labels.")
+        raise ValueError(
+            "it names images, but gives them no labels. Leave it out, and pass --unlabelled."
+        )
     if len(chosen) != 1:
         raise ValueError(
             f"cannot tell which column of {max(samples, key=len)} is the label. Keep only the "

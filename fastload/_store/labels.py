@@ -19,7 +19,7 @@ def read_labels(
     files: dict[str, list[str]],
     findings: list[Finding],
 ) -> dict[str, Labelling]:
-    """The labelling of each split that the lists speak of. `roots` and `files` are by split."""
+    """The labelling of each split that the lists label. `roots` and `files` are by split."""
     for finding in sorted({finding for finding in findings if finding.kind == "ignored"}):
         for split, root in roots.items():  # A list may name what ImageFolder would ignore.
             if finding.path.startswith(root):
@@ -37,6 +37,8 @@ def read_labels(
                 )
     listed = {}
     for split, named in given.items():
+        if not any(row.label for row in named.values()):
+            continue  # Named but not labelled, as a test split often is: as if it were not listed.
         listed[split] = {f: named[f].label for f in files[split] if f in named and named[f].label}
         for file in {*files[split]} - listed[split].keys():
             findings.append(Finding("note", roots[split] + file, "left out: no label is listed"))

@@ -162,3 +162,22 @@ def test_a_list_may_name_loose_files_that_imagefolder_ignores(tmp_path):
 def test_a_number_means_the_folder_of_that_number(tmp_path):
     images = "train/01/t.jpg|train/02/u.jpg|train/03/v.jpg|val/a.jpg|val/b.jpg"
     assert labelled(read(tmp_path, images, "a,1\nb,2"), 1) == {"a.jpg": "01", "b.jpg": "02"}
+
+
+@pytest.mark.parametrize("empty", ["", "NaN"])
+def test_a_split_with_only_empty_labels_is_unlabelled(tmp_path, empty):
+    images = "train/a.jpg|train/b.jpg|test/c.jpg|test/d.jpg"
+    text = f"id,label\na,1\nb,0\nc,{empty}\nd,{empty}\n"
+    with pytest.raises(ValueError, match=r"test/ holds images but no class.*--unlabelled"):
+        read(tmp_path, images, text)
+    source = read(tmp_path, images, text, unlabelled=True)
+    assert [(s.files, s.labels.tolist(), s.labelled) for s in source.splits] == [
+        (["c.jpg", "d.jpg"], [-1, -1], False),
+        (["a.jpg", "b.jpg"], [1, 0], True),
+    ]
+    assert source.findings == []
+
+
+def test_a_list_of_only_nan_makes_no_class(tmp_path):
+    source = read(tmp_path, "a.jpg|b.jpg", "a,NaN\nb,NaN\n", unlabelled=True)
+    assert (source.classes, source.splits[0].labels.tolist()) == ([], [-1, -1])
