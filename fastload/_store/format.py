@@ -44,6 +44,15 @@ INDEX_ROW = np.dtype(
 )
 
 
+# The files that a record may hold, by Pillow's names: those that it decodes itself. It hands others
+# to a program (EPS to Ghostscript) or a handler (WMF), or opens whatever they wrap (IPTC).
+IMAGE_FORMATS = frozenset(
+    {"AVIF", "BLP", "BMP", "CUR", "DCX", "DDS", "DIB", "FITS", "FLI", "FTEX", "GBR", "GIF", "ICNS"}
+    | {"ICO", "IM", "IMT", "JPEG", "JPEG2000", "MCIDAS", "MPO", "MSP", "PCD", "PCX", "PIXAR", "PNG"}
+    | {"PPM", "PSD", "QOI", "SGI", "SPIDER", "SUN", "TGA", "TIFF", "WEBP", "XBM", "XPM", "XVThumb"}
+)
+
+
 class Codec(IntEnum):
     """What a record's bytes are."""
 

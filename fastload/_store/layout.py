@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 
 from fastload._store import format as fmt
 from fastload._store.caffe import Database, database_file
+from fastload._store.faults import raise_if_machine_fault
 from fastload._store.labels import Labelling, class_list, read_labels
 from fastload._store.report import Finding
 from fastload._store.scan import EXTENSIONS, holds_images, list_folder, list_images
 
 _EVAL_WORDS = {"val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing"}
 _SPLIT_WORDS = {"train", "training", "trainval"} | _EVAL_WORDS
+# Only these may be joined on: "trainset" is a split, but "trainer" and "valley" are not.
+_JOINED = re.compile(
+    f"({'|'.join(sorted(_SPLIT_WORDS))})"
+    "((?:data)?sets?|data|images?|imgs?|pics|photos|files|samples|split|dir|folder)?"
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,8 @@ def read_source(
     folders = _visible_folders(root, findings)
     if splits is None:
         names = _guess_splits(root, folders, findings)
+        if not names and not labels:
+            _note_possible_splits(root, folders, findings)
     else:
         names = [name for name in folders if splits and holds_images(f"{root}{name}/")]
         if splits and not names:
@@ -135,6 +143,22 @@ def _guess_splits(root: str, folders: list[str], findings: list[Finding]) -> lis
     return []
 
 
+def _note_possible_splits(root: str, folders: list[str], findings: list[Finding]) -> None:
+    """Splits may have any name, such as fold1, but classes seldom hold the same folders."""
+    shared: set[str] = set()
+    for name in folders:
+        own = _class_folders(f"{root}{name}/")
+        shared = shared & own if shared else own
+        if len(shared) < 2:
+            return
+    if len(folders) > 1:
+        reason = (
+            f"its folders are taken for classes, though each holds {min(shared)} and "
+            f"{max(shared)}; if they are splits, pass --splits"
+        )
+        findings.append(Finding("note", root, reason))
+
+
 def _split_root(root: str, name: str) -> str:
     """Unzipping often gives train/train/, whose inner folder is no class."""
     folders, images = list_folder(f"{root}{name}/", [])
@@ -146,7 +170,8 @@ def _class_folders(root: str) -> set[str]:
     """A folder's visible subfolders that hold images, unless its loose images outnumber them."""
     try:
         folders, images = list_folder(root, [])
-    except OSError:
+    except OSError as error:
+        raise_if_machine_fault(error, root)
         return set()
     found = {name for name in folders if name[0] != "." and holds_images(f"{root}{name}/")}
     return found if len(found) >= len(images) else set()
@@ -244,4 +269,11 @@ def _is_for_evaluation(name: str, root: str) -> bool:
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall("[a-z]+", name.lower()))
+    """The words of a name such as train_set, TrainSet or trainset."""
+    words: set[str] = set()
+    for run in re.findall("[A-Za-z]+", name):
+        is_known = _JOINED.fullmatch(run.lower())
+        for word in [run] if is_known else re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", run):
+            joined = _JOINED.fullmatch(word.lower())
+            words.update(filter(None, joined.groups()) if joined else [word.lower()])
+    return words

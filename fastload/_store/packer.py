@@ -9,6 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Literal
 
+from PIL import Image
+
 from fastload._cores import core_share, usable_cores
 from fastload._store import format as fmt
 from fastload._store.caffe import database_file
@@ -127,6 +129,8 @@ def pack(
     if strict and (unreadable := of_kind("skipped", source.findings)):
         raise strict_error(*unreadable[0])
 
+    # Later, a shortage of descriptors could make Pillow take a decoder for missing, for good.
+    Image.init()
     workspace = Workspace(destination, source, replacing=replacing)
     run = _Run(workspace, source, settings, threads, strict, progress or (lambda done, total: None))
     with warnings.catch_warnings():

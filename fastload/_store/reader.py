@@ -16,6 +16,7 @@ from PIL import Image
 from fastload import _core
 from fastload._store import format as fmt
 from fastload._store.btree import find_values
+from fastload._store.faults import raise_if_machine_fault
 from fastload._store.format import Codec, DamagedPackError
 from fastload._store.records import ROW, Kind, Records
 
@@ -152,9 +153,15 @@ class SplitReader:
         try:
             if row["codec"] == Codec.RAW:
                 return Image.frombytes("RGB", (int(row["width"]), int(row["height"])), data)
-            return Image.open(io.BytesIO(data)).convert("RGB")
+            image = Image.open(io.BytesIO(data))  # This parses only the header.
+            if image.format in fmt.IMAGE_FORMATS:
+                return image.convert("RGB")
         except Exception as error:
             raise OSError(f"Pillow cannot decode {self.where(sample)}: {error}") from error
+        raise DamagedPackError(
+            f"Refusing {self.where(sample)}: a pack may not hold {image.format} files, since "
+            "decoding one could run other code. Pack the source again, which stores its pixels."
+        )
 
     def read(self, sample: int) -> bytes:
         """A sample's stored bytes, checked."""
@@ -172,6 +179,7 @@ class SplitReader:
             if _core.crc32c(data) != checksum:
                 raise ValueError("the record's checksum does not match")
         except (OSError, ValueError) as error:
+            raise_if_machine_fault(error, os.fsdecode(self._files[shard]))
             cause = getattr(error, "strerror", None) or error
             raise DamagedPackError(
                 f"Cannot read {self.where(sample)}: {cause}. {_REMEDY}"

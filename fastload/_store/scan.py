@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from fastload._store.faults import raise_if_machine_fault
 from fastload._store.report import Finding
 
 # torchvision.datasets.folder.IMG_EXTENSIONS, repeated because importing it loads torch.
@@ -57,6 +58,7 @@ def _walk(root: str, top: str, findings: list[Finding]) -> Iterator[tuple[str, l
                 continue
             folders, images = list_folder(path, findings)
         except OSError as error:
+            raise_if_machine_fault(error, path)
             findings.append(Finding("skipped", path, error.strerror or str(error)))
             continue
         yield folder, images
@@ -71,5 +73,6 @@ def _identity(folder: str) -> tuple[int, int]:
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
-    except OSError:  # A link that loops. ImageFolder takes it for a file.
+    except OSError as error:  # A link that loops. ImageFolder takes it for a file.
+        raise_if_machine_fault(error, entry.path)
         return False

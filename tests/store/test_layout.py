@@ -43,6 +43,10 @@ def test_order_is_imagefolders(tmp_path):
         ("train/a/1.jpg val/a/1.jpg extra/a/1.jpg plots/1.png", "extra train val", "a"),
         ("train/a/x/1.jpg validation/a/y/1.jpg", "train validation", "a"),
         ("train/train/a/1.jpg train/train/b/1.jpg test/test/a/1.jpg", "test train", "a b"),
+        ("trainset/a/1.jpg trainset/b/1.jpg TestSet/a/1.jpg", "TestSet trainset", "a b"),
+        ("TRAININGDATA/a/1.jpg myValImages/a/1.jpg", "TRAININGDATA myValImages", "a"),
+        ("trainer/a/1.jpg valley/a/1.jpg", "", "trainer valley"),
+        ("TestTube/1.jpg BulletTrain/1.jpg", "", "BulletTrain TestTube"),
         ("car/1.jpg plane/1.jpg train/1.jpg", "", "car plane train"),
         ("car/1.jpg train/1.jpg", "", "car train"),
         ("car/x/1.jpg plane/x/1.jpg train/x/1.jpg", "", "car plane train"),
@@ -84,6 +88,7 @@ def test_a_split_without_classes_needs_consent_and_shifts_no_label(tmp_path, val
     "paths",
     [
         "train/1.jpg val/1.jpg",
+        "trainset/1.jpg TestSet/1.jpg",
         "train_images/1.jpg test_images/1.jpg",
         "train/train/1.jpg test1/test1/1.jpg",
         "ILSVRC2012_img_train/a/1.jpg ILSVRC2012_img_val/1.jpg",
@@ -102,3 +107,15 @@ def test_whatever_is_left_out_is_noted(tmp_path):
     assert source.splits[0].files == ["a/1.jpg", "c/1.jpg"]
     noted = {os.path.relpath(note.path, tmp_path) for note in source.findings}
     assert noted == {".git", "a/._1.jpg", "a/up", "b", "loose.jpg"}
+
+
+def test_a_joined_name_marks_a_split_for_evaluation(tmp_path):
+    source = scan(tmp_path, "trainset/a/1.jpg TestSet/a/1.jpg valdata/a/1.jpg")
+    assert [split.name for split in source.splits if split.for_evaluation] == ["TestSet", "valdata"]
+
+
+def test_classes_that_hold_the_same_folders_get_a_note(tmp_path):
+    paths = "fold1/a/1.jpg fold1/b/1.jpg fold2/a/1.jpg fold2/b/1.jpg"
+    (note,) = scan(tmp_path, paths).findings
+    assert "each holds a and b; if they are splits, pass --splits" in note.reason
+    assert scan(tmp_path, paths, splits=False).findings == []

@@ -12,7 +12,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fastload import _core
 from fastload._store.caffe import Database
-from fastload._store.format import Codec
+from fastload._store.faults import raise_if_machine_fault
+from fastload._store.format import IMAGE_FORMATS, Codec
 from fastload._store.packing.jpeg_damage import find_damage
 from fastload._store.packing.settings import Settings
 
@@ -50,7 +51,7 @@ def shrunk_size(width: int, height: int, size: int | None) -> tuple[int, int]:
 
 def convert_file(path: str, settings: Settings) -> Record | str:
     """A file's record, or the reason why it has none."""
-    return _or_reason(lambda: _from_bytes(_read(path), settings))
+    return _or_reason(lambda: _from_bytes(_read(path), settings), path)
 
 
 def convert_datum(database: Database, position: int, settings: Settings) -> Record | str:
@@ -63,17 +64,16 @@ def convert_datum(database: Database, position: int, settings: Settings) -> Reco
         _check_pixel_count(image.shape[1], image.shape[0])
         return _from_changed(image, settings, as_pixels=True)
 
-    return _or_reason(convert)
+    return _or_reason(convert, database.file)
 
 
-def _or_reason(convert: Callable[[], Record]) -> Record | str:
+def _or_reason(convert: Callable[[], Record], path: str) -> Record | str:
     try:
         return convert()
     except UnidentifiedImageError:
         return "not an image that Pillow can read"
-    except MemoryError:
-        raise  # The machine's fault, not the file's: skipping would lose a good sample.
     except Exception as error:  # Pillow's decoders raise nearly every type.
+        raise_if_machine_fault(error, path)
         return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
@@ -103,7 +103,7 @@ def _from_bytes(data: bytes, settings: Settings) -> Record:
     _check_pixel_count(*size)
     header = data[: _HEADER_SLACK + data.find(b"\xff\xda")]  # Searching holds the GIL.
     has_exif = b"Exif\0\0" in header or b"tiff:Orientation" in header
-    orientation = _orientation(Image.open(io.BytesIO(data))) if has_exif else None
+    orientation = _orientation(_open(data)) if has_exif else None
     if orientation and settings.apply_exif:
         return _from_other(data, settings)
     record = _from_jpeg(data, size, settings)
@@ -115,6 +115,8 @@ def _from_jpeg(data: bytes, size: tuple[int, int], settings: Settings) -> Record
     if target == size and not settings.raw:
         if _core.check_jpeg(data):
             _decode_checked(data)
+        else:  # Pillow parses the header itself, and refuses some that libjpeg accepts.
+            _open(data)
         return _record(data, size, Codec.JPEG)
     try:
         pixels = _core.decode_jpeg(data, *target)
@@ -131,7 +133,8 @@ def _from_other(data: bytes, settings: Settings) -> Record:
     rgb = _upright(image.convert("RGB"), orientation) if turn else image.convert("RGB")
     compact = 3 * rgb.width * rgb.height <= max(_RAW_BYTES, _RAW_GROWTH * len(data))
     as_pixels = settings.raw or (settings.size is not None and (compact or turn))
-    if turn or as_pixels or shrunk_size(*rgb.size, settings.size) != rgb.size:
+    must_change = turn or image.format not in IMAGE_FORMATS
+    if must_change or as_pixels or shrunk_size(*rgb.size, settings.size) != rgb.size:
         record = _from_changed(np.array(rgb), settings, as_pixels)
     else:
         record = _record(data, rgb.size, Codec.OTHER)
@@ -163,8 +166,17 @@ def _record(data: bytes, size: tuple[int, int], codec: Codec) -> Record:
     return Record(data, _core.crc32c(data), *size, codec)
 
 
+def _open(data: bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(data))
+    except UnidentifiedImageError:
+        if _core.jpeg_size(data):
+            raise ValueError("a JPEG whose header Pillow rejects") from None
+        raise
+
+
 def _decode_checked(data: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(data))
+    image = _open(data)
     _check_pixel_count(*image.size)
     # Pillow reads a garbled JPEG without a word.
     if image.format in ("JPEG", "MPO") and (damage := find_damage(data)):
@@ -177,6 +189,8 @@ def _orientation(image: Image.Image) -> int | None:
     """The EXIF orientation, unless it is upright. Pillow itself applies a TIFF's as it loads."""
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except MemoryError:
+        raise
     except Exception:  # Broken metadata does not make the pixels unreadable.
         return None
     return orientation if orientation in range(2, 9) else None

@@ -1,11 +1,12 @@
 """Every format and mode, EXIF, and the warnings about what ImageFolder loses."""
 
 import json
+import struct
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import EpsImagePlugin, Image, ImageOps
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -20,7 +21,8 @@ from awkward import (
     sixteen_bit,
     write_tree,
 )
-from fastload import FastLoader, PackedDataset, pack
+from fastload import FastLoader, PackedDataset, _core, pack
+from fastload._store.packing import convert
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +113,48 @@ def test_clipped_and_ignored_files_are_counted_and_reported(tmp_path):
         "moving.GIF": "ignored",
         "saved.jfif": "ignored",
     }
+
+
+def iptc(grey):
+    fields = {
+        (3, 60): b"\1\0",
+        (3, 20): struct.pack(">H", grey.width),
+        (3, 30): struct.pack(">H", grey.height),
+        (3, 120): b"\1",
+        (8, 10): grey.tobytes(),
+    }
+    return b"".join(struct.pack(">BBBH", 0x1C, *tag, len(v)) + v for tag, v in fields.items())
+
+
+@pytest.mark.parametrize("kind", ["EPS", "IPTC"])
+def test_formats_that_run_code_are_neither_stored_nor_loaded(tmp_path, monkeypatch, kind):
+    grey = picture(0, 40, 30).convert("L")
+    src = write_tree(
+        tmp_path / "src", {"a/1.jpg": iptc(grey) if kind == "IPTC" else encode(grey, kind)}
+    )
+    runs = []
+    monkeypatch.setattr(EpsImagePlugin, "Ghostscript", lambda *_: runs.append(1) or grey.im)
+    pack(src, tmp_path / "out", size=None)
+    with monkeypatch.context() as lax:  # As another program might write it.
+        lax.setattr(convert, "IMAGE_FORMATS", {kind})
+        pack(src, tmp_path / "foreign", size=None)
+    runs.clear()
+    assert PackedDataset(tmp_path / "out")[0][0].tobytes() == grey.convert("RGB").tobytes()
+    foreign = PackedDataset(tmp_path / "foreign", transforms.PILToTensor())
+    for loader in DataLoader(foreign), FastLoader(foreign, engine="native"):
+        with pytest.raises(OSError, match=f"a/1.jpg.*may not hold {kind} files"):
+            list(loader)
+    assert runs == []
+
+
+@pytest.mark.parametrize(
+    "segment", [b"\xff\xe2\0\x0eICC_PROFILE\0", b"\xff\xee\0\x07Adobe", b"\xff\x01"]
+)
+def test_a_jpeg_whose_header_only_pillow_rejects_is_skipped(tmp_path, segment):
+    good = encode(picture(0, 40, 30))
+    odd = good[:2] + segment + good[2:]
+    assert _core.check_jpeg(odd) is None
+    src = write_tree(tmp_path / "src", {"a/good.jpg": good, "a/odd.jpg": odd})
+    summary = pack(src, tmp_path / "out")
+    assert summary.skipped == [(f"{src}/a/odd.jpg", "a JPEG whose header Pillow rejects")]
+    assert summary.samples == 1

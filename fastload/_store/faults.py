@@ -1,0 +1,27 @@
+"""Tell the machine's faults from a file's: to skip a file for the former would lose a good one."""
+
+import errno
+
+_REMEDIES = {
+    errno.EMFILE: "Raise `ulimit -n` or use fewer threads",
+    errno.ENFILE: "Close other programs' files",
+    errno.ENOMEM: "Free some memory or use fewer threads",
+    errno.ENOBUFS: "Free some memory or use fewer threads",
+    errno.EAGAIN: "Wait until the machine is less busy",
+    **dict.fromkeys(
+        (errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN, errno.EHOSTUNREACH),
+        "Check the network file system",
+    ),
+}
+# How Pillow's decoders and libjpeg begin to say it, with no errno.
+_NO_MEMORY = ("out of memory", "Insufficient memory")
+
+
+def raise_if_machine_fault(error: Exception, path: str) -> None:
+    """Raise an OSError that names `path` and the remedy, unless `error` may be the file's fault."""
+    number, cause = getattr(error, "errno", None), getattr(error, "strerror", None)
+    if isinstance(error, MemoryError) or str(error).startswith(_NO_MEMORY):
+        number, cause = errno.ENOMEM, "Out of memory"
+    if number in _REMEDIES:
+        advice = f"{_REMEDIES[number]}, and run the same command again."
+        raise OSError(number, f"{cause} while reading {path}. {advice}") from error
