@@ -16,7 +16,9 @@ thread) sanitizers=thread runtime=libtsan.so ;;
 *) die "usage: scripts/sanitize.sh address|thread [arguments of pytest]" ;;
 esac
 shift
-[ $# -gt 0 ] || set -- tests/core tests/recipe tests/engines/test_native.py
+# The tests left out spend their time in Python, on native code that the others reach too.
+[ $# -gt 0 ] || set -- tests/core tests/recipe tests/engines/test_native.py -q \
+    -k "not test_draws and not test_one_seed"
 
 python=${SANITIZE_PYTHON:-$venv/bin/python}
 [ -n "${SANITIZE_PYTHON:-}" ] || scripts/setup.sh dev

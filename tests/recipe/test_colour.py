@@ -1,6 +1,7 @@
 """Colour adjustments and blur against torchvision."""
 
 import numpy as np
+import PIL
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,34 @@ from pictures import photo
 from twins import Input, fingerprint, inputs, versions
 
 factors = st.floats(0, 3) | st.sampled_from([0.0, 0.5, 1.1, 1e6])
+
+
+def pillows_grey(image):
+    weighted = np.asarray(image) @ np.array([19595, 38470, 7471])
+    return Image.fromarray(((weighted + 0x8000) >> 16).astype(np.uint8))
+
+
+@pytest.fixture(autouse=True)
+def installed_convert(monkeypatch):
+    """Pillow-SIMD's grey is a little off Pillow's, which the core follows. One test bounds that."""
+    convert = Image.Image.convert
+
+    def with_pillows_grey(image, mode=None, *arguments, **options):
+        if (image.mode, mode) == ("RGB", "L"):
+            return pillows_grey(image)
+        return convert(image, mode, *arguments, **options)
+
+    if ".post" in PIL.__version__:
+        monkeypatch.setattr(Image.Image, "convert", with_pillows_grey)
+    return convert
+
+
+def test_grey_is_close_to_the_installed_pillows(installed_convert):
+    image = photo(0, 300, 200)
+    ours = Input(image).ours(v1.Grayscale())[0].numpy().astype(int)
+    difference = np.abs(ours - np.asarray(installed_convert(image, "L")))
+    assert difference.max() <= 1
+    assert difference.mean() <= 0.005
 
 
 @settings(max_examples=300)
