@@ -34,7 +34,9 @@ say "Building the sdist"
 for python in "$@"; do
     say "Building the wheel for $("$python" --version)"
     "$python" -m venv --clear "$work/venv"
+    # By name: auditwheel gives the bundled libjpeg-turbo one that nothing else has.
     "$work/venv/bin/pip" wheel --no-deps --no-cache-dir --wheel-dir "$work/plain" \
+        --config-settings cmake.define.FASTLOAD_JPEG_BY_PATH=OFF \
         "$work"/dist/*.tar.gz >&2
 done
 
