@@ -8,7 +8,6 @@ not in the page cache when its index is drawn, or a stretch that the sampler its
 """
 
 import ctypes
-import json
 import mmap
 import os
 import time
@@ -26,6 +25,7 @@ from torchvision import transforms
 from fastload import BlockShuffleSampler, FastLoader, PackedDataset, pack
 from fastload._diagnose.machine import describe_machine, describe_versions
 from fastload._store import block_shuffle
+from reporting import print_and_save
 
 CLASSES, BATCH = 1000, 256
 LIBC = ctypes.CDLL(None)
@@ -117,10 +117,7 @@ def main(
         "full_shuffle": cold_epoch(dataset, shuffle),
         "block_shuffle": cold_epoch(dataset, BlockShuffleSampler(dataset)),
     }
-    text = json.dumps(report, indent=2)
-    print(text)
-    if results:
-        results.write_text(text + "\n")
+    print_and_save(report, results)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@
 Each JPEG in the folder is altered once in each way, at a seeded random place.
 """
 
-import json
 import random
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -15,6 +14,7 @@ import typer
 
 from fastload import _core
 from fastload._store.packing.jpeg_damage import find_damage
+from reporting import print_and_save
 
 
 def alterations(data: bytes, rng: random.Random) -> dict[str, bytes]:
@@ -55,10 +55,7 @@ def main(
             for name, data in alterations(path.read_bytes(), rng).items():
                 complains, refused = bool(_core.check_jpeg(data)), bool(find_damage(data))
                 counts[name].update(files=1, libjpeg_complains=+complains, refused=+refused)
-    text = json.dumps(counts, indent=2)
-    print(text)
-    if results:
-        results.write_text(text + "\n")
+    print_and_save(counts, results)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ opened has a whole index and list of paths, but its shards are hard links to one
 measurement runs in a new process.
 """
 
-import json
 import multiprocessing
 import re
 import tempfile
@@ -24,6 +23,7 @@ from PIL import Image
 import fastload
 from fastload import _core
 from fastload._store import format as fmt
+from reporting import print_and_save
 
 SHARD_RECORDS = 16_384
 
@@ -113,10 +113,7 @@ def main(
             )
         multiply(root / "0", -(-records // SHARD_RECORDS))
         report["opening"] = in_new_process(time_opening, root / "0")
-    text = json.dumps(report, indent=2)
-    print(text)
-    if results:
-        results.write_text(text + "\n")
+    print_and_save(report, results)
 
 
 if __name__ == "__main__":

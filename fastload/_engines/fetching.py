@@ -1,6 +1,5 @@
 """Gets one batch's samples from a dataset, for the engines that run it in Python."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastload._engines.head import Head
-from fastload._engines.meter import Meter
 from fastload._engines.request import Request
+from fastload._engines.skipping import next_good_places
 from fastload._errors import Unsupported, naming
 from fastload._store.sources import Node, Source, recognise
 
@@ -28,14 +27,6 @@ class FetchOptions:
     @classmethod
     def of(cls, request: Request) -> "FetchOptions":
         return cls(request.pipeline is not None, request.skips_errors)
-
-
-def report_skipped(causes: list[str], meter: Meter) -> None:
-    meter.add(skipped=len(causes))
-    for cause in causes:
-        warnings.warn(
-            f"Skipped a bad sample, and repeated another of its batch: {cause}", stacklevel=2
-        )
 
 
 class _Failure:
@@ -146,18 +137,13 @@ class Samples:
 
     def _mended(self, samples: list[Any]) -> list[Any]:
         """Put the next good sample, cyclically, in the place of each failure."""
-        failures = [sample for sample in samples if isinstance(sample, _Failure)]
+        failures = {at: each for at, each in enumerate(samples) if isinstance(each, _Failure)}
         if not failures:
             return samples
         if len(failures) == len(samples):
             raise failures[0].error
-        self.skipped += [failure.cause for failure in failures]
-        good = next(sample for sample in samples if not isinstance(sample, _Failure))
-        for place in reversed(range(len(samples))):
-            if isinstance(samples[place], _Failure):
-                samples[place] = good
-            good = samples[place]
-        return samples
+        self.skipped += [failure.cause for failure in failures.values()]
+        return [samples[place] for place in next_good_places(len(samples), failures)]
 
 
 class _Surviving(Iterator[Any]):

@@ -1,12 +1,10 @@
 """What the engines that decode on the GPU do alike, before and after the decode."""
 
-import time
 import warnings
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,11 +19,6 @@ from fastload._engines.request import Request
 from fastload._engines.skipping import stand_ins
 from fastload._store.records import Records
 from fastload._store.sources import Share
-
-Outcome = TypeVar("Outcome")
-
-# Python handles Ctrl-C only between waits.
-_WAIT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -78,14 +71,6 @@ class GpuBatches:
             device=placement.device,
             memory_format=placement.image_format,
         )
-
-    def wait(self, poll: Callable[[float], Outcome | None]) -> Outcome:
-        """Call `poll` with a time limit until it gives something, within the loader's timeout."""
-        timeout, began = self._request.timeout, time.monotonic()
-        while (outcome := poll(_WAIT_SECONDS)) is None:
-            if timeout and time.monotonic() - began > timeout:
-                raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
-        return outcome
 
     def deliver(
         self, batch: Batch, images: torch.Tensor, refused: list[int], decode_failure: str

@@ -40,9 +40,7 @@ def check_machine(decode: str, device: object) -> None:
 
 def check_pipeline(pipeline: Pipeline) -> None:
     """Raise Unsupported, naming the step, unless the recipes are crops, one resize and flips."""
-    for source, compiled in pipeline.compiled.items():
-        if source.loads_tensors:
-            raise Unsupported("the dataset's loader keeps each file's own channels")
+    for compiled in pipeline.compiled.values():
         if _lack(compiled.recipe) is not None:
             raise Unsupported(_blame(compiled))
         if compiled.recipe.size is None:

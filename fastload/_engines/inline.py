@@ -7,8 +7,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from fastload._engines.fetching import FetchOptions, Samples, report_skipped
+from fastload._engines.fetching import FetchOptions, Samples
 from fastload._engines.request import Request
+from fastload._engines.skipping import report_skipped
 from fastload._engines.stopwatch import Stopwatch
 from fastload._memory.pinner import Pinner
 from fastload._torch_private.iterators import InlineIterator

@@ -13,14 +13,12 @@ from fastload import _core
 from fastload._engines.assembly import Assembler, Batch
 from fastload._engines.epoch import Task
 from fastload._engines.pipeline import sample_at, with_sample
-from fastload._engines.prefetch import Collect
+from fastload._engines.prefetch import Collect, wait_for
 from fastload._engines.request import Request
 from fastload._engines.throttle import Throttle
 from fastload._memory.buffers import BufferRing
 from fastload._store.sources import Share, Source
 
-# Python handles Ctrl-C only between waits.
-_WAIT_SECONDS = 0.05
 # Small batches need more of them in flight to keep every thread busy.
 _SAMPLES_PER_THREAD = 16
 # Reads slower than this did not come from the page cache.
@@ -133,10 +131,7 @@ class NativeEngine:
         return work
 
     def _wait(self, job: _core.Job, count: int) -> tuple[list[int], float]:
-        timeout, began = self._request.timeout, time.monotonic()
-        while (outcome := self._pool.wait(job, min(_WAIT_SECONDS, timeout or 1))) is None:
-            if timeout and time.monotonic() - began > timeout:
-                raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
+        outcome = wait_for(partial(self._pool.wait, job), self._request.timeout)
         refused, nanoseconds, bytes_read = outcome
         read, decode, transform, write = (each / 1e9 for each in nanoseconds)
         self._request.meter.add(

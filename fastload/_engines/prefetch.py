@@ -1,9 +1,10 @@
 """The iterator of every engine that starts batches ahead of time and collects them in order."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
@@ -12,6 +13,21 @@ from fastload._engines.epoch import Epoch, Task
 
 # Waits for a batch and returns it, or raises that batch's error.
 Collect = Callable[[], Any]
+
+
+Outcome = TypeVar("Outcome")
+
+# Python handles Ctrl-C only between waits.
+_WAIT_SECONDS = 0.05
+
+
+def wait_for(poll: Callable[[float], Outcome | None], timeout: float) -> Outcome:
+    """Call `poll` with a time limit until it gives something, within the loader's `timeout`."""
+    began = time.monotonic()
+    while (outcome := poll(min(_WAIT_SECONDS, timeout or 1))) is None:
+        if timeout and time.monotonic() - began > timeout:
+            raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
+    return outcome
 
 
 class Engine(Protocol):

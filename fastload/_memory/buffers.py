@@ -8,12 +8,13 @@ holding batches costs memory but never blocks.
 import contextlib
 import mmap
 import sys
-import warnings
 import weakref
 from collections import deque
 
 import numpy as np
 import torch
+
+from fastload._memory.pinner import warn_unpinned
 
 
 class BufferRing:
@@ -44,7 +45,7 @@ class BufferRing:
                 buffer = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
             except RuntimeError as error:
                 self._can_pin = False
-                warnings.warn(f"Cannot pin memory, so batches stay unpinned: {error}", stacklevel=2)
+                warn_unpinned(error)
             else:
                 self._lend(buffer.untyped_storage(), size)
                 self._most_pinned = max(self._most_pinned, self.usage()[1])

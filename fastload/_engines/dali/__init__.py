@@ -21,7 +21,7 @@ from fastload._engines.dali.graph import STAGED, DaliError, Graph
 from fastload._engines.epoch import Task
 from fastload._engines.gpu_batches import Batch, GpuBatches
 from fastload._engines.placing import side_stream
-from fastload._engines.prefetch import Collect
+from fastload._engines.prefetch import Collect, wait_for
 from fastload._engines.request import Request
 from fastload._store.records import Records
 
@@ -62,7 +62,7 @@ class DaliEngine:
         self._pool.close()
 
     def _collect(self, batch: Batch, made: futures.Future[_Made]) -> list[Any]:
-        self._batches.wait(lambda seconds: futures.wait([made], seconds).done or None)
+        wait_for(lambda seconds: futures.wait([made], seconds).done or None, self._request.timeout)
         return self._batches.deliver(batch, *made.result())
 
     def _make(self, batch: Batch) -> _Made:

@@ -16,7 +16,7 @@ from fastload._cores import core_share
 from fastload._engines.epoch import Task
 from fastload._engines.gpu_batches import Batch, GpuBatches
 from fastload._engines.nvjpeg.kernel import compile_kernel
-from fastload._engines.prefetch import Collect
+from fastload._engines.prefetch import Collect, wait_for
 from fastload._engines.request import Request
 
 _BATCHES_IN_FLIGHT = 6
@@ -75,8 +75,8 @@ class NvjpegEngine:
         self._pool.close()
 
     def _collect(self, batch: Batch, images: torch.Tensor, job: _core.GpuJob) -> list[Any]:
-        refused, nanoseconds, bytes_read, decode_failure, error = self._batches.wait(
-            partial(self._pool.wait, job)
+        refused, nanoseconds, bytes_read, decode_failure, error = wait_for(
+            partial(self._pool.wait, job), self._request.timeout
         )
         if error:
             raise _explained(error)

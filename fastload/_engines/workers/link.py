@@ -14,8 +14,9 @@ from typing import Any
 import torch.multiprocessing
 from torch.utils.data import DataLoader
 
-from fastload._engines.fetching import FetchOptions, report_skipped
+from fastload._engines.fetching import FetchOptions
 from fastload._engines.request import Request
+from fastload._engines.skipping import report_skipped
 from fastload._engines.workers import interrupts, process
 from fastload._engines.workers.channel import Receiver, Sender
 from fastload._engines.workers.grants import Grants
