@@ -24,7 +24,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import RandomResizedCrop
 
 from fastload import FastLoader, PackedDataset, pack
-from fastload._diagnose.machine import describe_machine, describe_versions
+from fastload._diagnose.measure.machine import describe_machine, describe_versions
 
 MODEL = "timm/resnet50.a1_in1k"
 BATCH_SIZE = 10
@@ -79,7 +79,7 @@ def loaders(dataset: Any, every_engine: bool) -> Iterator[tuple[str, Iterable[An
     yield "inline", FastLoader(dataset, BATCH_SIZE, engine="inline")
     if find_spec("nvidia") and find_spec("nvidia.dali"):
         # FastLoader refuses DALI without a GPU, but the same graph runs on DALI's CPU backend.
-        with mock.patch("fastload._loader.check_machine"):
+        with mock.patch("fastload._loader.loader.check_machine"):
             yield "dali-cpu", FastLoader(dataset, BATCH_SIZE, decode="dali", device="cpu")
 
 

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from fastload import FastLoader
-from fastload._cores import core_share
+from fastload._platform.cores import core_share
 from loop_setup import time_pass, workload
 
 BATCH_SIZE = 64

@@ -23,7 +23,7 @@ import typer
 from torch.utils.data import DataLoader, Dataset
 
 from fastload import FastLoader
-from fastload._diagnose.machine import describe_machine, describe_versions
+from fastload._diagnose.measure.machine import describe_machine, describe_versions
 
 LOADERS = {"DataLoader": DataLoader, "FastLoader": FastLoader}
 VALUES_A_PAGE = 1024

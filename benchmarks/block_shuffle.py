@@ -23,8 +23,8 @@ from torch.utils.data import RandomSampler, Sampler
 from torchvision import transforms
 
 from fastload import BlockShuffleSampler, FastLoader, PackedDataset, pack
-from fastload._diagnose.machine import describe_machine, describe_versions
-from fastload._store import block_shuffle
+from fastload._diagnose.measure.machine import describe_machine, describe_versions
+from fastload._samplers import block_shuffle
 from reporting import print_and_save
 
 CLASSES, BATCH = 1000, 256

@@ -18,9 +18,9 @@ from typing import Annotated, Any
 import typer
 
 from fastload._cli.output import reporting_errors
-from fastload._cores import usable_cores
-from fastload._diagnose.machine import describe_machine, describe_versions
-from fastload._diagnose.scratch import scratch_folder
+from fastload._diagnose.measure.machine import describe_machine, describe_versions
+from fastload._diagnose.measure.scratch import scratch_folder
+from fastload._platform.cores import usable_cores
 from peers.contenders import CONTENDERS, ContenderError, FloorProcess, LoaderProcess, is_installed
 from peers.data import link_originals, pack_and_unpack
 from peers.job import Job

@@ -26,7 +26,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
-from fastload._cores import usable_cores
+from fastload._platform.cores import usable_cores
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 STEPS = [

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from fastload import _core
-from fastload._store.packing.jpeg_damage import find_damage
+from fastload._packer.jpeg_damage import find_damage
 from reporting import print_and_save
 
 

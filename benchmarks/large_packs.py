@@ -22,7 +22,7 @@ from PIL import Image
 
 import fastload
 from fastload import _core
-from fastload._store import format as fmt
+from fastload._pack import format as fmt
 from reporting import print_and_save
 
 SHARD_RECORDS = 16_384
@@ -99,7 +99,7 @@ def main(
     results: Annotated[Path | None, typer.Option("--json", help="Write the results here.")] = None,
 ) -> None:
     """Pack ever larger folders, then open a very large pack."""
-    from fastload._diagnose.machine import describe_machine, describe_versions
+    from fastload._diagnose.measure.machine import describe_machine, describe_versions
 
     report: dict[str, Any] = {"machine": describe_machine("cpu"), "versions": describe_versions()}
     with tempfile.TemporaryDirectory() as scratch:

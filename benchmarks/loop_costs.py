@@ -15,10 +15,10 @@ from torch.utils.data import DataLoader, default_collate
 from torchvision.transforms import v2
 
 from fastload import FastLoader, PackedDataset, pack
-from fastload._cores import core_share
-from fastload._diagnose.scratch import scratch_folder
-from fastload._diagnose.workload import Workload
-from fastload._engines import native
+from fastload._diagnose.bench.workload import Workload
+from fastload._diagnose.measure.scratch import scratch_folder
+from fastload._engines.native import engine as native
+from fastload._platform.cores import core_share
 from loop_setup import TRAIN, time_pass, workload
 
 BATCH_SIZE = 64

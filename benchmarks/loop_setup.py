@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torchvision.transforms import v2
 
-from fastload._diagnose.sample import draw_sample
-from fastload._diagnose.scratch import scratch_folder
-from fastload._diagnose.workload import Workload, prepare_workload
+from fastload._diagnose.bench.workload import Workload, prepare_workload
+from fastload._diagnose.measure.sample import draw_sample
+from fastload._diagnose.measure.scratch import scratch_folder
 
 TRAIN = v2.Compose(
     [

@@ -17,8 +17,8 @@ import typer
 from fastload._cli.bench import announce
 from fastload._cli.bench_report import print_report
 from fastload._cli.output import reporting_errors
-from fastload._diagnose.bench import default_device, default_workers, run_bench
-from fastload._diagnose.race import Settings
+from fastload._diagnose.bench.race import Settings
+from fastload._diagnose.bench.run import default_device, default_workers, run_bench
 
 
 def main(

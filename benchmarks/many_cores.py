@@ -21,7 +21,7 @@ from typing import Annotated, Any
 import typer
 
 from decode_floor import build_floor
-from fastload._diagnose.scratch import scratch_folder
+from fastload._diagnose.measure.scratch import scratch_folder
 from peers.data import link_originals, pack_and_unpack
 
 # In running order, with the share of the time that is kept for each. FastLoader's memory comes

@@ -22,9 +22,9 @@ from torchvision import models
 
 from decode_floor import run_floor
 from fastload import FastLoader, PackedDataset, pack
-from fastload._cores import usable_cores
-from fastload._diagnose.machine import describe_machine, describe_versions
-from fastload._diagnose.timing import Consumer, RepeatingSampler, Timer, tree_cpu_seconds
+from fastload._diagnose.measure.machine import describe_machine, describe_versions
+from fastload._diagnose.measure.timing import Consumer, RepeatingSampler, Timer, tree_cpu_seconds
+from fastload._platform.cores import usable_cores
 from peers.loaders import Batches, training_transform
 
 Figures = Iterator[tuple[str, Any]]

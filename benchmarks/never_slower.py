@@ -20,7 +20,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
-from fastload._diagnose.machine import describe_machine, describe_versions
+from fastload._diagnose.measure.machine import describe_machine, describe_versions
 
 IMAGES = 128
 AUGMENT = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]

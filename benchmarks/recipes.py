@@ -20,12 +20,12 @@ from torchvision import transforms
 from fastload import FastLoader
 from fastload._cli.bench import announce
 from fastload._cli.output import reporting_errors
-from fastload._diagnose.bench import default_device, default_workers
-from fastload._diagnose.machine import describe_machine, describe_versions
-from fastload._diagnose.race import Contender, Settings, race
-from fastload._diagnose.sample import Sample, draw_sample
-from fastload._diagnose.scratch import scratch_folder
-from fastload._diagnose.workload import prepare_workload
+from fastload._diagnose.bench.race import Contender, Settings, race
+from fastload._diagnose.bench.run import default_device, default_workers
+from fastload._diagnose.bench.workload import prepare_workload
+from fastload._diagnose.measure.machine import describe_machine, describe_versions
+from fastload._diagnose.measure.sample import Sample, draw_sample
+from fastload._diagnose.measure.scratch import scratch_folder
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

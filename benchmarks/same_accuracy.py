@@ -18,7 +18,7 @@ import torch
 import typer
 
 import train
-from fastload._diagnose.machine import describe_machine, describe_versions
+from fastload._diagnose.measure.machine import describe_machine, describe_versions
 from glyphs import write_glyphs
 
 RECIPE = "--model small --size 32 --min-scale 0.3 --epochs 6 --batch-size 32 --workers 0"

@@ -11,7 +11,7 @@
 
 namespace fastload {
 
-// Laid out as `ROW` in fastload/_store/records.py, which says what each kind means.
+// Laid out as `ROW` in fastload/_storage/records.py, which says what each kind means.
 struct Record {
   enum Kind : uint32_t { kFile, kEncoded, kRaw, kMemory, kPlanes, kColourFile };
 

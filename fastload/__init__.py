@@ -3,25 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastload import _old_names
+
 if TYPE_CHECKING:
-    from fastload._loader import FastLoader
-    from fastload._patch import patch
-    from fastload._store.block_shuffle import BlockShuffleSampler
-    from fastload._store.dataset import PackedDataset
-    from fastload._store.eval_sampler import EvalSampler
-    from fastload._store.packer import pack
+    from fastload._loader.frameworks import patch
+    from fastload._loader.loader import FastLoader
+    from fastload._pack.dataset import PackedDataset
+    from fastload._packer.pack import pack
+    from fastload._samplers.block_shuffle import BlockShuffleSampler
+    from fastload._samplers.eval_sampler import EvalSampler
 
 __all__ = ["BlockShuffleSampler", "EvalSampler", "FastLoader", "PackedDataset", "pack", "patch"]
 
 # Imported on first use: torch takes seconds to load, and `fastload --help` does not need it.
 _HOMES = {
-    "BlockShuffleSampler": "fastload._store.block_shuffle",
-    "EvalSampler": "fastload._store.eval_sampler",
-    "FastLoader": "fastload._loader",
-    "PackedDataset": "fastload._store.dataset",
-    "patch": "fastload._patch",
-    "pack": "fastload._store.packer",
+    "BlockShuffleSampler": "fastload._samplers.block_shuffle",
+    "EvalSampler": "fastload._samplers.eval_sampler",
+    "FastLoader": "fastload._loader.loader",
+    "PackedDataset": "fastload._pack.dataset",
+    "patch": "fastload._loader.frameworks",
+    "pack": "fastload._packer.pack",
 }
+
+_old_names.install()
 
 
 def __getattr__(name: str) -> Any:

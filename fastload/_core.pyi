@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._recipe.op import Op
-from fastload._store.records import Records
+from fastload._storage.records import Records
 
 class Refusal(ValueError):
     """A sample that the core will not serve: Pillow either decodes it or says what is wrong."""

@@ -2,9 +2,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("draws", "gpu_decoding", "native_runs", "pictures", "placing")
+pytest.register_assert_rewrite("support")
+pytest_plugins = ["support.packs"]
 
-from pictures import REAL_IMAGES, write_folder  # noqa: E402
+from support.pictures import REAL_IMAGES, write_folder  # noqa: E402
 
 settings.register_profile(
     "seeded",

@@ -1,4 +1,4 @@
-"""Imports point down the layers, and engines never import each other."""
+"""Each folder imports only what its row allows. docs/internals/ explains the folders."""
 
 import ast
 from pathlib import Path
@@ -8,30 +8,41 @@ import pytest
 import fastload
 
 PACKAGE = Path(fastload.__file__).parent
-LAYERS = [
-    {"__init__", "__main__"},
-    {"_cli"},
-    {"_diagnose"},
-    {"_patch"},
-    {"_loader"},
-    {"_plan", "_delivery"},
-    {"_resume", "_stats"},
-    {"_engines"},
-    {"_memory"},
-    {"_recipe"},
-    {"_store"},
-    {"_core", "_cores", "_errors", "_exit_gate", "_torch_private"},
-]
-ENGINES = {"native", "workers", "inline", "dali", "nvjpeg"}
+
+# Any folder may import these.
+SHARED = {"_torch_private", "_platform", "_core", "_errors", "_old_names"}
+BELOW_ENGINES = {
+    *("_epoch", "_stats", "_memory", "_device", "_recipe"),
+    *("_sources", "_samplers", "_packer", "_pack", "_storage"),
+}
+MAY_IMPORT = {
+    "__init__": {"_loader", "_samplers", "_packer", "_pack"},
+    "__main__": {"_cli"},
+    "_cli": {"_diagnose", "_packer", "_pack"},
+    "_diagnose": {"_loader", "_engines", *BELOW_ENGINES},
+    "_loader": {"_engines", *BELOW_ENGINES} - {"_packer"},
+    "_engines": BELOW_ENGINES - {"_packer", "_samplers"},
+    "_epoch": {"_sources"},
+    "_stats": set(),
+    "_memory": {"_device"},
+    "_device": set(),
+    "_recipe": set(),
+    "_sources": {"_pack", "_storage"},
+    "_samplers": {"_pack"},
+    "_packer": {"_pack", "_storage"},
+    "_pack": {"_storage"},
+    "_storage": set(),
+    **dict.fromkeys(SHARED, frozenset()),
+}
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py"))
 
 
-def depth(name):
-    return next(number for number, layer in enumerate(LAYERS) if name in layer)
+def tree_of(module):
+    return ast.parse(PACKAGE.joinpath(*module).with_suffix(".py").read_text())
 
 
 def imports_of(module):
-    for node in ast.walk(ast.parse(PACKAGE.joinpath(*module).with_suffix(".py").read_text())):
+    for node in ast.walk(tree_of(module)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             assert not getattr(node, "level", 0), "a relative import would escape this test"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -40,12 +51,12 @@ def imports_of(module):
 
 
 @pytest.mark.parametrize("module", MODULES, ids="/".join)
-def test_imports_point_down(module):
+def test_a_module_says_what_it_is_for_and_keeps_to_its_row(module):
+    assert ast.get_docstring(tree_of(module))
     for imported in imports_of(module):
-        top = "_loader" if imported[0] in fastload.__all__ else imported[0]
-        assert depth(top) >= depth(module[0]), f"imports {'.'.join(imported)}"
-        if module[0] == top == "_engines" and imported[1] in ENGINES:
-            assert imported[1] == module[1], f"imports the {imported[1]} engine"
+        assert imported[0] in {module[0], *MAY_IMPORT[module[0]], *SHARED}, ".".join(imported)
+        if module[0] == imported[0] == "_engines" and module[1] != "__init__":
+            assert imported[1] in (module[1], "base"), "engines share only base/"
 
 
 def test_every_public_name_resolves():

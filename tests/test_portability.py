@@ -37,4 +37,8 @@ for found in pkgutil.walk_packages(fastload.__path__, "fastload."):
 
 def test_every_module_imports_without_linux_only_calls():
     imported = subprocess.check_output([sys.executable, "-c", IMPORT_ALL], text=True).split()
-    assert {"fastload._loader", "fastload._memory.arena", "fastload._cli.bench"} <= set(imported)
+    assert {
+        "fastload._loader.loader",
+        "fastload._platform.shared_memory",
+        "fastload._cli.bench",
+    } <= set(imported)

@@ -5,8 +5,8 @@ from pathlib import Path
 from PIL import Image
 
 from fastload import pack
-from fastload._diagnose.sample import draw_sample
-from fastload._store.reader import open_split
+from fastload._diagnose.measure.sample import draw_sample
+from fastload._pack.reader import open_split
 
 
 def link_originals(source: Path, most: int, folder: Path) -> list[Path]:

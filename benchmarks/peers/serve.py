@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastload._diagnose.timing import tree_cpu_seconds
+from fastload._diagnose.measure.timing import tree_cpu_seconds
 from peers import loaders
 from peers.job import Job
 

@@ -70,11 +70,16 @@ def bench(
     counts = _parse_counts(workers)
     plot = plot and plot.expanduser()
     with reporting_errors(as_json):
-        from fastload._diagnose.bench import Diagnosis, default_device, default_workers, run_bench
-        from fastload._diagnose.plot import check_plot, draw
-        from fastload._diagnose.race import Settings
-        from fastload._diagnose.sweep import counts_around
-        from fastload._diagnose.timing import FEWEST_BURSTS
+        from fastload._diagnose.bench.plot import check_plot, draw
+        from fastload._diagnose.bench.race import Settings
+        from fastload._diagnose.bench.run import (
+            Diagnosis,
+            default_device,
+            default_workers,
+            run_bench,
+        )
+        from fastload._diagnose.bench.sweep import counts_around
+        from fastload._diagnose.measure.timing import FEWEST_BURSTS
 
         if plot:
             check_plot(plot)

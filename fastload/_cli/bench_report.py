@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from fastload._cli.output import say
 
 if TYPE_CHECKING:
-    from fastload._diagnose.bench import Report
-    from fastload._diagnose.race import Result
+    from fastload._diagnose.bench.race import Result
+    from fastload._diagnose.bench.run import Report
 
 _RATIOS = {
     "folder": "Swapping the loader, on the original files",

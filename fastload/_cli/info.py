@@ -11,7 +11,7 @@ from fastload._cli.findings import describe_shrinking, findings_as_json, print_f
 from fastload._cli.output import JsonFlag, print_json, reporting_errors, say
 
 if TYPE_CHECKING:
-    from fastload._store.info import PackInfo, SplitInfo
+    from fastload._pack.info import PackInfo, SplitInfo
 
 _SHOWN_CLASSES = 10
 
@@ -29,8 +29,8 @@ def info(
     Example:
       fastload info out.lmdb --preview sheet.png
     """
-    from fastload._store.info import describe_pack
-    from fastload._store.preview import write_preview
+    from fastload._pack.info import describe_pack
+    from fastload._pack.preview import write_preview
 
     with reporting_errors(as_json):
         found = describe_pack(pack)
@@ -46,7 +46,7 @@ def info(
 
 
 def _print_info(found: "PackInfo") -> None:
-    from fastload._store.format import REPORT
+    from fastload._pack.format import REPORT
 
     say(
         f"{found.path}: {found.samples:,} images of {len(found.classes):,} classes, "

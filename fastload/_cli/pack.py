@@ -14,7 +14,7 @@ from fastload._cli.output import JsonFlag, print_json, reporting_errors, say
 from fastload._cli.progress import duration, showing_progress
 
 if TYPE_CHECKING:
-    from fastload._store.packer import PackSummary
+    from fastload._packer.pack import PackSummary
 
 
 def pack(
@@ -86,8 +86,8 @@ def pack(
       fastload pack imagenet/val val.lmdb --labels LOC_val_solution.csv
       torchrun --nproc-per-node 4 -m fastload pack imagenet/ out.lmdb
     """
-    from fastload._store import packer
-    from fastload._store.packing.ranks import launched_rank
+    from fastload._packer import pack as packer
+    from fastload._packer.ranks import launched_rank
 
     with reporting_errors(as_json):
         quiet = distributed and launched_rank().number > 0  # Rank 0 speaks for all.
@@ -143,7 +143,7 @@ def _parse_bytes(text: str) -> int:
 
 
 def _print_summary(summary: "PackSummary") -> None:
-    from fastload._store.format import REPORT, read_manifest
+    from fastload._pack.format import REPORT, read_manifest
 
     settings = read_manifest(Path(summary.path).resolve()).settings
     eval_is_special = settings["raw"] or settings["size"] is not None

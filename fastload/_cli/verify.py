@@ -25,7 +25,7 @@ def verify(
     Example:
       fastload verify out.lmdb
     """
-    from fastload._store.verify import verify as check
+    from fastload._pack.verify import verify as check
 
     with reporting_errors(as_json), showing_progress("Opening", "Checking") as progress:
         verdict = check(pack, threads, progress)

@@ -1,1 +1,1 @@
-"""Batch buffers and who may write to them: rings, leases, pinning and fences."""
+"""Batch buffers, and who may write to them."""

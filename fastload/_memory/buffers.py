@@ -14,7 +14,7 @@ from collections import deque
 import numpy as np
 import torch
 
-from fastload._memory.pinner import warn_unpinned
+from fastload._device.pinning import warn_unpinned
 
 
 class BufferRing:

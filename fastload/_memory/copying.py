@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from fastload._memory.arena import HUGE_PAGE, round_up
+from fastload._platform.shared_memory import HUGE_PAGE, round_up
 
 _MOST_THREADS = 16
 _LEAST_BYTES_A_THREAD = 8 << 20

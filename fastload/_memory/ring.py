@@ -14,10 +14,10 @@ from collections import deque
 
 import psutil
 
-from fastload._memory import forks
-from fastload._memory.arena import Arena, Bytes, Mapping, Span, round_up
-from fastload._memory.cuda import Driver, DriverError, Fence
-from fastload._memory.pinner import warn_unpinned
+from fastload._device.driver import Driver, DriverError, Fence
+from fastload._device.pinning import warn_unpinned
+from fastload._platform import forks
+from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, round_up
 
 BUDGET_VARIABLE = "FASTLOAD_RING_BYTES"
 # However large the batches, this many may be under way.

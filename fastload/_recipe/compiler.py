@@ -9,7 +9,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from fastload._errors import Unsupported
-from fastload._recipe import (
+from fastload._recipe.recipe import Recipe, Rule
+from fastload._recipe.rules import (
     colour,
     containers,
     conversion,
@@ -22,7 +23,6 @@ from fastload._recipe import (
     timm_steps,
     warp,
 )
-from fastload._recipe.recipe import Recipe, Rule
 from fastload._torch_private import has_hooks
 
 _ENTRY_POINTS = (

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 from fastload import _core
 from fastload._errors import Unsupported
-from fastload._recipe.ink import convert_inks
+from fastload._recipe.erased_values import convert_inks
 from fastload._recipe.op import Op, every_op
 
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import fastload
 from fastload._cli import app
-from fastload._diagnose.synthetic import write_synthetic_folder
+from fastload._diagnose.measure.synthetic import write_synthetic_folder
 
 BRIEF = ["--workers", "1", "--batch-size", "2", "--turns", "1", "--seconds", "0", "--images", "4"]
 

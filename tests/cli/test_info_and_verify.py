@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from awkward import encode, write_tree
 from fastload import pack
 from fastload._cli import app
+from support.awkward import encode, write_tree
 
 ODD = os.fsdecode(b"[red]\x1b[2J\xff\n") + "猫" * 40
 

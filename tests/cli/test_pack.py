@@ -7,8 +7,8 @@ import pytest
 from torchvision import transforms
 from typer.testing import CliRunner
 
-from awkward import encode, picture, write_tree
 from fastload._cli import app
+from support.awkward import encode, picture, write_tree
 
 
 def run(*arguments):

@@ -35,7 +35,7 @@ class Relocating(pickle.Unpickler):
 
     def find_class(self, module, name):
         if name == PosixPath.__name__:
-            return lambda *parts: self._release / Path(*parts).relative_to(releases.WRITTEN_AT)
+            return lambda *parts: self._release / Path(*parts).name
         return super().find_class(module, name)
 
 

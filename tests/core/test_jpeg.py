@@ -11,8 +11,14 @@ from PIL import Image, ImageFile
 from torchvision import transforms as v1
 
 from fastload import _core
-from native_runs import compile_whole, file_record, portable_kernels, run_natively, run_recipe
-from pictures import encode, photo
+from support.native_runs import (
+    compile_whole,
+    file_record,
+    portable_kernels,
+    run_natively,
+    run_recipe,
+)
+from support.pictures import encode, photo
 
 
 def pillow_pixels(data):

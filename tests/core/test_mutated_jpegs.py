@@ -11,9 +11,9 @@ from PIL import Image
 from torchvision import transforms as v1
 
 from fastload import _core
-from fastload._store.packing.jpeg_damage import find_damage
-from native_runs import compile_whole, file_record, portable_kernels, run_recipe
-from pictures import encode, photo
+from fastload._packer.jpeg_damage import find_damage
+from support.native_runs import compile_whole, file_record, portable_kernels, run_recipe
+from support.pictures import encode, photo
 
 KINDS = {
     "444": ("RGB", {"subsampling": 0}),

@@ -10,8 +10,8 @@ from torchvision.transforms import InterpolationMode, v2
 
 from fastload import _core
 from fastload._recipe.op import Op, sometimes
-from native_runs import compile_whole, portable_kernels, run_natively, run_recipe
-from pictures import MEAN, STD, photo
+from support.native_runs import compile_whole, portable_kernels, run_natively, run_recipe
+from support.pictures import MEAN, STD, photo
 
 needs_avx2 = pytest.mark.skipif(_core.simd_level() != "avx2", reason="no AVX2 kernels here")
 

@@ -11,9 +11,10 @@ from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import default_loader
 
 import fastload
-from fastload._diagnose import bench, training
-from fastload._diagnose.bench import Diagnosis, run_bench
-from fastload._diagnose.race import Settings
+from fastload._diagnose.bench import run as bench
+from fastload._diagnose.bench import training
+from fastload._diagnose.bench.race import Settings
+from fastload._diagnose.bench.run import Diagnosis, run_bench
 
 SETTINGS = Settings(workers=1, batch_size=2, turns=1, seconds=0, device="cpu")
 LIGHT = transforms.Compose([transforms.CenterCrop(8), transforms.ToTensor()])
@@ -43,7 +44,7 @@ class SlowModel(torch.nn.Linear):
 @pytest.fixture
 def diagnose(monkeypatch):
     # However loaded the machine is, one worker cannot saturate these.
-    monkeypatch.setattr("fastload._diagnose.verdict.usable_cores", lambda: 8)
+    monkeypatch.setattr("fastload._diagnose.bench.verdict.usable_cores", lambda: 8)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run(dataset, **asked):
@@ -79,7 +80,9 @@ def test_a_slow_transfer(diagnose, photo_folder, monkeypatch):
 
 
 def test_the_lines_to_change_run(photo_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastload._diagnose.verdict.first_of_the_fastest", lambda by: list(by)[-1])
+    monkeypatch.setattr(
+        "fastload._diagnose.bench.verdict.first_of_the_fastest", lambda by: list(by)[-1]
+    )
     report = run_bench(photo_folder, SETTINGS, max_images=4, diagnosis=Diagnosis())
     assert report.verdict.best == "fastload_pack"
     monkeypatch.chdir(tmp_path)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from fastload._diagnose.judge import Evidence, judge
+from fastload._diagnose.bench.judge import Evidence, judge
 
 DECODING = Evidence(loading=3000, busy_cores=15, cores=16, read_share=0.02, copying=90_000)
 

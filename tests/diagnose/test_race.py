@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from fastload._diagnose.race import Contender, Result, Settings, Spread, race
-from fastload._diagnose.timing import Turn
+from fastload._diagnose.bench.race import Contender, Result, Settings, Spread, race
+from fastload._diagnose.measure.timing import Turn
 
 SETTINGS = Settings(workers=2, batch_size=4, turns=2, seconds=0, device="cpu")
 DATASET = TensorDataset(torch.zeros(6, 1), torch.zeros(6))

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from fastload._diagnose.sample import draw_sample
+from fastload._diagnose.measure.sample import draw_sample
 
 
 def make_folder(root, classes, each, size=1):

@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from fastload._diagnose.scratch import scratch_folder
+from fastload._diagnose.measure.scratch import scratch_folder
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fastload._diagnose import sweep
-from fastload._diagnose.lineup import Lineup
-from fastload._diagnose.race import Contender, Settings, SharedMemoryError
-from fastload._diagnose.timing import Consumer, RepeatingSampler, Timer
-from fastload._diagnose.workload import DataFacts
+from fastload._diagnose.bench import sweep
+from fastload._diagnose.bench.lineup import Lineup
+from fastload._diagnose.bench.race import Contender, Settings, SharedMemoryError
+from fastload._diagnose.bench.workload import DataFacts
+from fastload._diagnose.measure.timing import Consumer, RepeatingSampler, Timer
 
 NAMES = ("stock_folder", "workers_folder", "fastload_folder", "stock_resized", "fastload_pack")
 

@@ -2,7 +2,7 @@ import statistics
 
 from torchvision.datasets import ImageFolder
 
-from fastload._diagnose.synthetic import write_synthetic_folder
+from fastload._diagnose.measure.synthetic import write_synthetic_folder
 
 
 def test_it_is_an_image_folder_with_imagenets_sizes(tmp_path):

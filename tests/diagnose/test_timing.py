@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 import torch
 
-from fastload._diagnose.timing import Consumer, RepeatingSampler, Timer
-from fastload._diagnose.usage import tree_cpu_seconds
+from fastload._diagnose.measure.timing import Consumer, RepeatingSampler, Timer
+from fastload._diagnose.measure.usage import tree_cpu_seconds
 
 BATCH = 8
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fastload._diagnose.sample import draw_sample
-from fastload._diagnose.synthetic import write_synthetic_folder
-from fastload._diagnose.workload import prepare_workload
+from fastload._diagnose.bench.workload import prepare_workload
+from fastload._diagnose.measure.sample import draw_sample
+from fastload._diagnose.measure.synthetic import write_synthetic_folder
 
 
 def prepare(tmp_path, min_entries=0):

@@ -11,8 +11,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from fastload import FastLoader
-from fastload._engines.collating import only_default_collates
-from pictures import assert_same_batches
+from fastload._engines.native.collate import only_default_collates
+from support.pictures import assert_same_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_decoding import DecoderChecks
+from support.gpu_decoding import DecoderChecks
 
 pytest.importorskip("nvidia.dali")
 
@@ -10,5 +10,5 @@ pytest.importorskip("nvidia.dali")
 class TestDaliOnTheCpu(DecoderChecks):
     @pytest.fixture
     def options(self, monkeypatch):
-        monkeypatch.setattr("fastload._loader.check_machine", lambda decode, device: None)
+        monkeypatch.setattr("fastload._loader.loader.check_machine", lambda decode, device: None)
         return {"decode": "dali", "device": "cpu"}

@@ -7,7 +7,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode
 
 from fastload import FastLoader
-from fastload._engines import gpu_support
+from fastload._engines.gpu import checks as gpu_support
 
 CROP = v1.RandomResizedCrop(32)
 decoders = pytest.mark.parametrize("decode", ["dali", "nvjpeg"])
@@ -68,7 +68,7 @@ def test_bad_values(options, message):
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "bfloat16", "float32", "float64"])
 def test_the_kernel_compiles(dtype):
     pytest.importorskip("cuda.bindings")
-    from fastload._engines.nvjpeg.kernel import compile_kernel
+    from fastload._engines.gpu.nvrtc import compile_kernel
 
     code = compile_kernel(getattr(torch, dtype), (8, 0))
     assert code.startswith(b"\x7fELF")

@@ -13,8 +13,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from fastload import FastLoader
-from pictures import assert_keeps_pixel_promise, write_folder
-from toy_data import Filled, assert_identical, seed_everything
+from support.pictures import assert_keeps_pixel_promise, write_folder
+from support.toy_data import Filled, assert_identical, seed_everything
 
 both_engines = pytest.mark.parametrize("workers", [0, 2])
 

@@ -12,8 +12,8 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
-from fastload._engines import native
-from pictures import assert_same_batches, photo, write_folder
+from fastload._engines.native import engine as native
+from support.pictures import assert_same_batches, photo, write_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:.*use of fork")
 

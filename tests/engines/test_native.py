@@ -21,7 +21,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
-from pictures import MEAN, STD, assert_same_batches, encode, photo, write_folder
+from support.pictures import MEAN, STD, assert_same_batches, encode, photo, write_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 

@@ -9,7 +9,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
-from pictures import assert_same_batches, write_folder
+from support.pictures import assert_same_batches, write_folder
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png"])

@@ -8,11 +8,13 @@ import pytest
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
-from fastload import FastLoader, PackedDataset, _core, _loader, pack
-from fastload._engines import native, throttle
-from fastload._engines.throttle import Throttle
-from fastload._store.sources import recognise
-from pictures import assert_same_batches
+from fastload import FastLoader, PackedDataset, _core, pack
+from fastload._engines.native import engine as native
+from fastload._engines.native import throttle
+from fastload._engines.native.throttle import Throttle
+from fastload._loader import loader as _loader
+from fastload._sources import recognise
+from support.pictures import assert_same_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 

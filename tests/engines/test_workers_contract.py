@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, WeightedRandomSampler, get_worker_info
 
 from fastload import FastLoader
-from toy_data import (
+from support.toy_data import (
     LARGE,
     Drawing,
     DrawingInBulk,

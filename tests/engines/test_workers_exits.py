@@ -17,13 +17,13 @@ import torch
 from torch.utils.data import default_collate
 
 from fastload import FastLoader
-from fastload._engines.workers import interrupts
-from toy_data import Filled
+from fastload._engines.python.workers import interrupts
+from support.toy_data import Filled
 
 SCRIPT = """
 import sys
 from fastload import FastLoader
-from toy_data import Filled
+from support.toy_data import Filled
 
 slow = dict.fromkeys(range(1, 50), float(sys.argv[1]))
 for index, _ in enumerate(FastLoader(Filled(50, slow=slow), num_workers=2)):

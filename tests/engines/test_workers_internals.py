@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 from fastload import FastLoader
-from toy_data import DrawingStream, Filled, assert_identical
+from support.toy_data import DrawingStream, Filled, assert_identical
 
 
 @pytest.mark.parametrize("dataset", [Filled(20), DrawingStream(20)], ids=["map", "iterable"])

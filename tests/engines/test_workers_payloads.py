@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, default_collate
 from torchvision import tv_tensors
 
 from fastload import FastLoader
-from toy_data import LARGE, Filled, assert_identical, unchanged
+from support.toy_data import LARGE, Filled, assert_identical, unchanged
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 both_sizes = pytest.mark.parametrize("side", [4, 300])

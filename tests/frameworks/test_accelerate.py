@@ -7,8 +7,8 @@ from torch.utils.data import DataLoader
 
 import fastload
 from fastload import FastLoader
-from pictures import assert_same_batches
-from toy_data import DrawingStream, Filled, seed_everything
+from support.pictures import assert_same_batches
+from support.toy_data import DrawingStream, Filled, seed_everything
 
 accelerate = pytest.importorskip("accelerate")
 

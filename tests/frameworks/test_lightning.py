@@ -9,7 +9,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
-from toy_data import Filled
+from support.toy_data import Filled
 
 lightning = pytest.importorskip("lightning")
 

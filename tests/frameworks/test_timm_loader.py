@@ -3,7 +3,7 @@ import torch
 
 import fastload
 from fastload import FastLoader
-from pictures import assert_keeps_pixel_promise
+from support.pictures import assert_keeps_pixel_promise
 
 timm_data = pytest.importorskip("timm.data")
 

@@ -11,7 +11,7 @@ import pytest
 from torch.utils.data import DistributedSampler
 
 from fastload import EvalSampler
-from fastload._cores import usable_cores
+from fastload._platform.cores import usable_cores
 
 
 def labels(batches):

@@ -5,7 +5,7 @@ import torch
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
-from gpu_decoding import TRAIN, DecoderChecks, assert_close_to_cpu, seeded
+from support.gpu_decoding import TRAIN, DecoderChecks, assert_close_to_cpu, seeded
 
 
 class OnTheGpu(DecoderChecks):
@@ -51,7 +51,7 @@ class TestNvjpeg(OnTheGpu):
 class TestNvjpegWithoutJpegHardware(OnTheGpu):
     @pytest.fixture
     def options(self, monkeypatch):
-        from fastload._engines import nvjpeg
+        from fastload._engines.gpu import nvjpeg
 
         monkeypatch.setattr(nvjpeg, "_ALLOW_HARDWARE", False)
         monkeypatch.setattr(nvjpeg, "_gpu", functools.cache(nvjpeg._gpu.__wrapped__))

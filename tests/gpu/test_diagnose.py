@@ -2,9 +2,9 @@ import re
 
 import torch
 
-from fastload._diagnose.bench import Diagnosis, run_bench
+from fastload._diagnose.bench.race import Settings
+from fastload._diagnose.bench.run import Diagnosis, run_bench
 from fastload._diagnose.doctor import examine
-from fastload._diagnose.race import Settings
 
 
 def test_the_doctor_measures_the_gpu():

@@ -3,7 +3,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
-from pictures import assert_same_batches
+from support.pictures import assert_same_batches
 
 AUGMENT = v1.Compose([v1.RandomResizedCrop(224), v1.ToTensor()])
 

@@ -4,7 +4,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
-from placing import PlacementChecks
+from support.placing import PlacementChecks
 
 
 class TestOnTheGpu(PlacementChecks):

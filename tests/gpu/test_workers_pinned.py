@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from fastload import FastLoader
+from fastload._device.driver import Driver, DriverError
 from fastload._memory import ring
-from fastload._memory.cuda import Driver, DriverError
-from toy_data import Filled
+from support.toy_data import Filled
 
 COUNT, LENGTH = 24, 1 << 20
 KEPT_RINGS = []

@@ -9,13 +9,14 @@ import psutil
 import pytest
 import torch
 
-from fastload import FastLoader, _loader
-from fastload._engines import workers
-from fastload._memory import pinner
-from fastload._memory.arena import Arena
-from fastload._memory.cuda import DriverError
+from fastload import FastLoader
+from fastload._device import pinning as pinner
+from fastload._device.driver import DriverError
+from fastload._engines.python.workers import engine as workers
+from fastload._loader import loader as _loader
 from fastload._memory.ring import SlotRing
-from toy_data import LARGE, Filled
+from fastload._platform.shared_memory import Arena
+from support.toy_data import LARGE, Filled
 
 pytestmark = [
     pytest.mark.skipif(Arena.create() is None, reason="needs memfd"),

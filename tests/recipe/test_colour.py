@@ -10,8 +10,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from fastload import _core
-from pictures import photo
-from twins import Input, fingerprint, inputs, versions
+from support.pictures import photo
+from support.twins import Input, fingerprint, inputs, versions
 
 factors = st.floats(0, 3) | st.sampled_from([0.0, 0.5, 1.1, 1e6])
 

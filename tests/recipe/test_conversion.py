@@ -3,8 +3,8 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from native_runs import run_natively
-from pictures import MEAN, STD, photo
+from support.native_runs import run_natively
+from support.pictures import MEAN, STD, photo
 
 CHAINS = [
     [v1.ToTensor()],

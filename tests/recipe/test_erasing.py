@@ -7,10 +7,10 @@ from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from draws import assert_same_distribution
-from native_runs import compile_whole, run_recipe
-from pictures import MEAN, STD, photo
-from twins import Input, seed_everything
+from support.draws import assert_same_distribution
+from support.native_runs import compile_whole, run_recipe
+from support.pictures import MEAN, STD, photo
+from support.twins import Input, seed_everything
 
 WHITE = Input(Image.new("RGB", (40, 30), "white"))
 TO_FLOAT = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]

@@ -9,10 +9,10 @@ from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
-from draws import assert_same_distribution
-from native_runs import compile_whole, file_record, run_natively, run_recipe
-from pictures import MEAN, STD, assert_keeps_pixel_promise, photo
-from twins import coordinates, versions
+from support.draws import assert_same_distribution
+from support.native_runs import compile_whole, file_record, run_natively, run_recipe
+from support.pictures import MEAN, STD, assert_keeps_pixel_promise, photo
+from support.twins import coordinates, versions
 
 sizes = st.tuples(st.integers(1, 200), st.integers(1, 200))
 LARGEST_DIFFERENCE = {"nearest": 0, "nearest-exact": 0, "bilinear": 2, "bicubic": 3}

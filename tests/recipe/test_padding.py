@@ -7,8 +7,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from fastload import _core
-from pictures import MEAN, STD, photo
-from twins import Input, coordinates, inputs, seed_everything, versions
+from support.pictures import MEAN, STD, photo
+from support.twins import Input, coordinates, inputs, seed_everything, versions
 
 MODES = ["constant", "edge", "reflect", "symmetric"]
 sides = st.integers(0, 30)

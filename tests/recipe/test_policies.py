@@ -7,9 +7,9 @@ from torchvision import transforms as v1
 from torchvision.transforms import AutoAugmentPolicy, InterpolationMode, v2
 
 from fastload import FastLoader
-from native_runs import compile_whole
-from pictures import MEAN, STD, assert_keeps_pixel_promise, assert_same_batches, photo
-from twins import Input, fingerprint, seed_everything
+from support.native_runs import compile_whole
+from support.pictures import MEAN, STD, assert_keeps_pixel_promise, assert_same_batches, photo
+from support.twins import Input, fingerprint, seed_everything
 
 IMAGE = photo(0, 45, 38).point(lambda level: 20 + level * 3 // 4)
 

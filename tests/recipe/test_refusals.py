@@ -9,7 +9,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 from fastload._recipe.compiler import compile_transform
-from pictures import MEAN, STD
+from support.pictures import MEAN, STD
 
 BYTES, FLOATS, NORMALIZE = v1.PILToTensor(), v1.ToTensor(), v1.Normalize(MEAN, STD)
 ERASE, NOISE = v1.RandomErasing(), v1.RandomErasing(value="random")

@@ -5,8 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-from pictures import STD, assert_keeps_pixel_promise, photo
-from twins import Input, coordinates, fingerprint, seed_everything
+from support.pictures import STD, assert_keeps_pixel_promise, photo
+from support.twins import Input, coordinates, fingerprint, seed_everything
 
 data = pytest.importorskip("timm.data")
 policies, steps = data.auto_augment, data.transforms

@@ -8,8 +8,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 from fastload import _core
-from pictures import photo
-from twins import Input, coordinates, inputs, versions
+from support.pictures import photo
+from support.twins import Input, coordinates, inputs, versions
 
 angles = st.floats(-400, 400, width=32) | st.sampled_from([0, 45, 90, -90, 180, 30])
 centres = st.none() | st.tuples(st.integers(-20, 90), st.integers(-20, 90))

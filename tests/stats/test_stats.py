@@ -9,7 +9,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
-from fastload._stats import stopwatch
+from fastload._stats import loop_timer as stopwatch
 
 CROP = v1.Compose([v1.RandomResizedCrop(32), v1.ToTensor()])
 

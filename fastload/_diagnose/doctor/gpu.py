@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from torchvision.datasets import ImageFolder
 
-from fastload._diagnose.batches import copy_rate
+from fastload._diagnose.bench.lineup import training_transform
 from fastload._diagnose.doctor.finding import Finding, amount
-from fastload._diagnose.lineup import training_transform
-from fastload._diagnose.synthetic import write_synthetic_folder
-from fastload._engines.gpu_support import DECODERS, check_machine
-from fastload._loader import FastLoader
+from fastload._diagnose.measure.batches import copy_rate
+from fastload._diagnose.measure.synthetic import write_synthetic_folder
+from fastload._engines.gpu.checks import DECODERS, check_machine
+from fastload._loader.loader import FastLoader
 
 Version = tuple[int, int]
 

@@ -12,9 +12,9 @@ import torch
 from PIL import features
 
 from fastload import _core
-from fastload._cores import core_share, usable_cores
 from fastload._diagnose.doctor.finding import Finding, amount
-from fastload._diagnose.machine import has_pillow_simd
+from fastload._diagnose.measure.machine import has_pillow_simd
+from fastload._platform.cores import core_share, usable_cores
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")

@@ -12,11 +12,11 @@ from statistics import mean
 import numpy as np
 import psutil
 
-from fastload._diagnose.cache import CAN_EVICT, evict
 from fastload._diagnose.doctor.finding import Finding
-from fastload._diagnose.sample import draw_sample, is_pack, training_split
-from fastload._diagnose.usage import tree_disk_bytes
-from fastload._store import format as fmt
+from fastload._diagnose.measure.page_cache import CAN_EVICT, evict
+from fastload._diagnose.measure.sample import draw_sample, is_pack, training_split
+from fastload._diagnose.measure.usage import tree_disk_bytes
+from fastload._pack import format as fmt
 
 Range = tuple[Path, int, int]  # A file, an offset and a length.
 

@@ -1,0 +1,1 @@
+"""Pinned memory, CUDA streams, and copying batches to a device."""

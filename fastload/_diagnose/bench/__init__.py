@@ -1,0 +1,1 @@
+"""`fastload bench`: times DataLoader and FastLoader on a dataset, and names the bottleneck."""

@@ -1,0 +1,157 @@
+"""Who races on what: the contenders for a folder, a pack or the user's own dataset."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader, Subset
+from torchvision import transforms
+
+from fastload._diagnose.bench.factory import load_dataset
+from fastload._diagnose.bench.race import Contender
+from fastload._diagnose.bench.workload import DataFacts, Workload
+from fastload._diagnose.measure.page_cache import evict, files_behind
+from fastload._diagnose.measure.sample import training_split
+from fastload._engines.gpu.checks import DECODERS
+from fastload._loader.loader import FastLoader
+from fastload._pack.dataset import PackedDataset
+
+PIPELINE = "RandomResizedCrop(224), RandomHorizontalFlip, ToTensor, Normalize"
+
+
+@dataclass
+class Lineup:
+    """Contenders are named LOADER_DATA, and listed from the least change to the most.
+
+    `kind` is the DATA that the user has: "folder", "pack" or "dataset". A ratio is a pair of names.
+    """
+
+    kind: str
+    facts: DataFacts
+    contenders: dict[str, Contender]
+    ratios: dict[str, tuple[str, str]]
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def stock(self) -> str:
+        return f"stock_{self.kind}"
+
+    @property
+    def swapped(self) -> str:
+        return f"fastload_{self.kind}"
+
+    def add_engines(self) -> None:
+        """Enter the engines that FastLoader would not choose by itself."""
+        if _build(self.contenders[self.swapped]).explain().engine != "workers":
+            entries = list(self.contenders.items())
+            workers = _variant(self.contenders[self.swapped], engine="workers")
+            entries.insert(1, (f"workers_{self.kind}", workers))
+            self.contenders = dict(entries)
+        data = "dataset" if self.kind == "dataset" else "pack"
+        for decoder in DECODERS:
+            contender = _variant(self.contenders[f"fastload_{data}"], decode=decoder)
+            try:
+                _build(contender)
+            except (ImportError, RuntimeError, ValueError) as why:
+                self.left_out[decoder] = str(why).partition(". ")[0]
+            else:
+                self.contenders[f"{decoder}_{data}"] = contender
+
+    def make_cold(self, folder: Path | None) -> None:
+        """`folder` holds the files of a dataset that does not show them."""
+        evictions: dict[int, Callable[[], None]] = {}
+        for name, contender in self.contenders.items():
+            if (key := id(contender.dataset)) not in evictions:
+                files = files_behind(contender.dataset)
+                if not files and folder is not None:
+                    files = [file for file in folder.rglob("*") if file.is_file()]
+                if not files:
+                    raise ValueError(
+                        "--cold cannot tell which files this dataset reads. Give their folder as "
+                        "PATH, beside --dataset."
+                    )
+                evict(files, flush=True)
+                evictions[key] = partial(evict, files)
+            self.contenders[name] = replace(contender, evict=evictions[key])
+
+
+def training_transform() -> transforms.Compose:
+    return transforms.Compose(
+        [
+            transforms.RandomResizedCrop(224),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        ]
+    )
+
+
+def folder_lineup(workload: Workload) -> Lineup:
+    contenders = _pair("folder", workload.originals, "original files") | {
+        "stock_resized": Contender(
+            DataLoader, workload.resized, "DataLoader, the pack's JPEGs as files"
+        ),
+        "fastload_pack": Contender(FastLoader, workload.packed, "FastLoader, the pack"),
+    }
+    # Only the first two compare loaders on the same bytes.
+    ratios = {
+        "folder": ("fastload_folder", "stock_folder"),
+        "pack": ("fastload_pack", "stock_resized"),
+        "resizing": ("stock_resized", "stock_folder"),
+        "overall": ("fastload_pack", "stock_folder"),
+    }
+    return Lineup("folder", workload.facts, contenders, ratios)
+
+
+def pack_lineup(root: Path, max_images: int, *, cold: bool) -> Lineup:
+    """Cold passes draw from the whole split; warm ones from a sample that is read beforehand."""
+    reader = training_split(root)
+    split = reader.split.name or None
+    packed = PackedDataset(reader.pack, training_transform(), split=split)
+    dataset: Any = packed
+    if not cold:
+        dataset = _sample_of(packed, max_images)
+        for number in dataset.indices:
+            reader.read(number)
+    facts = DataFacts(
+        images=len(dataset),
+        total=len(packed),
+        entries=len(dataset),
+        classes=len(packed.classes),
+        split=split,
+        packed_kb=float(reader.rows["length"].mean()) / 1000,
+    )
+    ratios = {"pack": ("fastload_pack", "stock_pack")}
+    return Lineup("pack", facts, _pair("pack", dataset, "the pack"), ratios)
+
+
+def dataset_lineup(name: str, max_images: int, *, cold: bool) -> Lineup:
+    """Cold passes draw from a sample, since evicting a million files takes too long."""
+    whole, keywords = load_dataset(name)
+    dataset = _sample_of(whole, max_images) if cold else whole
+    facts = DataFacts(images=len(dataset), total=len(whole), entries=len(dataset))
+    ratios = {"dataset": ("fastload_dataset", "stock_dataset")}
+    return Lineup("dataset", facts, _pair("dataset", dataset, "your dataset", **keywords), ratios)
+
+
+def _pair(kind: str, dataset: Any, words: str, **keywords: Any) -> dict[str, Contender]:
+    return {
+        f"stock_{kind}": Contender(DataLoader, dataset, f"DataLoader, {words}", keywords),
+        f"fastload_{kind}": Contender(FastLoader, dataset, f"FastLoader, {words}", keywords),
+    }
+
+
+def _variant(contender: Contender, **keyword: str) -> Contender:
+    label = contender.label.replace(",", f" ({', '.join(keyword.values())}),", 1)
+    return replace(contender, label=label, keywords={**contender.keywords, **keyword})
+
+
+def _build(contender: Contender) -> FastLoader[Any]:
+    return FastLoader(contender.dataset, num_workers=1, **contender.keywords)
+
+
+def _sample_of(dataset: Any, count: int) -> Subset[Any]:
+    return Subset(dataset, random.Random(0).sample(range(len(dataset)), min(count, len(dataset))))

@@ -1,0 +1,167 @@
+"""Races loaders against each other, in turns, so that a busy spell on the machine hits them all."""
+
+import gc
+import itertools
+import statistics
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from fastload._diagnose.measure.timing import Consumer, RepeatingSampler, Timer, Turn
+from fastload._diagnose.measure.usage import Moment, monitoring
+from fastload._stats.report import STAGES
+
+_SEEDS = itertools.count()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every contender shares."""
+
+    workers: int
+    batch_size: int
+    turns: int
+    seconds: float
+    device: str
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A loader class and the dataset that it is to read. With `evict`, it reads it cold."""
+
+    loader_type: Callable[..., Any]
+    dataset: Any
+    label: str = ""
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    workers: int | None = None
+    evict: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A figure over the turns."""
+
+    median: float
+    min: float
+    max: float
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Spread":
+        return cls(statistics.median(values), min(values), max(values))
+
+
+@dataclass(frozen=True)
+class Result:
+    """One contender's figures. `engine` and `reason` are FastLoader's plan."""
+
+    images_per_second: Spread
+    cpu_ms_per_image: Spread
+    turns: list[Turn]
+    engine: str | None
+    reason: str | None
+    label: str = ""
+    workers: int = 0
+    stage_shares: dict[str, float] | None = None
+    timeline: list[Moment] | None = None
+
+    @property
+    def speed(self) -> float:
+        return self.images_per_second.median
+
+    def times(self, other: "Result") -> Spread:
+        """How many times faster than `other`, turn by turn."""
+        pairs = zip(self.turns, other.turns, strict=True)
+        return Spread.of([a.images_per_second / b.images_per_second for a, b in pairs])
+
+
+class SharedMemoryError(OSError):
+    """The stock loader's batches did not fit in /dev/shm."""
+
+
+def race(
+    contenders: Mapping[str, Contender],
+    settings: Settings,
+    announce: Callable[[str], None],
+    *,
+    consumer: Consumer | None = None,
+    traced: Collection[str] = (),
+) -> dict[str, Result]:
+    """Time every contender once a turn. Raises OSError if shared memory is too small.
+
+    Those in `traced` then run once more under a monitor, which would disturb a timed turn.
+    """
+    gc.collect()  # Or a forked worker might, and abort on freeing what CUDA holds.
+    consumer = consumer or Consumer(torch.device(settings.device))
+    timers: dict[str, Timer] = {}
+    turns: dict[str, list[Turn]] = {name: [] for name in contenders}
+    try:
+        announce("Starting the loaders")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # On purpose.
+            for name, contender in contenders.items():
+                timers[name] = _timer(contender, settings, consumer)
+                timers[name].rehearse()
+                _stage_shares(timers[name].loader)
+            for number in range(1, settings.turns + 1):
+                announce(f"Turn {number} of {settings.turns}")
+                for name, timer in timers.items():
+                    turns[name].append(timer.take_turn(settings.seconds))
+            results = {name: _result(contenders[name], timers[name], turns[name]) for name in turns}
+            for name in traced:
+                with monitoring(consumer.device) as timeline:
+                    timers[name].take_turn(2 * settings.seconds)
+                results[name] = replace(results[name], timeline=timeline)
+        return results
+    except RuntimeError as error:
+        if not any(sign in str(error) for sign in ("shared memory", "</torch_")):
+            raise
+        raise SharedMemoryError(
+            "the stock DataLoader ran out of shared memory: use fewer workers or a smaller "
+            "batch size, or enlarge /dev/shm (in Docker, with --shm-size)"
+        ) from error
+    finally:
+        # Persistent workers stop when their loader goes, and a traceback would keep it.
+        for timer in timers.values():
+            timer.loader = ()
+
+
+def _timer(contender: Contender, settings: Settings, consumer: Consumer) -> Timer:
+    workers = contender.workers or settings.workers
+    # An order of its own, or one contender would read into the page cache what the next needs.
+    sampler = RepeatingSampler(len(contender.dataset), seed=next(_SEEDS))
+    loader = contender.loader_type(
+        contender.dataset,
+        batch_size=settings.batch_size,
+        sampler=sampler,
+        num_workers=workers,
+        pin_memory=consumer.device.type == "cuda",
+        persistent_workers=True,
+        **contender.keywords,
+    )
+    return Timer(loader, sampler, consumer, settings.batch_size, workers, evict=contender.evict)
+
+
+def _stage_shares(loader: Any) -> dict[str, float] | None:
+    """How FastLoader's working time has been split since the last call."""
+    if not hasattr(loader, "stats"):
+        return None
+    stats = loader.stats(reset=True)
+    seconds = {stage: stats[f"{stage}_seconds"] for stage in STAGES}
+    return {stage: spent / (sum(seconds.values()) or 1) for stage, spent in seconds.items()}
+
+
+def _result(contender: Contender, timer: Timer, turns: list[Turn]) -> Result:
+    plan: Any = timer.loader.explain() if hasattr(timer.loader, "explain") else None
+    return Result(
+        images_per_second=Spread.of([turn.images_per_second for turn in turns]),
+        cpu_ms_per_image=Spread.of([turn.cpu_ms_per_image for turn in turns]),
+        turns=turns,
+        engine=plan and plan.engine,
+        reason=plan and plan.reason,
+        label=contender.label,
+        workers=timer.burst,
+        stage_shares=_stage_shares(timer.loader),
+    )

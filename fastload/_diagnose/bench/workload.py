@@ -1,0 +1,95 @@
+"""Turns a sample into three datasets of the same images: the files, their pack, and its records."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from torch.utils.data import Dataset, Subset
+from torchvision.datasets import ImageFolder
+
+from fastload._diagnose.measure.sample import Sample
+from fastload._pack.dataset import PackedDataset
+from fastload._pack.reader import open_split
+from fastload._packer.pack import pack
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    """`images` distinct ones, drawn from `total`, are listed as datasets of `entries` samples.
+
+    What is not known, or does not apply to the kind of data, is None.
+    """
+
+    images: int
+    total: int
+    entries: int
+    unreadable: int = 0
+    classes: int | None = None
+    split: str | None = None
+    original_kb: float | None = None
+    packed_kb: float | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`resized` has the very bytes of `packed`, as files, for the stock loader to read."""
+
+    originals: ImageFolder
+    resized: ImageFolder
+    packed: Dataset[Any]
+    facts: DataFacts
+
+
+def prepare_workload(
+    sample: Sample, scratch: Path, transform: Callable[[Any], Any], min_entries: int = 0
+) -> Workload:
+    """Make a default pack of the sample. Files that cannot be packed are left out everywhere."""
+    links, pack_path, records = scratch / "links", scratch / "pack.lmdb", scratch / "records"
+    _link_sample(sample, links)
+    try:
+        pack(links, pack_path, splits=False)
+    except ValueError as error:
+        example = sample.files[0][0]
+        raise ValueError(f"None of the images drawn can be read, such as {example}.") from error
+    packed = PackedDataset(pack_path, transform)
+    reader = open_split(pack_path, None)
+    originals = [Path(link).readlink() for link in reader.paths()]
+    resized = [records / Path(link).relative_to(links) for link in reader.paths()]
+    for number, file in enumerate(resized):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(reader.read(number))
+
+    order = [entry % len(packed) for entry in range(max(min_entries, len(packed)))]
+
+    def folder_of(files: list[Path]) -> ImageFolder:
+        # Reading `samples` as given spares the loaders the cost of following links.
+        dataset = ImageFolder(records, transform)
+        dataset.samples = dataset.imgs = [(str(files[i]), packed.targets[i]) for i in order]
+        dataset.targets = [label for _, label in dataset.samples]
+        return dataset
+
+    facts = DataFacts(
+        images=len(packed),
+        total=sample.total,
+        entries=len(order),
+        unreadable=len(sample.files) - len(packed),
+        classes=len(set(packed.targets)),
+        split=sample.split,
+        original_kb=_mean_kb(originals),
+        packed_kb=_mean_kb(resized),
+    )
+    repeated = Subset(packed, order) if len(order) > len(packed) else packed
+    return Workload(folder_of(originals), folder_of(resized), repeated, facts)
+
+
+def _link_sample(sample: Sample, root: Path) -> None:
+    for number, (file, label) in enumerate(sample.files):
+        link = root / f"class{label}" / f"{number}{file.suffix}"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file)
+
+
+def _mean_kb(files: list[Path]) -> float:
+    return mean(file.stat().st_size for file in files) / 1000

@@ -1,0 +1,1 @@
+"""The measuring tools that `fastload bench` and `fastload doctor` share."""

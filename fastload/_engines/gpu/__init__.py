@@ -1,0 +1,1 @@
+"""The gpu engine, with DALI and nvJPEG as its decoders."""

@@ -1,0 +1,1 @@
+"""The native engine: C++ threads decode and transform on the CPU."""

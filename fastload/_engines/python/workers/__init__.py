@@ -1,0 +1,1 @@
+"""The workers engine, and its transport of batches through shared memory."""

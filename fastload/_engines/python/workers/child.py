@@ -1,0 +1,163 @@
+"""What runs in a worker process, around torch's own loop."""
+
+import gc
+import queue
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import default_collate
+
+from fastload._engines.python.fetch import FetchOptions, Samples
+from fastload._engines.python.workers.channel import Sender
+from fastload._engines.python.workers.messages import Grant, Need, Parcel
+from fastload._engines.python.workers.slot_writer import SlotWriter
+from fastload._platform.shared_memory import Arena
+from fastload._stats.stage_timer import StageTimer
+from fastload._torch_private.worker import (
+    ParentWatch,
+    Restart,
+    make_sendable,
+    replace_stacking,
+    run_loop,
+)
+
+_SIGNS_OF_CUDA_AFTER_FORK = ("CUDA error: initialization error", "re-initialize CUDA in forked")
+
+
+@dataclass(frozen=True)
+class Setup:
+    options: FetchOptions
+    connection: socket.socket
+    arena: Arena | None
+    slots_are_pinned: bool
+    # The collector is paused over the fork; this says whether it was running.
+    collects_garbage: bool
+    # Regions for the first batches, before the training process knows their size, and the most
+    # that may go into each without asking.
+    spare_regions: list[int]
+    spare_bytes: int
+
+
+def main(setup: Setup, arguments: dict[str, Any]) -> None:
+    # Inherited garbage may hold CUDA objects, and freeing one aborts a forked process.
+    gc.freeze()
+    if setup.collects_garbage:
+        gc.enable()
+    queues = _Queues(setup, arguments["index_queue"])
+    writer = SlotWriter(setup.arena, queues.acquire, pinned=setup.slots_are_pinned)
+    replace_stacking(writer.stack)
+    run_loop(
+        arguments | {"index_queue": queues, "data_queue": queues},
+        lambda fetcher: _Fetcher(Samples(fetcher, setup.options), writer, queues),
+    )
+
+
+class _Abandoned(Exception):
+    """The epoch ended while a batch was waiting for its slot. Nobody will ask for that batch."""
+
+
+class _Queues:
+    """Both of the queues that torch's loop uses."""
+
+    def __init__(self, setup: Setup, tasks: Any) -> None:
+        self.seconds_waited = 0.0
+        self._setup, self._tasks = setup, tasks
+        self._sender = Sender(setup.connection)
+        self._parent = ParentWatch()
+        self._read_early: deque[Any] = deque()
+        self._grants: dict[int, int] = {}
+        self._task = -1
+
+    def get(self, timeout: float) -> Any:
+        while not self._read_early:
+            self._read(timeout)
+        message = self._read_early.popleft()
+        if isinstance(message, Restart):
+            self._task = -1
+        elif message is not None:
+            self._task = message[0]
+        return message
+
+    def put(self, answer: tuple[Any, Any]) -> None:
+        # A grant may come after its task is done, if that turned out to need none.
+        if self._grants:
+            self._grants = {task: at for task, at in self._grants.items() if task > self._task}
+        task, result = answer
+        make_sendable(result)
+        # A plain tuple pickles several times faster than a named one.
+        self._sender.send((task, *result) if type(result) is Parcel else answer)
+
+    def cancel_join_thread(self) -> None:
+        """Nothing holds up the exit."""
+
+    def close(self) -> None:
+        """The socket closes with the process, which is how its end is noticed."""
+
+    def acquire(self, size: int) -> int:
+        """The region for the current task's batch."""
+        with suppress(queue.Empty):
+            while self._task not in self._grants:
+                self._read(0)
+        if self._task not in self._grants:
+            if self._setup.spare_regions and size <= self._setup.spare_bytes:
+                return self._setup.spare_regions.pop()
+            self._sender.send(Need(size))
+        began = time.perf_counter()
+        while self._task not in self._grants:
+            if self._epoch_is_over() or not self._parent.is_alive():
+                raise _Abandoned
+            with suppress(queue.Empty):
+                self._read(1.0)
+        self.seconds_waited = time.perf_counter() - began
+        return self._grants[self._task]
+
+    def _epoch_is_over(self) -> bool:
+        return any(each is None or isinstance(each, Restart) for each in self._read_early)
+
+    def _read(self, timeout: float) -> None:
+        message = self._tasks.get(timeout=timeout)
+        if isinstance(message, Grant):
+            self._grants[message.task] = message.region
+            return
+        if isinstance(message, Restart):
+            self._grants.clear()  # Tasks are numbered afresh, and the parent takes these back.
+        self._read_early.append(message)
+
+
+class _Fetcher:
+    def __init__(self, samples: Samples, writer: SlotWriter, queues: _Queues) -> None:
+        self._samples, self._writer, self._queues = samples, writer, queues
+        self._fetch = samples.fetcher()
+        self._watch = StageTimer()
+
+    def fetch(self, indices: Any) -> Parcel:
+        try:
+            return self._make_parcel(indices)
+        except RuntimeError as error:
+            if not any(sign in str(error) for sign in _SIGNS_OF_CUDA_AFTER_FORK):
+                raise
+            raise RuntimeError(
+                "a forked worker cannot use CUDA, not even to pin memory. Return ordinary CPU "
+                "tensors from the dataset and pass pin_memory=True to the loader, or pass "
+                f"multiprocessing_context='spawn'. The error was: {error}"
+            ) from error
+        finally:
+            self._writer.begin()
+
+    def _make_parcel(self, indices: Any) -> Parcel:
+        samples, writer, watch = self._samples, self._writer, self._watch
+        self._queues.seconds_waited = 0.0
+        watch.start()
+        fetched = self._fetch(indices)
+        watch.samples_fetched()
+        skipped = samples.take_skipped()
+        # Any other function might keep what it stacks, and the slot will be written again.
+        writer.stacks_in_slot = samples.collate is default_collate
+        parcel = writer.finish(samples.collate(fetched))
+        watch.leave_out(self._queues.seconds_waited)
+        totals = watch.take() | {"bytes_read": samples.take_bytes_read()} if watch.stop() else None
+        return Parcel(*parcel[:4], totals, skipped)

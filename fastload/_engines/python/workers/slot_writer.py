@@ -1,0 +1,125 @@
+"""A worker's side of the ring: lays one batch after another out in the slots it is granted."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastload._engines.python.workers.messages import Extent, Parcel
+from fastload._engines.python.workers.serialise import INLINE_BYTES, is_ordinary, pack
+from fastload._memory.buffers import BufferRing
+from fastload._memory.copying import Copier
+from fastload._platform.cores import core_share
+from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, round_up
+
+_ALIGNMENT = 256
+_MAPPINGS_KEPT = 128
+# A longer pickle, of many small things, goes through the slot too.
+_LONGEST_MESSAGE = 256 << 10
+# Below this size a sample is not worth a call of its own.
+_GATHERED_BYTES = 256 << 10
+
+
+@dataclass
+class _View:
+    mapping: Mapping
+    populated: int = 0
+
+
+class SlotWriter:
+    """`acquire(size)` waits for the current batch's region. Without an arena it is not called."""
+
+    def __init__(self, arena: Arena | None, acquire: Callable[[int], int], *, pinned: bool) -> None:
+        self._arena, self._acquire, self._pinned = arena, acquire, pinned
+        self._copier = Copier(core_share())
+        self._private = BufferRing()
+        self._views: dict[int, _View] = {}
+        self.begin()
+
+    def begin(self) -> None:
+        # Set only while nothing but the batch can keep what is stacked.
+        self.stacks_in_slot = False
+        self._region: int | None = None
+        self._size = 0
+        self._offsets: dict[int, int] = {}
+        self._blocks: list[Bytes] = []
+
+    def stack(self, samples: Sequence[Any]) -> torch.Tensor | None:
+        """As `default_collate` joins tensors in a worker, or None to leave it to that."""
+        first = samples[0]
+        if not is_ordinary(first):
+            return None
+        if type(first) is not torch.Tensor and type(first).__torch_dispatch__ is not _NO_DISPATCH:
+            return None
+        shape, size = (len(samples), *first.shape), len(samples) * first.nbytes
+        if size <= INLINE_BYTES:
+            return torch.stack(samples, out=torch.empty(shape, dtype=first.dtype, device="cpu"))  # type: ignore[arg-type]
+        if self._arena is None:
+            return None
+        flat = (
+            torch.from_numpy(self._allocate(size))
+            if self.stacks_in_slot
+            else self._private.take(size)
+        )
+        target = flat.view(first.dtype).view(shape)
+        if first.nbytes < _GATHERED_BYTES or not all(_is_block_like(s, first) for s in samples):
+            return torch.stack(samples, out=target)  # type: ignore[arg-type]
+        self._copier.gather(flat.data_ptr(), [s.data_ptr() for s in samples], first.nbytes)
+        return target
+
+    def finish(self, batch: Any) -> Parcel:
+        pickled, buffers = pack(batch, has_slots=self._arena is not None, pinned=self._pinned)
+        in_slot = self._arena is not None and len(pickled) > _LONGEST_MESSAGE
+        if in_slot:
+            buffers.append(np.frombuffer(pickled, np.uint8))
+        if buffers and self._region is None:
+            self._region = self._acquire(sum(map(len, buffers)))
+        extents = [self._store(buffer) for buffer in buffers]
+        return Parcel(extents.pop() if in_slot else pickled, self._region, self._size, extents)
+
+    def _store(self, buffer: Bytes) -> Extent:
+        address = buffer.ctypes.data
+        if address not in self._offsets:
+            source, address = address, self._allocate(len(buffer)).ctypes.data
+            self._copier.gather(address, [source], len(buffer))
+        return self._offsets[address], len(buffer)
+
+    def _allocate(self, size: int) -> Bytes:
+        if self._region is None:
+            self._region = self._acquire(size)
+        start = round_up(self._size, _ALIGNMENT)
+        self._size = start + size
+        mapping = self._mapped(self._region, self._size)
+        self._offsets[mapping.address + start] = start
+        # Kept until the next batch, so that no other buffer can come to have this address.
+        self._blocks.append(Span(mapping.address + start, size, mapping).array())
+        return self._blocks[-1]
+
+    def _mapped(self, region: int, size: int) -> Mapping:
+        assert self._arena is not None
+        view = self._views.pop(region, None)
+        if view is None or view.mapping.size < size:
+            view = _View(self._arena.map(region, 2 << size.bit_length()))
+        self._views[region] = view
+        if len(self._views) > _MAPPINGS_KEPT:
+            del self._views[next(iter(self._views))]
+        if view.populated < size:
+            self._copier.in_parts(view.mapping.populate, view.populated, size)
+            view.populated = size
+        return view.mapping
+
+
+_NO_DISPATCH = torch.Tensor.__torch_dispatch__
+
+
+def _is_block_like(sample: Any, first: torch.Tensor) -> bool:
+    """Whether stacking it is no more than copying its bytes."""
+    return (
+        type(sample) is torch.Tensor
+        and is_ordinary(sample)
+        and (sample.shape, sample.dtype) == (first.shape, first.dtype)
+        and sample.is_contiguous()
+        and not (sample.requires_grad or sample.is_conj() or sample.is_neg())
+    )

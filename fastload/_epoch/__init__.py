@@ -1,0 +1,1 @@
+"""An epoch's order and seeds, and saving and resuming them."""

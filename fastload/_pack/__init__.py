@@ -1,0 +1,1 @@
+"""Packs: their format, reading and checking them, and `PackedDataset`."""

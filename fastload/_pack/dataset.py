@@ -1,0 +1,227 @@
+"""PackedDataset: a pack behind ImageFolder's interface."""
+
+import operator
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from torch.utils.data import Dataset
+
+from fastload._pack.format import Codec
+from fastload._pack.reader import open_split
+from fastload._storage.records import Records
+
+Sample = tuple[str, Any]
+
+_SAMPLE_LISTS = ("_first_list", "samples", "imgs")
+
+
+class _Selection(NamedTuple):
+    """A list of samples without its paths, for pickling."""
+
+    numbers: NDArray[np.uint32]
+    labels: list[Any]
+
+
+class PackedDataset(Dataset[tuple[Any, Any]]):
+    """The images of a pack made by `fastload pack`. It stands where `ImageFolder` stood.
+
+    Args:
+        root: The pack's directory. `"out.lmdb/train"` means `"out.lmdb"` with `split="train"`.
+        transform: Applied to each RGB PIL image.
+        target_transform: Applied to each label.
+        split: The split to read, if the pack has several.
+
+    `samples`, `imgs` and `targets` are plain lists, built on first use. As in ImageFolder,
+    `samples` alone decides what is loaded: assign or edit it to filter, reorder or relabel.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        *,
+        split: str | None = None,
+    ) -> None:
+        if isinstance(transform, str):
+            raise TypeError(f"The second argument is the transform. Pass split={transform!r}.")
+        self._reader = open_split(root, split)
+        self.root = root
+        self.split = self._reader.split.name or None
+        self.transform = transform
+        self.target_transform = target_transform
+        self.classes = list(self._reader.classes)
+        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """The (source path, label) of each sample."""
+        return self._first_list
+
+    @cached_property
+    def imgs(self) -> list[Sample]:
+        """The list that `samples` starts as."""
+        return self._first_list
+
+    @cached_property
+    def targets(self) -> list[int]:
+        """The label of each sample, as packed."""
+        return self._packed_labels()
+
+    def __len__(self) -> int:
+        listed = self._listed()
+        return len(self._reader.rows if listed is None else listed)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        number, target = self._entry(index)
+        sample: Any = self._reader.load_image(number)
+        if self.transform is not None:
+            sample = self.transform(sample)
+        if self.target_transform is not None:
+            target = self.target_transform(target)
+        return sample, target
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({os.fspath(self.root)!r}, split={self.split!r}): "
+            f"{len(self)} samples, {len(self.classes)} classes"
+        )
+
+    # What the engines call. Indices are positions in the dataset as it now stands.
+
+    def _locate(self, indices: NDArray[np.int64]) -> Records:
+        """The byte ranges of a batch."""
+        listed = self._listed()
+        if listed is not None:
+            indices = np.array([self._number(listed[i][0]) for i in indices.tolist()], np.int64)
+        return self._reader.locate(indices)
+
+    def _labels(self, indices: NDArray[np.int64]) -> list[Any]:
+        """The labels of a batch, before `target_transform`."""
+        listed = self._listed()
+        if listed is None:
+            return list(self._reader.rows["label"][indices].tolist())
+        return [listed[i][1] for i in np.asarray(indices).tolist()]
+
+    def _load_image(self, index: int) -> Image.Image:
+        """A sample's RGB image, or an error that names its source file, shard and record."""
+        return self._reader.load_image(self._entry(index)[0])
+
+    def _describe(self, index: int) -> str:
+        """A sample's source path."""
+        listed = self._listed()
+        if listed is None:
+            return self._reader.describe(self._entry(index)[0])
+        return str(listed[index][0])
+
+    def _foreign_share(self) -> float:
+        """The fraction of samples that only Pillow can decode."""
+        foreign = self._reader.rows["codec"] == Codec.OTHER
+        listed = self._listed()
+        if listed is not None and foreign.any():
+            numbers = (self._numbers.get(str(path)) for path, _ in listed)
+            foreign = foreign[[number for number in numbers if number is not None]]
+        return np.count_nonzero(foreign) / max(len(foreign), 1)
+
+    def _disk_slots(self) -> NDArray[np.int64]:
+        """Each sample's place in the order on disk."""
+        slots, listed = self._reader.disk_slots(), self._listed()
+        return slots if listed is None else slots[[self._number(path) for path, _ in listed]]
+
+    # The index serves until the user holds a list of samples, which they may edit at any time.
+
+    def _listed(self) -> Sequence[Sample] | None:
+        listed: Sequence[Sample] | None = vars(self).get("samples", vars(self).get("_first_list"))
+        return listed
+
+    def _entry(self, index: int) -> tuple[int, Any]:
+        """The number in the pack and the label of the sample at a position."""
+        index = operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"Index {index} is out of range for {len(self)} samples.")
+        listed = self._listed()
+        if listed is None:
+            return index % len(self), int(self._reader.rows["label"][index])
+        path, label = listed[index]
+        return self._number(path), label
+
+    def _number(self, path: object) -> int:
+        number = self._numbers.get(str(path))
+        if number is None:
+            raise FileNotFoundError(
+                f"`samples` names {str(path)!r}, which is not in {os.fspath(self.root)}. "
+                f"Use the dataset's own paths, such as {self._reader.describe(0)!r}."
+            )
+        return number
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {path: number for number, path in enumerate(self._reader.paths())}
+
+    @cached_property
+    def _first_list(self) -> list[Sample]:
+        return self._packed_samples()
+
+    def _packed_samples(self) -> list[Sample]:
+        return list(zip(self._numbers, self._packed_labels(), strict=True))
+
+    def _packed_labels(self) -> list[int]:
+        # One int object a class, not one a sample. NO_LABEL picks the last.
+        labels = np.array([*range(len(self._reader.classes)), -1], dtype=object)
+        return list(labels[self._reader.rows["label"]])
+
+    # Spawned workers get only what the user changed, and read the rest from the pack.
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        state.pop("_numbers", None)
+        if _same_labels(state.get("targets"), self._packed_labels):
+            del state["targets"]
+        first = state.get("_first_list")
+        unedited = first is not None and self._is_unedited(first)
+        shrunk: dict[int, Any] = {}  # By identity, so that aliases stay aliases.
+        for name in _SAMPLE_LISTS & state.keys():
+            listed = state.pop(name)
+            if not (unedited and listed is first):
+                if id(listed) not in shrunk:
+                    shrunk[id(listed)] = self._shrink(listed)
+                state[name] = shrunk[id(listed)]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        selections = {id(v): v for v in state.values() if isinstance(v, _Selection)}
+        paths = list(self._numbers) if selections else []
+        lists = {
+            key: list(zip((paths[number] for number in numbers.tolist()), labels, strict=True))
+            for key, (numbers, labels) in selections.items()
+        }
+        vars(self).update({name: lists[id(v)] for name, v in state.items() if id(v) in lists})
+
+    def _is_unedited(self, listed: list[Sample]) -> bool:
+        shrunk = self._shrink(listed)
+        return (
+            isinstance(shrunk, _Selection)
+            and np.array_equal(shrunk.numbers, np.arange(len(self._reader.rows)))
+            and _same_labels(shrunk.labels, self._packed_labels)
+        )
+
+    def _shrink(self, listed: Any) -> Any:
+        """Drop the paths from a list of this pack's samples, and leave anything else as it is."""
+        if type(listed) is not list or not all(type(sample) is tuple for sample in listed):
+            return listed
+        try:
+            numbers = np.array([self._numbers[path] for path, _ in listed], np.uint32)
+        except (KeyError, TypeError, ValueError):
+            return listed
+        return _Selection(numbers, [label for _, label in listed])
+
+
+def _same_labels(labels: object, packed: Callable[[], list[int]]) -> bool:
+    # Types count: 1.0 equals 1, but collates to another dtype.
+    return type(labels) is list and set(map(type, labels)) <= {int} and labels == packed()

@@ -1,0 +1,242 @@
+"""Read one split of a pack: its index, its source paths and its records.
+
+No descriptor or lock outlives a call, so a reader is safe across threads and forks, and a pack may
+have more shards than the process may open.
+"""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fastload import _core
+from fastload._pack import format as fmt
+from fastload._pack.btree import find_values
+from fastload._pack.format import Codec, DamagedPackError
+from fastload._storage.faults import raise_if_machine_fault
+from fastload._storage.records import ROW, Kind, Records
+
+_REMEDY = "Restore the pack from a copy, or pack again."
+_ROWS_AT_ONCE = 1 << 14  # Few enough to stay in the CPU's cache.
+
+
+def find_pack(root: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The resolved directory of the pack that `root` means, and the split if `root` names one."""
+    path = Path(os.path.realpath(Path(root).expanduser()))
+    for pack, split in ((path, None), (path.parent, path.name)):
+        if (pack / fmt.MANIFEST).exists():
+            return pack, split
+        if (pack / fmt.UNFINISHED).exists():
+            raise DamagedPackError(
+                f"{pack} is an unfinished pack. Wait for `fastload pack` to end or, if it was "
+                "stopped, run the same command again."
+            )
+    if not path.exists():
+        raise FileNotFoundError(f"There is no pack at {root}: the path does not exist.")
+    if (path / fmt.INDEX).exists():
+        raise DamagedPackError(f"{root} is part of a pack, but the {fmt.MANIFEST} is missing.")
+    raise FileNotFoundError(
+        f"{root} is not a pack: it has no {fmt.MANIFEST}. Make one with `fastload pack SRC DST`."
+    )
+
+
+def open_split(root: str | os.PathLike[str], split: str | None) -> "SplitReader":
+    """Open the split that the path, the name or both ask for."""
+    pack, manifest, splits = select_splits(root, split)
+    if len(splits) > 1:
+        raise ValueError(f"{pack} has several splits. {_choices(manifest)}")
+    return SplitReader(pack, manifest.classes, splits[0])
+
+
+def select_splits(
+    root: str | os.PathLike[str], split: str | None = None
+) -> tuple[Path, fmt.Manifest, list[fmt.Split]]:
+    """A pack's directory and manifest, and the split that is asked for, or else all."""
+    pack, in_path = find_pack(root)
+    manifest = fmt.read_manifest(pack)
+    if in_path is not None and split not in (None, in_path):
+        raise ValueError(f"{root} names the split {in_path!r}, but split={split!r}. Give only one.")
+    wanted = in_path or split
+    if splits := [entry for entry in manifest.splits if wanted in (None, entry.name)]:
+        return pack, manifest, splits
+    if not any(entry.name for entry in manifest.splits):
+        raise ValueError(f"{pack} has no splits, so no {wanted!r}. Open it without a split.")
+    raise ValueError(f"{pack} has no split {wanted!r}. {_choices(manifest)}")
+
+
+def _choices(manifest: fmt.Manifest) -> str:
+    names = [entry.name for entry in manifest.splits]
+    return f"Choose one of {names}, as in split={names[0]!r}."
+
+
+class SplitReader:
+    """A split's samples, by their number in the index."""
+
+    def __init__(self, pack: Path, classes: list[str], split: fmt.Split) -> None:
+        self.pack = pack
+        self.classes = classes
+        self.split = split
+        self.rows = read_checked(pack, split.name, fmt.INDEX, split.index).view(fmt.INDEX_ROW)
+        self._check_rows()
+        self._files = [
+            os.fsencode(fmt.member(pack, split.name, shard.name, fmt.SHARD_FILE))
+            for shard in split.shards
+        ]
+        self._first_records = np.cumsum([0, *(shard.records for shard in split.shards)])
+        # Offsets found again in rewritten shards, in disk order. Untouched zeros cost no memory.
+        self._new_offsets = np.zeros(split.samples, np.uint64)
+        self._any_moved = False
+        self._paths: tuple[NDArray[np.uint8], NDArray[np.intp]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SplitReader, (self.pack, self.classes, self.split)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SplitReader":
+        return self
+
+    def path(self, sample: int) -> str:
+        """The path that a sample was packed from."""
+        if self._paths is None:
+            names = self.read_paths()
+            self._paths = names, np.flatnonzero(names == 0)
+        names, ends = self._paths
+        start = ends[sample - 1] + 1 if sample else 0
+        return self.split.source + os.fsdecode(names[start : ends[sample]].tobytes())
+
+    def paths(self) -> list[str]:
+        """The paths of all samples."""
+        names = os.fsdecode(self.read_paths().tobytes())
+        return [self.split.source + name for name in names.split("\0")[:-1]]
+
+    def read_paths(self) -> NDArray[np.uint8]:
+        """The contents of paths.bin, checked."""
+        names = read_checked(self.pack, self.split.name, fmt.PATHS, self.split.paths)
+        if len(names) - np.count_nonzero(names) != self.split.samples:
+            path = self.pack / self.split.name / fmt.PATHS
+            raise DamagedPackError(f"{path} does not hold one path a sample. {_REMEDY}")
+        return names
+
+    def describe(self, sample: int) -> str:
+        """A sample's path for a message, which damage to the paths must not hide."""
+        try:
+            return self.path(sample)
+        except (OSError, IndexError):
+            return f"sample {sample}"
+
+    def disk_slots(self) -> NDArray[np.int64]:
+        """Each sample's place in the order on disk."""
+        slots: NDArray[np.int64] = self._first_records[self.rows["shard"]] + self.rows["record"]
+        return slots
+
+    def locate(self, samples: NDArray[np.int64]) -> Records:
+        """The samples' byte ranges, for the native core."""
+        found = self.rows.take(samples)
+        shards, files = np.unique(found["shard"], return_inverse=True)
+        rows = np.empty(len(found), ROW)
+        for field in ("offset", "length", "checksum", "width", "height"):
+            rows[field] = found[field]
+        rows["file"] = files
+        rows["kind"] = np.where(found["codec"] == Codec.RAW, Kind.RAW, Kind.ENCODED)
+        if self._any_moved:
+            moved = self._new_offsets[self._first_records[found["shard"]] + found["record"]]
+            rows["offset"] = np.where(moved, moved, found["offset"])
+        return Records([self._files[shard] for shard in shards.tolist()], rows)
+
+    def load_image(self, sample: int) -> Image.Image:
+        """A sample as ImageFolder would load its stored bytes."""
+        row = self.rows[sample]
+        data = self.read(sample)
+        try:
+            if row["codec"] == Codec.RAW:
+                return Image.frombytes("RGB", (int(row["width"]), int(row["height"])), data)
+            image = Image.open(io.BytesIO(data))  # This parses only the header.
+            if image.format in fmt.IMAGE_FORMATS:
+                return image.convert("RGB")
+        except Exception as error:
+            raise OSError(f"Pillow cannot decode {self.where(sample)}: {error}") from error
+        raise DamagedPackError(
+            f"Refusing {self.where(sample)}: a pack may not hold {image.format} files, since "
+            "decoding one could run other code. Pack the source again, which stores its pixels."
+        )
+
+    def read(self, sample: int) -> bytes:
+        """A sample's stored bytes, checked."""
+        offset, length, checksum, shard, record, *_ = self.rows[sample].item()
+        slot = self._first_records[shard] + record
+        try:
+            with fmt.open_regular(self._files[shard]) as file:
+                fd = file.fileno()
+                data = read_range(fd, int(self._new_offsets[slot]) or offset, length)
+                if _core.crc32c(data) != checksum or len(data) != length:
+                    self._find_offsets_again(fd, shard)
+                    data = read_range(fd, int(self._new_offsets[slot]), length)
+            if len(data) != length:
+                raise ValueError("it is cut short")
+            if _core.crc32c(data) != checksum:
+                raise ValueError("the record's checksum does not match")
+        except (OSError, ValueError) as error:
+            raise_if_machine_fault(error, os.fsdecode(self._files[shard]))
+            cause = getattr(error, "strerror", None) or error
+            raise DamagedPackError(
+                f"Cannot read {self.where(sample)}: {cause}. {_REMEDY}"
+            ) from error
+        return data
+
+    def _check_rows(self) -> None:
+        """A checksum does not vouch for an index that another program wrote."""
+        counts = np.array([*(shard.records for shard in self.split.shards), 0])
+        for start in range(0, len(self.rows), _ROWS_AT_ONCE):
+            rows = self.rows[start : start + _ROWS_AT_ONCE]
+            wrong = rows["record"] >= counts.take(rows["shard"], mode="clip")
+            wrong |= (rows["label"] < fmt.NO_LABEL) | (rows["label"] >= len(self.classes))
+            wrong |= rows["codec"] > max(Codec)
+            if wrong.any():
+                raise DamagedPackError(
+                    f"Row {start + wrong.argmax()} of {self.pack / self.split.name / fmt.INDEX} "
+                    f"names a record, class or codec that does not exist. {_REMEDY}"
+                )
+
+    def _find_offsets_again(self, fd: int, shard: int) -> None:
+        """Follow the shard's own tree, since a compacting copy moves every record."""
+        entry = self.split.shards[shard]
+        places = find_values(fd)
+        offset, length = places.get(fmt.SHARD_ID_KEY, (0, 0))
+        if read_range(fd, offset, length) != entry.id.encode():
+            raise ValueError("another shard has been swapped in for it")
+        try:
+            offsets = [places[fmt.record_key(record)][0] for record in range(entry.records)]
+        except KeyError:
+            raise ValueError("records are missing from it") from None
+        # Racing threads write the same values, and the checksum guards every use of them.
+        self._new_offsets[self._first_records[shard] : self._first_records[shard + 1]] = offsets
+        self._any_moved = True
+
+    def where(self, sample: int) -> str:
+        """A sample's path, record and shard, for a message."""
+        row = self.rows[sample]
+        shard = self.pack / self.split.name / self.split.shards[row["shard"]].name
+        return f"{self.describe(sample)} (record {row['record']} of shard {shard})"
+
+
+def read_checked(pack: Path, folder: str, name: str, check: fmt.FileCheck) -> NDArray[np.uint8]:
+    """The contents of a file whose size and checksum the manifest gives."""
+    # Read, not mapped: a mapped file that is cut later raises SIGBUS.
+    path = fmt.member(pack, folder, name)
+    if not path.exists():
+        raise DamagedPackError(f"{path} is missing. {_REMEDY}")
+    with fmt.open_regular(path) as file:
+        if os.fstat(file.fileno()).st_size == check.bytes:
+            data = np.empty(check.bytes, np.uint8)
+            whole = file.readinto(data.data) == check.bytes
+            if whole and _core.crc32c(data.data) == check.checksum:
+                return data
+    raise DamagedPackError(f"{path} does not match its size and checksum. {_REMEDY}")
+
+
+def read_range(fd: int, offset: int, length: int) -> bytes:
+    """The bytes of a range, or none if it passes the end: a bad length must allocate nothing."""
+    return os.pread(fd, length, offset) if offset + length <= os.fstat(fd).st_size else b""

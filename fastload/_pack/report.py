@@ -1,0 +1,59 @@
+"""A pack's report: what was skipped, left out or stored with a loss."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from fastload._pack import format as fmt
+from fastload._pack.reader import read_checked
+
+_WARNINGS = {
+    "clipped": "16-bit or float images that clip to white or black, as in ImageFolder",
+    "rotated": "Images with an EXIF rotation, left unapplied as in ImageFolder",
+    "ignored": "Image files left out because ImageFolder ignores their extension",
+}
+_REMEDIES = {
+    "clipped": "Scale them to 8 bits first.",
+    "rotated": "--apply-exif turns them upright.",
+    "ignored": "To include them, add .jpg or .png to their names.",
+}
+
+
+class Finding(NamedTuple):
+    """A line of the report. `kind` is "skipped" (unreadable), "note" or a kind of warning."""
+
+    kind: str
+    path: str
+    reason: str
+
+
+def encode_report(findings: Iterable[Finding]) -> bytes:
+    """The contents of report.jsonl."""
+    return "".join(json.dumps(finding._asdict()) + "\n" for finding in findings).encode()
+
+
+def read_report(pack: Path, manifest: fmt.Manifest) -> list[Finding]:
+    """The findings of the pack in a resolved directory."""
+    lines = read_checked(pack, "", fmt.REPORT, manifest.report).tobytes().splitlines()
+    try:
+        return [
+            Finding(*(str(f[name]) for name in Finding._fields)) for f in map(json.loads, lines)
+        ]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise fmt.DamagedPackError(f"{pack / fmt.REPORT} is damaged: {error!r}") from None
+
+
+def of_kind(kind: str, findings: list[Finding]) -> list[tuple[str, str]]:
+    """The path and reason of each finding of a kind."""
+    return [(finding.path, finding.reason) for finding in findings if finding.kind == kind]
+
+
+def summarise_warnings(findings: list[Finding], exif_applied: bool) -> list[str]:
+    """A line for each kind of warning: how many files, one of them, and what to do."""
+    lines = []
+    for kind, title in _WARNINGS.items():
+        found = of_kind(kind, findings)
+        if found and not (kind == "rotated" and exif_applied):
+            lines.append(f"{title}: {len(found):,}, such as {found[0][0]}. {_REMEDIES[kind]}")
+    return lines

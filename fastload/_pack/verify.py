@@ -1,0 +1,107 @@
+"""Check every file and record of a pack against what was written."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastload import _core
+from fastload._pack import format as fmt
+from fastload._pack.btree import Place, find_values
+from fastload._pack.reader import SplitReader, read_range, select_splits
+from fastload._pack.report import read_report
+
+
+@dataclass
+class Verdict:
+    """How much was checked, and a sentence for each fault."""
+
+    records: int = 0
+    shards: int = 0
+    bytes: int = 0
+    damage: list[str] = field(default_factory=list)
+
+
+def verify(
+    root: str | os.PathLike[str], threads: int, progress: Callable[[int, int], object]
+) -> Verdict:
+    """Check a pack, or the split that `root` names. Raises if the manifest itself is unsound."""
+    pack, manifest, splits = select_splits(root)
+    verdict = Verdict()
+    try:
+        read_report(pack, manifest)
+    except OSError as error:
+        verdict.damage.append(str(error))
+    total = sum(split.samples for split in splits)
+    progress(0, total)
+    pool = ThreadPoolExecutor(threads, "fastload-verify")
+    try:
+        for split in splits:
+            reader = _open(partial(SplitReader, pack, manifest.classes, split), verdict.damage)
+            if reader is None:
+                continue
+            order = np.argsort(reader.disk_slots())
+            starts = np.searchsorted(reader.rows["shard"][order], range(1, len(split.shards)))
+            faults = pool.map(partial(_check_shard, reader), split.shards, np.split(order, starts))
+            for shard, found in zip(split.shards, faults, strict=True):
+                verdict.damage += found
+                verdict.records += shard.records
+                verdict.shards += 1
+                verdict.bytes += shard.bytes
+                progress(verdict.records, total)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return verdict
+
+
+def _open(make: Callable[[], SplitReader], damage: list[str]) -> SplitReader | None:
+    reader = None
+    try:
+        reader = make()
+        reader.read_paths()
+    except OSError as error:
+        damage.append(str(error))
+    return reader
+
+
+def _check_shard(reader: SplitReader, shard: fmt.Shard, samples: NDArray[np.intp]) -> list[str]:
+    directory = reader.pack / reader.split.name / shard.name
+    faults = []
+    try:
+        with fmt.open_regular(directory / fmt.SHARD_FILE) as file:
+            fd = file.fileno()
+            if not np.array_equal(reader.rows["record"][samples], np.arange(shard.records)):
+                raise ValueError("the index does not name each of its records once")
+            try:
+                places = find_values(fd)
+            except ValueError as error:  # The index may still lead to most records.
+                faults.append(f"Shard {directory}: {error}")
+                places = None
+            if (
+                places
+                and read_range(fd, *places.get(fmt.SHARD_ID_KEY, (0, 0))) != shard.id.encode()
+            ):
+                raise ValueError("its id is wrong, so it is garbled or was swapped for another")
+            faults += _check_records(reader, fd, samples, places)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        faults.append(f"Shard {directory}, with records 0 to {shard.records - 1}: {cause}")
+    return faults
+
+
+def _check_records(
+    reader: SplitReader, fd: int, samples: NDArray[np.intp], places: dict[bytes, Place] | None
+) -> Iterator[str]:
+    for sample in samples.tolist():
+        offset, length, checksum, _, record, *_ = reader.rows[sample].item()
+        place = (offset, length) if places is None else places.get(fmt.record_key(record))
+        if place is None or place[1] != length:
+            yield f"{reader.where(sample)}: its LMDB entry is missing or garbled"
+        elif len(data := read_range(fd, *place)) != length:
+            yield f"{reader.where(sample)}: the shard is cut short"
+        elif _core.crc32c(data) != checksum:
+            yield f"{reader.where(sample)}: its checksum does not match"

@@ -1,0 +1,127 @@
+"""Cut a pack into jobs: runs of files that become whole shards, whoever packs them and when."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastload._pack import format as fmt
+from fastload._packer.convert import Record, convert_datum, convert_file
+from fastload._packer.inputs.splits import SourceSplit
+from fastload._packer.settings import Settings
+from fastload._packer.shard import ShardWriter, sync_directory
+
+# A job has one file for this many bytes of shard size. Records' sizes are not known beforehand, so
+# a job of larger records writes several shards.
+_BYTES_A_FILE = 64 << 10
+
+
+@dataclass(frozen=True)
+class Job:
+    """Some of a split's files, by their positions in it, in disk order."""
+
+    split: SourceSplit
+    number: int
+    positions: NDArray[np.int64]
+    settings: Settings
+
+    @property
+    def shard_prefix(self) -> str:
+        """What the names of this job's shards begin with."""
+        return f"shard-{self.number:05d}-"
+
+    def stamp(self, position: int) -> bytes:
+        """Something that changes when a sample's source does."""
+        database = self.split.database
+        try:
+            status = os.stat(database.file if database else self.split.path(position))  # noqa: PTH116
+        except OSError:
+            return b"missing"
+        return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_mode)
+
+    def convert(self, position: int) -> Record | str:
+        """A sample's record, or the reason why it has none."""
+        if self.split.database:
+            return convert_datum(self.split.database, position, self.settings)
+        return convert_file(self.split.path(position), self.settings)
+
+
+class Receipt(NamedTuple):
+    """What a finished job wrote. `rows` are in disk order, and count shards within the job."""
+
+    shards: list[fmt.Shard]
+    rows: NDArray[np.void]
+    skipped: dict[int, str]  # The reason, by the file's position in the split.
+    remarks: dict[int, tuple[str, str]]  # The kind and reason, likewise.
+    stamps: str
+
+
+def keeps_originals(split: SourceSplit, settings: Settings) -> bool:
+    """Whether every record of a split is its file's own bytes, but for EXIF rotations."""
+    unchanged = settings.size is None and not settings.raw
+    return unchanged or (split.for_evaluation and settings.keep_eval)
+
+
+def plan_jobs(split: SourceSplit, settings: Settings) -> list[Job]:
+    """A split's jobs, which depend on nothing but its number of files and the settings."""
+    count = len(split.files)
+    # RandomState's stream is frozen, so every NumPy version gives this order.
+    order = np.random.RandomState(0).permutation(count) if settings.shuffle else np.arange(count)
+    if keeps_originals(split, settings):
+        settings = replace(settings, size=None, raw=False)
+    step = settings.shard_size // _BYTES_A_FILE
+    return [
+        Job(split, number, order[start : start + step], settings)
+        for number, start in enumerate(range(0, count, step))
+    ]
+
+
+def digest(stamps: Iterable[bytes]) -> str:
+    """One value for the stamps of a job's files."""
+    return hashlib.sha256(b"\n".join(stamps)).hexdigest()
+
+
+class JobWriter:
+    """Takes the outcome of each of a job's files, in order, and writes the job's shards."""
+
+    def __init__(self, job: Job, directory: Path) -> None:
+        self._job = job
+        self._directory = directory
+        self._shards: list[ShardWriter] = []
+        self._skipped: dict[int, str] = {}
+        self._remarks: dict[int, tuple[str, str]] = {}
+        self._stamps: list[bytes] = []
+
+    def add(self, position: int, file_stamp: bytes, outcome: Record | str) -> None:
+        """Store a file's record, or note why it has none."""
+        self._stamps.append(file_stamp)
+        if isinstance(outcome, str):
+            self._skipped[position] = outcome
+            return
+        if outcome.remark:
+            self._remarks[position] = outcome.remark
+        if not (self._shards and self._shards[-1].has_room(outcome, self._job.settings.shard_size)):
+            self._flush()
+            name = f"{self._job.shard_prefix}{len(self._shards):02d}"
+            self._shards.append(ShardWriter(self._directory / name))
+        self._shards[-1].add(outcome, int(self._job.split.labels[position]))
+
+    def finish(self) -> Receipt:
+        """Put the shards safely on disk."""
+        self._flush()
+        finished = [shard.finish() for shard in self._shards]
+        sync_directory(self._directory)
+        for number, (_, rows) in enumerate(finished):
+            rows["shard"] = number
+        rows = np.concatenate([np.empty(0, fmt.INDEX_ROW), *(rows for _, rows in finished)])
+        shards = [shard for shard, _ in finished]
+        return Receipt(shards, rows, self._skipped, self._remarks, digest(self._stamps))
+
+    def _flush(self) -> None:
+        if self._shards:
+            self._shards[-1].flush()

@@ -1,0 +1,79 @@
+"""Run a pack's jobs: many threads convert files, and the calling thread writes them in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+
+from fastload._packer.convert import Record
+from fastload._packer.jobs import Job, JobWriter
+from fastload._packer.workspace import Workspace
+
+# Handing a task to a thread holds the GIL for longer than one file's own Python does.
+_FILES_A_TASK = 6
+# How far the threads may run ahead of the writer: enough to ride out a commit or one slow file.
+_TASKS_AHEAD_A_THREAD = 8
+_BYTES_AHEAD = 256 << 20
+
+Outcome = tuple[bytes, Record | str]
+
+
+def run_jobs(
+    jobs: list[Job], workspace: Workspace, threads: int, strict: bool, advance: Callable[[], object]
+) -> None:
+    """Write each job's shards and receipt, and call `advance` after each file."""
+    converters = ThreadPoolExecutor(threads, "fastload-pack")
+    # Waiting for the disk at the end of a job takes seconds, which the next job can use.
+    finisher = ThreadPoolExecutor(1, "fastload-sync")
+    finishing: Future[None] | None = None
+    try:
+        outcomes = _convert_in_order(jobs, converters, threads)
+        for job in jobs:
+            writer = JobWriter(job, workspace.root / job.split.name)
+            for position in job.positions.tolist():
+                file_stamp, outcome = next(outcomes)
+                if strict and isinstance(outcome, str):
+                    raise strict_error(job.split.path(position), outcome)
+                writer.add(position, file_stamp, outcome)
+                advance()
+            if finishing:
+                finishing.result()
+            finishing = finisher.submit(_finish, job, writer, workspace)
+        if finishing:
+            finishing.result()
+    finally:
+        converters.shutdown(cancel_futures=True)
+        finisher.shutdown()
+
+
+def strict_error(path: str, reason: str) -> ValueError:
+    """The error with which a strict pack stops."""
+    return ValueError(f"Cannot read {path}: {reason}. Repair it, or pack without --strict.")
+
+
+def _convert_in_order(jobs: list[Job], pool: ThreadPoolExecutor, threads: int) -> Iterator[Outcome]:
+    ahead: deque[Future[list[Outcome]]] = deque()
+    task_bytes = _BYTES_AHEAD / threads  # Assume the worst until records have been seen.
+    for job in jobs:
+        positions = iter(job.positions.tolist())
+        while task := list(islice(positions, _FILES_A_TASK)):
+            ahead.append(pool.submit(_convert, job, task))
+            while len(ahead) > threads and (
+                len(ahead) > threads * _TASKS_AHEAD_A_THREAD
+                or len(ahead) * task_bytes > _BYTES_AHEAD
+            ):
+                outcomes = ahead.popleft().result()
+                size = sum(len(record.data) for _, record in outcomes if isinstance(record, Record))
+                task_bytes += (size - task_bytes) / 4
+                yield from outcomes
+    while ahead:
+        yield from ahead.popleft().result()
+
+
+def _convert(job: Job, positions: list[int]) -> list[Outcome]:
+    # Stamped first, so that a file changed while it is read counts as changed.
+    return [(job.stamp(position), job.convert(position)) for position in positions]
+
+
+def _finish(job: Job, writer: JobWriter, workspace: Workspace) -> None:
+    workspace.save_receipt(job, writer.finish())

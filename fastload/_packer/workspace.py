@@ -1,0 +1,208 @@
+"""A pack's directory while it is being written: who owns it, and which jobs are done.
+
+`.fastload-unfinished/` marks the directory as ours. It holds a lock, a digest of the file list and
+settings, and a receipt for each job whose shards are on disk. It goes once the manifest is there.
+"""
+
+import base64
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from fastload._pack import format as fmt
+from fastload._packer.inputs.splits import Source
+from fastload._packer.jobs import Job, Receipt, digest
+from fastload._packer.overwrite import require_only_a_pack, successor, swap_in
+from fastload._packer.settings import Settings
+from fastload._packer.shard import sync_directory
+
+
+def check_destination(dst: Path) -> None:
+    """Refuse any destination but a new path, an empty directory or an unfinished pack."""
+    if not os.path.lexists(dst):
+        return
+    whole = (dst / fmt.MANIFEST).exists()
+    if whole or not dst.is_dir() or (any(dst.iterdir()) and not (dst / fmt.UNFINISHED).is_dir()):
+        way_out = "pass --overwrite" if whole else "remove it"
+        raise FileExistsError(f"{dst} already exists. Choose another destination, or {way_out}.")
+
+
+@contextmanager
+def claim(workspace: "Workspace", plan: str, *, restart: bool, tidy: bool) -> Iterator[None]:
+    """Own the workspace for the block. A failure keeps finished jobs.
+
+    `restart` discards the work of another plan. `tidy` leaves nothing if no job has finished.
+    """
+    root = workspace.root
+    existed = root.exists()
+    workspace.notes.mkdir(parents=True, exist_ok=True)
+    with workspace.lock("lock", fcntl.LOCK_EX):
+        workspace.lock("ranks", fcntl.LOCK_EX).close()  # A rank may outlive its leader.
+        if workspace.replaces:
+            (root / fmt.MANIFEST).unlink(missing_ok=True)  # Stopped just short of the swap.
+        check_destination(root)  # Another packer may have finished in the meantime.
+        workspace.begin(plan, restart)
+        try:
+            yield
+        except BaseException:
+            if tidy and not workspace.has_receipts():
+                with suppress(OSError):
+                    workspace.remove(keep_directory=existed)
+            raise
+        if workspace.replaces:
+            swap_in(root, workspace.replaces)
+    shutil.rmtree((workspace.replaces or root) / fmt.UNFINISHED, ignore_errors=True)
+
+
+class Workspace:
+    """Where a pack is written: its destination, or beside the pack that it `replaces`."""
+
+    def __init__(self, dst: Path, source: Source, *, replacing: bool) -> None:
+        self.replaces = dst.resolve() if replacing else None
+        self.root = successor(self.replaces) if self.replaces else dst
+        self.notes = self.root / fmt.UNFINISHED
+        self._name = dst
+        self._splits = [split.name for split in source.splits]
+
+    def lock(self, name: str, kind: int) -> BinaryIO:
+        """Take a lock, which lasts until the file is closed or the process dies."""
+        file = (self.notes / name).open("a+b")
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise self.in_use() from None
+        except OSError:
+            pass  # Some cluster file systems are mounted without locks.
+        return file
+
+    def in_use(self) -> FileExistsError:
+        """The error for a second packer."""
+        return FileExistsError(
+            f"Another `fastload pack` is writing {self._name}. Wait for it. Ranks that should "
+            "share one pack must all be started with distributed=True."
+        )
+
+    def begin(self, plan: str, restart: bool) -> None:
+        """Record the plan, or check that it is the one whose jobs are already here."""
+        path = self.notes / "plan"
+        if path.exists() and path.read_text() != plan:
+            if not restart:
+                raise FileExistsError(
+                    f"{self.root} is an unfinished pack of other files or settings. Run the first "
+                    "command again to finish it, or pass --overwrite to start afresh."
+                )
+            self._clear()
+        self.write(path, plan.encode())
+        for name in self._splits:
+            (self.root / name).mkdir(exist_ok=True)
+
+    def write(self, path: Path, data: bytes | memoryview) -> None:
+        """Write a file so that it is either whole or absent, even after a power cut."""
+        draft = self.notes / f"{path.name}.draft"
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+        sync_directory(path.parent)
+
+    def save_receipt(self, job: Job, receipt: Receipt) -> None:
+        """Mark a job as done."""
+        fields = {
+            "shards": [asdict(shard) for shard in receipt.shards],
+            "rows": base64.b64encode(receipt.rows.tobytes()).decode(),
+            "skipped": list(receipt.skipped.items()),
+            "remarks": list(receipt.remarks.items()),
+            "stamps": receipt.stamps,
+        }
+        self.write(self._receipt_path(job), json.dumps(fields).encode())
+
+    def load_receipt(self, job: Job) -> Receipt:
+        """What a finished job wrote."""
+        fields = json.loads(self._receipt_path(job).read_bytes())
+        return Receipt(
+            [fmt.Shard(**shard) for shard in fields["shards"]],
+            np.frombuffer(base64.b64decode(fields["rows"]), fmt.INDEX_ROW),
+            dict(fields["skipped"]),
+            {position: (kind, reason) for position, (kind, reason) in fields["remarks"]},
+            fields["stamps"],
+        )
+
+    def has_receipts(self) -> bool:
+        """Whether any job is done."""
+        return any(self.notes.glob("*.receipt"))
+
+    def drop_receipt(self, job: Job) -> None:
+        """Mark a job as not done."""
+        self._receipt_path(job).unlink(missing_ok=True)
+
+    def jobs_left(self, jobs: list[Job], *, redo_skipped: bool) -> list[Job]:
+        """The jobs that are not done, cleared of what an earlier run left of them."""
+        left = [job for job in jobs if not self._is_done(job, redo_skipped)]
+        for job in left:
+            self.drop_receipt(job)
+        self._remove_shards({(job.split.name, job.shard_prefix) for job in left})
+        return left
+
+    def remove(self, *, keep_directory: bool) -> None:
+        """Remove a pack that has no finished job, and only the files that packing made."""
+        self._remove_shards(None)
+        for name in filter(None, self._splits):
+            (self.root / name).rmdir()
+        shutil.rmtree(self.notes)
+        if not keep_directory:
+            self.root.rmdir()
+
+    def _clear(self) -> None:
+        require_only_a_pack(self.root)
+        for receipt in self.notes.glob("*.receipt"):
+            receipt.unlink()
+        for path in list(self.root.iterdir()):
+            if path.is_dir() and path != self.notes:
+                shutil.rmtree(path)
+            elif path.is_file():
+                path.unlink()
+
+    def _is_done(self, job: Job, redo_skipped: bool) -> bool:
+        directory = self.root / job.split.name
+        try:
+            receipt = self.load_receipt(job)
+            if redo_skipped and receipt.skipped:
+                return False
+            return receipt.stamps == digest(map(job.stamp, job.positions.tolist())) and all(
+                (directory / shard.name / fmt.SHARD_FILE).stat().st_size == shard.bytes
+                for shard in receipt.shards
+            )
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+    def _remove_shards(self, of_jobs: set[tuple[str, str]] | None) -> None:
+        for name in self._splits:
+            for path in list((self.root / name).iterdir()):
+                job = name, path.name.rstrip("0123456789")
+                if fmt.SHARD_NAME.fullmatch(path.name) and (of_jobs is None or job in of_jobs):
+                    shutil.rmtree(path)
+
+    def _receipt_path(self, job: Job) -> Path:
+        return self.notes / f"{self._splits.index(job.split.name)}-{job.number}.receipt"
+
+
+def plan_digest(source: Source, settings: Settings) -> str:
+    """One value for all that decides the jobs."""
+    plan = hashlib.sha256(json.dumps([fmt.VERSION, asdict(settings), source.classes]).encode())
+    for split in source.splits:
+        plan.update(json.dumps([split.name, split.for_evaluation, len(split.files)]).encode())
+        plan.update(split.labels.tobytes())
+        for name in split.files:
+            plan.update(os.fsencode(name) + b"\0")
+    return plan.hexdigest()

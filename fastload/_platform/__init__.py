@@ -1,0 +1,1 @@
+"""Calls that differ from one operating system to the next."""

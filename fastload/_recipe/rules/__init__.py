@@ -1,0 +1,1 @@
+"""Rules that turn one transform into native operations, a file for each family of transforms."""

@@ -1,0 +1,75 @@
+"""Rules for Pad, and for RandomCrop, which may pad."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchvision.transforms import v2
+
+from fastload._errors import Unsupported
+from fastload._recipe.op import Argument, Op
+from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
+from fastload._recipe.rules.arguments import fill_of, fill_pixel, library_of, need_whole_levels
+from fastload._recipe.rules.geometry import add_crop, width_and_height
+
+
+def _four_sides(padding: Any) -> tuple[int, ...]:
+    """Left, top, right and bottom."""
+    sides = tuple(padding) if isinstance(padding, Sequence) else (padding,)
+    if len(sides) not in (1, 2, 4) or not all(type(s) is int and 0 <= s < 1e8 for s in sides):
+        raise Unsupported(f"has padding={padding!r}")
+    return sides * (4 // len(sides))
+
+
+def add_padding(
+    step: Any,
+    recipe: Recipe,
+    padding: Any = 0,
+    at_least: Sequence[int] = (1, 1),
+    *,
+    doubles: bool = True,
+) -> Recipe:
+    """Pad with the step's mode and fill; see `pad_sides` in csrc/ops_geometry.cpp."""
+    need_whole_levels(recipe)
+    mode, fill = step.padding_mode, fill_of(step, recipe)
+    if mode not in ("constant", "edge", "reflect", "symmetric"):
+        raise Unsupported(f"has padding_mode={mode!r}")
+    takes_colours = recipe.form is Form.PIL or (
+        library_of(step, recipe) == "tensor-v2" and mode == "constant"
+    )
+    if isinstance(fill, Sequence) and not takes_colours:
+        raise Unsupported(f"has fill={fill!r} on a tensor")
+    left, top, right, bottom = sides = _four_sides(padding)
+    arguments: dict[str, Argument] = {
+        **width_and_height(at_least),
+        "sides": sides,
+        "mode": mode,
+        "fill": fill_pixel(fill, recipe) if mode == "constant" else (0, 0, 0),
+        "doubles": doubles,
+        "is_tensor": recipe.form is not Form.PIL,
+    }
+    size = None
+    if recipe.size is not None and tuple(at_least) == (1, 1):
+        size = (left + recipe.size[0] + right, top + recipe.size[1] + bottom)
+    return recipe.then(Op("pad", arguments), size=size)
+
+
+def _pad(step: Any, recipe: Recipe) -> Recipe:
+    return add_padding(step, recipe, step.padding)
+
+
+def _random_crop(step: Any, recipe: Recipe) -> Recipe:
+    at_least = step.size if step.pad_if_needed else (1, 1)
+    if isinstance(step, v2.Transform):
+        left, right, top, bottom = step.padding or (0, 0, 0, 0)
+        if step.padding or step.pad_if_needed:
+            recipe = add_padding(step, recipe, (left, top, right, bottom), at_least)
+    else:
+        # v1 pads twice, so a second reflection takes in the first.
+        if step.padding is not None:
+            recipe = add_padding(step, recipe, step.padding)
+        if step.pad_if_needed:
+            recipe = add_padding(step, recipe, 0, at_least)
+    return add_crop("random_crop", step.size, recipe)
+
+
+RULES: dict[type, Rule] = in_both_versions(Pad=_pad, RandomCrop=_random_crop)

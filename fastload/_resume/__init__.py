@@ -1,1 +1,0 @@
-"""Saving a loader's place, and going on from it exactly."""

@@ -1,0 +1,188 @@
+"""BlockShuffleSampler: a shuffle that a slow disk can serve with long sequential reads."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from threading import Event, Thread
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch.distributed as dist
+from numpy.typing import NDArray
+from torch.utils.data import ConcatDataset, Dataset, DistributedSampler, Subset
+
+from fastload._pack import format as fmt
+from fastload._pack.dataset import PackedDataset
+
+_READ_BYTES = 4 << 20
+# Records further apart than this are quicker to seek to than to read through.
+_LONGEST_GAP = 1 << 20
+# Indices taken faster than this are being skipped or listed, not loaded.
+_SKIPPING_SECONDS_EACH = 2e-6
+
+
+class _Extent(NamedTuple):
+    file: bytes
+    start: int
+    end: int
+
+
+class BlockShuffleSampler(DistributedSampler[int]):
+    """Shuffles blocks of neighbouring records, then the samples in each window of blocks.
+
+    While one window is loaded, the next is read into the page cache, a block at a time. Call
+    `set_epoch` before each epoch: the order depends on `seed`, `epoch` and `rank` alone.
+
+    Args:
+        dataset: A PackedDataset, or a Subset or ConcatDataset of them.
+        num_replicas: The number of ranks. By default torch.distributed's, or 1.
+        rank: This process's rank. By default torch.distributed's, or 0.
+        seed: The same on every rank.
+        drop_last: To give all ranks as many samples, drop a few rather than repeat a few.
+        block_size: Samples in one sequential read.
+        window: Samples shuffled together. Two windows must fit in the page cache.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset[Any],
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        *,
+        seed: int = 0,
+        drop_last: bool = False,
+        block_size: int = 256,
+        window: int = 8192,
+    ) -> None:
+        if not (type(block_size) is type(window) is int and 1 <= block_size <= window):
+            raise ValueError(f"Expected whole numbers, 1 <= {block_size=} <= {window=}.")
+        if not (dist.is_available() and dist.is_initialized()):
+            if num_replicas not in (None, 1) and rank is None:
+                raise ValueError("Pass rank too, or initialise torch.distributed first.")
+            num_replicas, rank = 1 if num_replicas is None else num_replicas, rank or 0
+        self._disk_order = _disk_order(dataset)
+        super().__init__(dataset, num_replicas, rank, True, seed, drop_last)
+        self.block_size = block_size
+        self.window = window
+        self._finished: tuple[int, int] | None = None
+
+    def __iter__(self) -> Iterator[int]:
+        if len(self.dataset) != len(self._disk_order):  # type: ignore[arg-type]
+            raise RuntimeError("The dataset's length has changed. Make a new BlockShuffleSampler.")
+        if self._finished == (self.seed, self.epoch):
+            warnings.warn(
+                f"BlockShuffleSampler repeats the order of epoch {self.epoch}. Call "
+                "sampler.set_epoch(epoch) before each epoch.",
+                stacklevel=2,
+            )
+        return self._draw(self.seed, self.epoch)
+
+    def _draw(self, seed: int, epoch: int) -> Iterator[int]:
+        windows = self._windows(seed, epoch)
+        shuffler = _generator(seed, epoch, 1 + self.rank)
+        ahead: _ReadAhead | None = None
+        skipping = False
+        try:
+            for number, window in enumerate(windows):
+                if not skipping:
+                    ahead = ahead or _ReadAhead(_extents(self.dataset, window))
+                    ahead.join()  # Loading at random now would pull the disk away from it.
+                    following = windows[number + 1 : number + 2]
+                    ahead = _ReadAhead(_extents(self.dataset, following[0])) if following else None
+                indices = shuffler.permutation(window).tolist()
+                started = time.perf_counter()
+                yield from indices
+                skipping = time.perf_counter() - started < len(window) * _SKIPPING_SECONDS_EACH
+                if skipping and ahead:
+                    ahead.cancelled.set()
+                    ahead = None
+            self._finished = seed, epoch
+        finally:
+            if ahead:
+                ahead.cancelled.set()
+
+    def _windows(self, seed: int, epoch: int) -> list[NDArray[np.intp]]:
+        """This rank's samples, in the order in which they are read."""
+        if not self.num_samples:
+            return []
+        order, size = self._disk_order, self.block_size
+        starts = size * _generator(seed, epoch, 0).permutation(-(-len(order) // size))
+        shuffled = np.concatenate([order[start : start + size] for start in starts.tolist()])
+        first = self.rank * self.num_samples
+        own = shuffled.take(np.arange(first, first + self.num_samples), mode="wrap")
+        # Windows of equal size: a short last one would mix fewer blocks.
+        return np.array_split(own, -(-len(own) // self.window))
+
+
+class _ReadAhead(Thread):
+    """Pulls extents into the page cache. It reads them: many file systems ignore advice."""
+
+    def __init__(self, extents: list[_Extent]) -> None:
+        super().__init__(name="fastload-blocks", daemon=True)
+        self._extents = extents
+        self.cancelled = Event()
+        self.start()
+
+    def run(self) -> None:
+        buffer = memoryview(bytearray(_READ_BYTES))
+        for path, start, end in self._extents:
+            # Damage is for the loader to report, with the sample that it touches.
+            with suppress(OSError), fmt.open_regular(path) as file:
+                file.seek(start)
+                for at in range(start, end, _READ_BYTES):
+                    if self.cancelled.is_set():
+                        return
+                    file.readinto(buffer[: end - at])
+
+
+def _generator(seed: int, epoch: int, stream: int) -> np.random.RandomState:
+    # RandomState's stream is frozen, so a run resumes alike under any NumPy.
+    return np.random.RandomState([seed % 2**32, (seed >> 32) % 2**32, epoch % 2**32, stream])
+
+
+def _route(
+    dataset: Any, indices: NDArray[np.intp]
+) -> Iterator[tuple[PackedDataset, NDArray[np.intp], NDArray[np.intp]]]:
+    """For each pack: it, the places in `indices` that it serves, and their indices in it."""
+    if isinstance(dataset, PackedDataset):
+        yield dataset, np.arange(len(indices)), indices
+    elif isinstance(dataset, Subset):
+        chosen = dataset.indices
+        inner = np.fromiter((chosen[index] for index in indices.tolist()), np.intp, len(indices))
+        yield from _route(dataset.dataset, np.where(inner < 0, inner + len(dataset.dataset), inner))  # type: ignore[arg-type]
+    elif isinstance(dataset, ConcatDataset):
+        bounds = [0, *dataset.cumulative_sizes]
+        for member, start, end in zip(dataset.datasets, bounds, bounds[1:], strict=False):
+            own = np.flatnonzero((start <= indices) & (indices < end))
+            for pack, places, inner in _route(member, indices[own] - start):
+                yield pack, own[places], inner
+    else:
+        raise TypeError(
+            f"BlockShuffleSampler needs a PackedDataset, or a Subset or ConcatDataset of them, not "
+            f"{type(dataset).__name__}. Make a pack with `fastload pack`."
+        )
+
+
+def _disk_order(dataset: Any) -> NDArray[np.intp]:
+    parts = []
+    for pack, places, inner in _route(dataset, np.arange(len(dataset))):
+        parts.append(places[np.argsort(pack._disk_slots()[inner], kind="stable")])
+    return np.concatenate(parts)
+
+
+def _extents(dataset: Any, indices: NDArray[np.intp]) -> list[_Extent]:
+    """The stretches of shards that hold the samples, each in one piece."""
+    extents = []
+    for pack, _, inner in _route(dataset, indices):
+        if len(inner):
+            files, rows = pack._locate(inner)
+            rows = rows[np.lexsort((rows["offset"], rows["file"]))]
+            starts = rows["offset"].astype(np.int64)
+            ends = starts + rows["length"]
+            apart = (np.diff(rows["file"]) != 0) | (starts[1:] - ends[:-1] > _LONGEST_GAP)
+            firsts = np.flatnonzero(np.append(True, apart))
+            for first, last in zip(firsts, np.append(firsts[1:], len(rows)) - 1, strict=True):
+                file = files[rows["file"][first]]
+                extents.append(_Extent(file, int(starts[first]), int(ends[last])))
+    return extents

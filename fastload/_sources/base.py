@@ -1,0 +1,140 @@
+"""What every recognised dataset offers, and how indices find their way through nested ones."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from torch.utils.data import ConcatDataset, Subset
+
+from fastload._storage.records import Records
+
+Indices = NDArray[np.int64]
+
+
+class Share(NamedTuple):
+    """The samples of a batch that come from one source, and their places in that batch."""
+
+    source: "Source"
+    indices: Indices
+    places: Indices
+
+
+class Node(ABC):
+    """A dataset, or a Subset or ConcatDataset of them."""
+
+    @abstractmethod
+    def sources(self) -> list["Source"]: ...
+
+    @abstractmethod
+    def route(self, indices: Indices, places: Indices) -> Iterator[Share]: ...
+
+    def shares(self, indices: Iterable[Any]) -> list[Share]:
+        """Follow a sampler's indices down to the datasets that hold them."""
+        numbers = _as_indices(indices)
+        return list(self.route(numbers, np.arange(len(numbers), dtype=np.int64)))
+
+
+class Source(Node):
+    """A dataset that loads an image, then applies `transform` and `target_transform`."""
+
+    # What `transform` receives: its channels, its width and height if they never vary, and whether
+    # it is a tensor. A tensor's channels are its file's, so only the dataset can load an odd one.
+    channels = 3
+    size: tuple[int, int] | None = None
+    loads_tensors = False
+    # Whether the dataset itself answers an unreadable sample with another; see `stand_in`.
+    replaces_unreadable = False
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def sources(self) -> list["Source"]:
+        return [self]
+
+    def route(self, indices: Indices, places: Indices) -> Iterator[Share]:
+        yield Share(self, _from_start(indices, self.count()), places)
+
+    def count(self) -> int:
+        return len(self.dataset.samples)
+
+    def targets(self, indices: Indices) -> list[Any]:
+        """The labels, through `target_transform`."""
+        return self.transform_labels(self.labels(indices))
+
+    def transform_labels(self, labels: list[Any]) -> list[Any]:
+        """What the dataset would return as the target of each label."""
+        transform = self.dataset.target_transform
+        return labels if transform is None else [transform(label) for label in labels]
+
+    def identify(self, indices: Indices) -> list[Any]:
+        """Plain values that tell these samples from others, wherever the data has been moved."""
+        return self.locate(indices).rows["checksum"].tolist()  # type: ignore[no-any-return]
+
+    def stand_in(self, index: int) -> int:
+        """The sample that the dataset gives when asked for this one."""
+        return index
+
+    @abstractmethod
+    def locate(self, indices: Indices) -> Records: ...
+
+    @abstractmethod
+    def labels(self, indices: Indices) -> list[Any]: ...
+
+    @abstractmethod
+    def load_image(self, index: int) -> Image.Image:
+        """The image as the dataset itself loads it, for whatever the core refuses."""
+
+    @abstractmethod
+    def describe(self, index: int) -> str:
+        """The sample's path, for messages."""
+
+    @abstractmethod
+    def foreign_share(self) -> float:
+        """About what fraction of the samples only Pillow decodes."""
+
+
+class SubsetNode(Node):
+    def __init__(self, subset: Subset[Any], inner: Node) -> None:
+        self._subset = subset
+        self._inner = inner
+
+    def sources(self) -> list[Source]:
+        return self._inner.sources()
+
+    def route(self, indices: Indices, places: Indices) -> Iterator[Share]:
+        chosen = self._subset.indices
+        return self._inner.route(_as_indices(chosen[index] for index in indices.tolist()), places)
+
+
+class ConcatNode(Node):
+    def __init__(self, concat: ConcatDataset[Any], members: list[Node]) -> None:
+        self._members = members
+        self._starts = np.array([0, *concat.cumulative_sizes], np.int64)
+
+    def sources(self) -> list[Source]:
+        return [source for member in self._members for source in member.sources()]
+
+    def route(self, indices: Indices, places: Indices) -> Iterator[Share]:
+        indices = _from_start(indices, int(self._starts[-1]))
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        for owner in np.unique(owners).tolist():
+            own = owners == owner
+            yield from self._members[owner].route(indices[own] - self._starts[owner], places[own])
+
+
+def _as_indices(values: Iterable[Any]) -> Indices:
+    return np.fromiter(map(operator.index, values), np.int64)
+
+
+def _from_start(indices: Indices, count: int) -> Indices:
+    """Check the range, and resolve negative indices as a list does."""
+    if len(indices) == 0 or (indices.min() >= 0 and indices.max() < count):
+        return indices
+    outside = indices[(indices < -count) | (indices >= count)]
+    if len(outside):
+        raise IndexError(f"index {outside[0]} is out of range for a dataset of {count} samples")
+    return indices % count

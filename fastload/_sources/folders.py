@@ -1,0 +1,137 @@
+"""Datasets that list image files: torchvision's folders and timm's."""
+
+import functools
+import os
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+import torchvision
+from PIL import Image
+from torchvision.datasets import folder
+from torchvision.io import ImageReadMode, decode_image, read_image
+
+from fastload._errors import Unsupported
+from fastload._sources.base import Indices, Source
+from fastload._storage.records import ROW, Kind, Records
+
+
+class FolderSource(Source):
+    _JPEG_SUFFIXES = (b".jpg", b".jpeg", b".jpe", b".jfif")
+    _NAMES_LOOKED_AT = 512
+    _kind = Kind.FILE
+
+    @property
+    def _samples(self) -> Any:
+        return self.dataset.samples
+
+    def count(self) -> int:
+        return len(self._samples)
+
+    def locate(self, indices: Indices) -> Records:
+        samples = self._samples
+        rows = np.zeros(len(indices), ROW)
+        rows["kind"] = self._kind
+        rows["file"] = np.arange(len(indices))
+        return Records([os.fsencode(samples[index][0]) for index in indices.tolist()], rows)
+
+    def labels(self, indices: Indices) -> list[Any]:
+        samples = self._samples
+        return [samples[index][1] for index in indices.tolist()]
+
+    def identify(self, indices: Indices) -> list[Any]:
+        return [path.split(os.sep.encode())[-2:] for path in self.locate(indices).files]
+
+    def load_image(self, index: int) -> Image.Image:
+        return folder.pil_loader(self._samples[index][0])  # type: ignore[no-any-return]
+
+    def describe(self, index: int) -> str:
+        return os.fsdecode(self._samples[index][0])
+
+    def foreign_share(self) -> float:
+        spread = np.linspace(0, self.count() - 1, min(self.count(), self._NAMES_LOOKED_AT))
+        try:
+            names = self.locate(spread.round().astype(np.int64)).files
+        except TypeError as error:
+            raise Unsupported(f"the dataset's samples are not paths: {error}") from error
+        foreign = sum(not name.lower().endswith(self._JPEG_SUFFIXES) for name in names)
+        return foreign / max(1, len(names))
+
+
+class TensorFolderSource(FolderSource):
+    """A folder whose loader is torchvision's `decode_image`."""
+
+    _HEADERS_LOOKED_AT = 16
+    loads_tensors = True
+
+    def __init__(self, dataset: Any, *, converts_to_rgb: bool) -> None:
+        super().__init__(dataset)
+        self._kind = Kind.FILE if converts_to_rgb else Kind.COLOUR_FILE
+
+    def foreign_share(self) -> float:
+        by_name = super().foreign_share()
+        if self._kind is Kind.FILE:
+            return by_name
+        spread = np.linspace(0, self.count() - 1, min(self.count(), self._HEADERS_LOOKED_AT))
+        odd = sum(not _is_colour(self.describe(round(index))) for index in spread.tolist())
+        return max(by_name, odd / max(1, len(spread)))
+
+
+class TimmSource(FolderSource):
+    replaces_unreadable = True
+
+    @property
+    def _samples(self) -> Any:
+        return self.dataset.reader.samples
+
+    def transform_labels(self, labels: list[Any]) -> list[Any]:
+        transform = self.dataset.target_transform
+        return [
+            -1 if label is None else label if transform is None else transform(label)
+            for label in labels
+        ]
+
+    def stand_in(self, index: int) -> int:
+        for _ in range(getattr(self.dataset, "_max_retries", 1)):
+            try:
+                self.load_image(index)
+                return index
+            except OSError as error:
+                warnings.warn(f"Skipped {self.describe(index)!r}: {error}", stacklevel=1)
+                index = (index + 1) % self.count()
+        return index
+
+
+def folder_source(dataset: folder.DatasetFolder) -> FolderSource:
+    loader = dataset.loader
+    if loader is folder.default_loader and torchvision.get_image_backend() != "PIL":
+        raise Unsupported(f"torchvision's image backend is {torchvision.get_image_backend()}")
+    if loader is folder.default_loader or loader is folder.pil_loader:
+        return FolderSource(dataset)
+    function, mode = loader, "UNCHANGED"
+    if type(loader) is functools.partial and not loader.args and set(loader.keywords) == {"mode"}:
+        function, given = loader.func, loader.keywords["mode"]
+        mode = given.name if isinstance(given, ImageReadMode) else str(given).upper()
+    if (function is decode_image or function is read_image) and mode in ("UNCHANGED", "RGB"):
+        return TensorFolderSource(dataset, converts_to_rgb=mode == "RGB")
+    name = getattr(loader, "__name__", type(loader).__name__)
+    raise Unsupported(f"{type(dataset).__name__} has its own loader, {name}")
+
+
+def timm_source(dataset: Any) -> TimmSource:
+    name, readers = type(dataset).__name__, sys.modules.get("timm.data.readers.reader_image_folder")
+    if type(dataset.reader) is not getattr(readers, "ReaderImageFolder", None):
+        raise Unsupported(f"{name} reads with {type(dataset.reader).__name__}, not from a folder")
+    for option, usual in ("input_img_mode", "RGB"), ("load_bytes", False):
+        if (value := getattr(dataset, option, None)) != usual:
+            raise Unsupported(f"{name} has {option}={value!r}")
+    return TimmSource(dataset)
+
+
+def _is_colour(path: str) -> bool:
+    try:
+        with Image.open(path) as image:
+            return image.mode == "RGB"
+    except Exception:  # Loading it will say what is wrong.
+        return False

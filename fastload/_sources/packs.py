@@ -1,0 +1,31 @@
+"""A PackedDataset as a source."""
+
+from typing import Any
+
+from PIL import Image
+
+from fastload._pack.dataset import PackedDataset
+from fastload._sources.base import Indices, Source
+from fastload._storage.records import Records
+
+
+class PackSource(Source):
+    dataset: PackedDataset
+
+    def count(self) -> int:
+        return PackedDataset.__len__(self.dataset)
+
+    def locate(self, indices: Indices) -> Records:
+        return self.dataset._locate(indices)
+
+    def labels(self, indices: Indices) -> list[Any]:
+        return self.dataset._labels(indices)
+
+    def load_image(self, index: int) -> Image.Image:
+        return self.dataset._load_image(index)
+
+    def describe(self, index: int) -> str:
+        return self.dataset._describe(index)
+
+    def foreign_share(self) -> float:
+        return self.dataset._foreign_share()

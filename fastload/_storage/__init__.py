@@ -1,0 +1,1 @@
+"""Where samples' bytes are stored, and the errors of reading them."""

@@ -1,1 +1,0 @@
-"""Where samples come from: folder scans, the pack format, datasets and samplers."""

@@ -1,0 +1,1 @@
+"""Code that tests share. It holds no test."""
