@@ -374,6 +374,23 @@ void bind_pool(nb::module_& module) {
       .def("close", &Handle::close);
 }
 
+void bind_read_ahead(nb::module_& module) {
+  using Handle = Keeper<ReadAhead, Job>;
+  nb::class_<Handle>(module, "ReadAhead")
+      .def("__init__", [](Handle* self) { new (self) Handle(std::make_shared<ReadAhead>()); })
+      .def(
+          "request",
+          [](Handle& self, nb::handle records, uint64_t first_position) {
+            Part part = to_part({}, records);
+            self.running()->request(part.files, std::move(part.records), first_position);
+          },
+          "records"_a, "first_position"_a)
+      .def(
+          "reached", [](Handle& self, uint64_t position) { self.running()->reached(position); },
+          "position"_a)
+      .def("close", &Handle::close);
+}
+
 struct GpuHandle {
   std::shared_ptr<Gpu> gpu;
 };
@@ -461,6 +478,7 @@ NB_MODULE(_core, module) {
   bind_program(module);
   bind_staging(module);
   bind_pool(module);
+  bind_read_ahead(module);
   bind_gpu(module);
   bind_gpu_pool(module);
 }

@@ -76,7 +76,7 @@ class Pool {
   bool may_work(int thread) const { return !stopping_ && thread < active_; }
 
   Reader reader_;
-  ReadAhead ahead_{reader_};
+  ReadAhead ahead_;
   std::mutex mutex_;
   std::condition_variable work_arrived_, job_finished_, unparked_;
   std::deque<std::shared_ptr<Job>> queue_;

@@ -17,7 +17,6 @@ namespace fastload {
 
 class ReadAhead {
  public:
-  explicit ReadAhead(Reader& reader) : reader_(reader) {}
   ~ReadAhead();
 
   // For the batch at `position` in the epoch. The threads start at the first call.
@@ -39,7 +38,7 @@ class ReadAhead {
 
   void serve();
 
-  Reader& reader_;
+  Reader reader_;
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<Run> runs_;
