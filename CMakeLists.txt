@@ -35,9 +35,10 @@ execute_process(
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS csrc/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 # NOMINSIZE: nanobind's default of -Os would halve the speed of the pixel loops.
 nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+target_include_directories(_core PRIVATE csrc)
 
 # torchvision bundles a libjpeg.so.8 of its own, as old as 2.0.0. Once that is loaded it answers to
 # the name, and we would run on a library that we were not built for. The linker records a
@@ -60,7 +61,7 @@ endif()
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # No contraction into FMA, so that every CPU and compiler rounds alike.
 target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off)
-# The vectors of csrc/lanes.h never pass between code built for different CPUs.
+# The vectors of csrc/pixels/vectors.h never pass between code built for different CPUs.
 target_compile_options(_core PRIVATE -Wno-psabi)
 if(FASTLOAD_WERROR)
   target_compile_options(_core PRIVATE -Werror)

@@ -34,7 +34,7 @@ def encode_jpeg(pixels: NDArray[np.uint8], quality: int, subsampling: str) -> by
     """Encode RGB pixels as a baseline JPEG. `subsampling` is "444", "422" or "420"."""
 
 class Program:
-    """Ops and an output stage; see csrc/program.h and csrc/output.h.
+    """Ops and an output stage; see csrc/batch/program.h and csrc/pixels/output.h.
 
     A `sample` is a single record, or pixels as height x width x (1 or 3). Its random draws
     depend on `key` and `position` alone.
@@ -61,7 +61,7 @@ class Program:
         """The finished sample's bytes, width and height, made on the calling thread."""
 
 class Staging:
-    """Reads JPEGs for a GPU decoder, on the calling thread; see csrc/staging.h."""
+    """Reads JPEGs for a GPU decoder, on the calling thread; see csrc/gpu/staging.h."""
 
     def __init__(self, avoids_subsampled: bool) -> None: ...
     def stage(
@@ -76,7 +76,7 @@ class Staging:
 class Job: ...
 
 class Pool:
-    """Threads that fill batches in the order submitted; see csrc/pool.h."""
+    """Threads that fill batches in the order submitted; see csrc/batch/pool.h."""
 
     def __init__(self, threads: int) -> None: ...
     def submit(
@@ -118,7 +118,7 @@ def load_kernel(device: int, image: bytes, name: str) -> int: ...
 def new_stream(device: int) -> int: ...
 
 class Gpu:
-    """nvJPEG on one GPU, and the lanes' memory; see csrc/gpu_lane.h."""
+    """nvJPEG on one GPU, and the lanes' memory; see csrc/gpu/lane.h."""
 
     def __init__(
         self, device: int, nvjpeg_path: str, allow_hardware: bool, decodes_at_once: int
@@ -129,7 +129,7 @@ class Gpu:
 class GpuJob: ...
 
 class GpuPool:
-    """Threads that each take one batch at a time through the GPU; see csrc/gpu_pool.h."""
+    """Threads that each take one batch at a time through the GPU; see csrc/gpu/pool.h."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The description of a native op. csrc/ops_*.cpp say what each name does."""
+"""The description of a native op. csrc/ops/ says what each name does."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 class Kind(IntEnum):
-    """How the core gets pixels from a row. The values match `Record::Kind` in csrc/reader.h."""
+    """How the core gets pixels from a row. The values match `Record::Kind` in csrc/io/reader.h."""
 
     FILE = 0  # A whole image file; only `file` is read from the row.
     ENCODED = 1  # An image file's bytes inside a shard, with their CRC-32C.
@@ -19,7 +19,7 @@ class Kind(IntEnum):
     COLOUR_FILE = 5  # As FILE, but refused unless it is a JPEG with three channels.
 
 
-# Laid out as `Record` in csrc/reader.h.
+# Laid out as `Record` in csrc/io/reader.h.
 ROW = np.dtype(
     [
         ("offset", np.uint64),

@@ -2,7 +2,7 @@
 // NVRTC compiles it with OUTPUT set to one of the types below. It includes nothing, so that no
 // CUDA toolkit is needed.
 
-// Laid out as `StagedImage` in csrc/staging.h, but pointing to decoded RGB on the GPU.
+// Laid out as `StagedImage` in csrc/gpu/staging.h, but pointing to decoded RGB on the GPU.
 struct __align__(16) Sample {
   const unsigned char* pixels;
   unsigned pitch;
@@ -37,7 +37,7 @@ struct bfloat16 {
   }
 };
 
-// The source pixels under one output pixel, along one axis, by the rules of csrc/taps.cpp.
+// The source pixels under one output pixel, along one axis, by the rules of csrc/pixels/taps.cpp.
 template <bool kCubic>
 struct Span {
   int first, last;

@@ -14,7 +14,7 @@ from fastload._errors import Unsupported
 from fastload._recipe.op import Argument
 from fastload._recipe.recipe import Form, Recipe
 
-# The arguments that say how strongly an op acts; see csrc/amount.cpp.
+# The arguments that say how strongly an op acts; see csrc/ops/magnitude.cpp.
 Amount = dict[str, Argument]
 
 _TYPES = {Form.PIL: Image.Image, Form.TENSOR: torch.Tensor, Form.TV_IMAGE: tv_tensors.Image}

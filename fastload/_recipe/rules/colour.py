@@ -19,7 +19,7 @@ from fastload._recipe.rules.arguments import (
 
 
 def adjustment(name: str, amount: Amount, library: str, recipe: Recipe) -> Op:
-    """An op of csrc/ops_colour.cpp, or "invert"."""
+    """An op of csrc/ops/colour.cpp, or "invert"."""
     need_levels(recipe)
     if recipe.channels == 1 and name in ("grey", "saturation", "hue"):
         return NOTHING

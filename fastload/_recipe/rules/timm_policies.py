@@ -45,7 +45,7 @@ def _line(
     is_signed: bool = False,
     is_whole: bool = False,
 ) -> Amount:
-    """offset + gain * level / 10; see `by_level` in csrc/amount.cpp."""
+    """offset + gain * level / 10; see `by_level` in csrc/ops/magnitude.cpp."""
     line: Amount = {"gain": gain, "offset": offset, "limits": limits}
     return line | {"is_signed": is_signed, "is_whole": is_whole}
 

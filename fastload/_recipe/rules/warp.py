@@ -24,7 +24,7 @@ def pillow_sampling(interpolation: Any) -> str:
 
 
 def sampling_of(step: Any, recipe: Recipe) -> dict[str, Argument]:
-    """The arguments that every op of csrc/ops_warp.cpp takes, for a step of torchvision."""
+    """The arguments that every op of csrc/ops/warp.cpp takes, for a step of torchvision."""
     need_whole_levels(recipe)
     name, fill = pillow_sampling(step.interpolation), fill_of(step, recipe)
     if name != "nearest":

@@ -1,0 +1,60 @@
+#include "batch/program.h"
+
+namespace fastload {
+namespace {
+
+PackedPixels raw_pixels(const Record& record, Bytes bytes) {
+  const uint64_t pixels = uint64_t{record.width} * record.height;
+  const bool is_grey = record.kind == Record::kMemory && bytes.size == pixels;
+  if (pixels == 0 || pixels > INT32_MAX || (!is_grey && bytes.size != 3 * pixels)) {
+    throw Refusal("the record's length does not match its size");
+  }
+  return {bytes.data,
+          {static_cast<int>(record.width), static_cast<int>(record.height)},
+          is_grey ? 1 : 3};
+}
+
+}  // namespace
+
+size_t Workspace::open(Reader& reader, const Record& record, const std::string& path,
+                       int64_t max_pixels) {
+  canvas.clock.restart();
+  const Bytes bytes = reader.read(record, path, file);
+  canvas.clock.charge(kRead);
+  if (record.kind == Record::kRaw || record.is_in_memory()) {
+    canvas.open_packed(raw_pixels(record, bytes));
+  } else {
+    canvas.open_jpeg(bytes);
+    const auto [width, height] = canvas.size();
+    if (int64_t{width} * height > max_pixels) throw Refusal("the image has too many pixels");
+    canvas.clock.charge(kDecode);
+  }
+  return bytes.size;
+}
+
+Program::Program(const std::vector<OpSpec>& specs, Output output, bool keeps_fractions,
+                 int64_t max_pixels)
+    : output_(std::move(output)), keeps_fractions_(keeps_fractions), max_pixels_(max_pixels) {
+  for (const OpSpec& spec : specs) ops_.push_back(make_op(spec));
+}
+
+void Program::transform(Canvas& canvas, Rng rng) const {
+  canvas.patches.clear();
+  for (const Op& op : ops_) op(canvas, rng);
+}
+
+void Program::write(Canvas& canvas, uint8_t* target) const {
+  const auto finish = [&](auto image) {
+    canvas.clock.charge(kTransform);
+    output_.write(image, canvas.pending().mirrored, target);
+    for (const Patch& patch : canvas.patches) patch.paint(output_.layout(image.size()), target);
+    canvas.clock.charge(kWrite);
+  };
+  if (keeps_fractions_) {
+    finish(canvas.unmirrored_fractions());
+  } else {
+    finish(canvas.unmirrored_pixels());
+  }
+}
+
+}  // namespace fastload

@@ -1,0 +1,51 @@
+// Decodes part of a JPEG to the very pixels that Pillow gives for the whole of it.
+#pragma once
+
+#include "base/image.h"
+#include "jpeg/errors.h"
+#include "jpeg/huffman.h"
+
+namespace fastload {
+
+// Every method throws Refusal for data that is damaged or is not a JPEG.
+class JpegDecoder {
+ public:
+  JpegDecoder() = default;
+  ~JpegDecoder() { jpeg_destroy_decompress(&info_); }
+  JpegDecoder(const JpegDecoder&) = delete;
+  JpegDecoder& operator=(const JpegDecoder&) = delete;
+
+  // Reads the header. `bytes` must outlive the one decode() or check() that may follow.
+  Size open(Bytes bytes);
+
+  // False for what only Pillow turns into RGB, such as CMYK.
+  bool is_decodable() const;
+
+  // True for a whole, single-scan JPEG of the commonest kind, which every decoder reads alike.
+  bool is_plain_baseline() const;
+
+  // The pixels that share one chroma sample in such a JPEG; 0 by 0 if it is grey.
+  Size chroma_block() const {
+    if (info_.num_components == 1) return {};
+    return {info_.max_h_samp_factor, info_.max_v_samp_factor};
+  }
+
+  // The view lies in `buffer`.
+  View decode(Rect region, Buffer& buffer);
+
+  // Entropy-decodes the whole image, for the sake of the errors alone.
+  void check(Buffer& buffer);
+
+ private:
+  bool has_end_marker() const;
+  bool has_common_sampling() const;
+  bool needs_block_smoothing() const;
+  Rect with_context(Rect region) const;
+  void read_rows(View rows);
+
+  HuffmanDecoder huffman_;
+  JpegErrors errors_;
+  jpeg_decompress_struct info_{};
+};
+
+}  // namespace fastload

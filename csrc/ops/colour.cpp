@@ -1,0 +1,184 @@
+// Ops that change colours. Left and right are alike to them, so most leave a flip pending.
+#include <algorithm>
+#include <array>
+
+#include "ops/magnitude.h"
+#include "ops/op.h"
+#include "pixels/blur.h"
+#include "pixels/colour.h"
+
+namespace fastload {
+namespace {
+
+using Table = std::array<uint8_t, 256>;
+using Histogram = std::array<int, 256>;
+
+Library library_of(const OpSpec& spec) { return library_named(spec.word("library")); }
+
+// `adjust(image, amount, library)` works in place.
+template <class Adjust>
+Op adjusting(const OpSpec& spec, Adjust adjust) {
+  return [=, amount = amount_of(spec), library = library_of(spec)](Canvas& canvas, Rng& rng) {
+    adjust(canvas.unmirrored_pixels(), amount(rng), library);
+  };
+}
+
+Op grey(const OpSpec& spec) {
+  return [library = library_of(spec)](Canvas& canvas, Rng&) {
+    to_grey(canvas.unmirrored_pixels(), library);
+  };
+}
+
+Op brightness(const OpSpec& spec) {
+  return adjusting(spec, [](View image, double by, Library) { adjust_brightness(image, by); });
+}
+
+Op contrast(const OpSpec& spec) {
+  const bool is_grey = spec.integer("channels") == 1;
+  return adjusting(spec, [=](View image, double by, Library library) {
+    adjust_contrast(image, by, library, is_grey);
+  });
+}
+
+Op saturation(const OpSpec& spec) { return adjusting(spec, adjust_saturation); }
+Op hue(const OpSpec& spec) { return adjusting(spec, adjust_hue); }
+
+Op sharpness(const OpSpec& spec) {
+  return [amount = amount_of(spec), library = library_of(spec)](Canvas& canvas, Rng& rng) {
+    const View source = canvas.pixels(), target = canvas.spare(source.size());
+    adjust_sharpness(source, target, amount(rng), library);
+    canvas.adopt(target);
+  };
+}
+
+Op blur(const OpSpec& spec) {
+  const Size kernel{spec.integer("kernel", 0), spec.integer("kernel", 1)};
+  return [=, sigma = amount_of(spec)](Canvas& canvas, Rng& rng) {
+    gaussian_blur(canvas.unmirrored_pixels(), kernel, sigma(rng), canvas.scratch);
+  };
+}
+
+Op pillow_blur(const OpSpec& spec) {
+  return [sigma = amount_of(spec)](Canvas& canvas, Rng& rng) {
+    box_blur(canvas.unmirrored_pixels(), sigma(rng), canvas.scratch);
+  };
+}
+
+// Clamps each value to 0 to 255 and rounds it down.
+template <class ValueOf>
+Table table_of(ValueOf value_of) {
+  Table table;
+  for (int level = 0; level < 256; ++level) {
+    const double value = value_of(level);
+    table[level] = value > 0 ? static_cast<uint8_t>(std::min(value, 255.0)) : 0;
+  }
+  return table;
+}
+
+Table unchanged() {
+  return table_of([](int level) { return level; });
+}
+
+template <class Visit>
+void each_pixel(View image, Visit visit) {
+  for (int y = 0; y < image.height; ++y) {
+    uint8_t *pixel = image.row(y), *const end = pixel + std::ptrdiff_t{image.width} * kPixelBytes;
+    for (; pixel != end; pixel += kPixelBytes) visit(pixel);
+  }
+}
+
+void look_up(View image, const Table& red, const Table& green, const Table& blue) {
+  each_pixel(image, [&](uint8_t* pixel) {
+    const uint8_t r = red[pixel[0]], g = green[pixel[1]], b = blue[pixel[2]];
+    pixel[0] = r;
+    pixel[1] = g;
+    pixel[2] = b;
+  });
+}
+
+// `curve(level, amount)` gives the new level.
+template <class Curve>
+Op by_curve(const OpSpec& spec, Curve curve) {
+  return adjusting(spec, [=](View image, double amount, Library) {
+    const Table table = table_of([&](int level) { return curve(level, amount); });
+    look_up(image, table, table, table);
+  });
+}
+
+Op posterize(const OpSpec& spec) {
+  return by_curve(spec, [](int level, double bits) {
+    return level & (0xff00 >> (bits > 0 ? static_cast<int>(std::min(bits, 8.0)) : 0));
+  });
+}
+
+Op solarize(const OpSpec& spec) {
+  return by_curve(spec, [](int level, double from) { return level < from ? level : 255 - level; });
+}
+
+Op solarize_add(const OpSpec& spec) {
+  return by_curve(spec, [](int level, double added) { return level + (level < 128 ? added : 0); });
+}
+
+// `table_for(histogram, darkest, lightest)` is called for each channel that is not flat.
+template <class TableFor>
+Op by_histogram(TableFor table_for) {
+  return [=](Canvas& canvas, Rng&) {
+    const View image = canvas.unmirrored_pixels();
+    std::array<Histogram, 3> counts{};
+    each_pixel(image, [&](const uint8_t* pixel) {
+      for (int c = 0; c < 3; ++c) ++counts[c][pixel[c]];
+    });
+    std::array<Table, 3> tables;
+    for (int c = 0; c < 3; ++c) {
+      int darkest = 0, lightest = 255;
+      while (counts[c][darkest] == 0) ++darkest;
+      while (counts[c][lightest] == 0) --lightest;
+      tables[c] = darkest == lightest ? unchanged() : table_for(counts[c], darkest, lightest);
+    }
+    look_up(image, tables[0], tables[1], tables[2]);
+  };
+}
+
+Op autocontrast(const OpSpec& spec) {
+  return by_histogram([library = library_of(spec)](const Histogram&, int darkest, int lightest) {
+    const auto range = static_cast<float>(lightest - darkest);
+    return table_of([&](int level) -> double {
+      const auto above = static_cast<float>(level - darkest);
+      if (library == Library::kTensorV1) return above * (1 / range * 255);
+      if (library == Library::kTensorV2) return above / (range * (1.0f / 255));
+      return level * (255.0 / range) - darkest * (255.0 / range);
+    });
+  });
+}
+
+Op equalize(const OpSpec&) {
+  return by_histogram([](const Histogram& counts, int, int lightest) {
+    Histogram darker{};
+    for (int level = 1; level < 256; ++level) darker[level] = darker[level - 1] + counts[level - 1];
+    const int step = darker[lightest] / 255;
+    if (step == 0) return unchanged();
+    return table_of([&](int level) { return (darker[level] + step / 2) / step; });
+  });
+}
+
+}  // namespace
+
+OpFactories colour_ops() {
+  return {
+      {"grey", grey},
+      {"brightness", brightness},
+      {"contrast", contrast},
+      {"saturation", saturation},
+      {"hue", hue},
+      {"sharpness", sharpness},
+      {"blur", blur},
+      {"box_blur", pillow_blur},
+      {"posterize", posterize},
+      {"solarize", solarize},
+      {"solarize_add", solarize_add},
+      {"autocontrast", autocontrast},
+      {"equalize", equalize},
+  };
+}
+
+}  // namespace fastload

@@ -1,0 +1,151 @@
+// Rotations, shears and shifts: each draws an affine map for warp.h.
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "ops/magnitude.h"
+#include "ops/op.h"
+#include "pixels/warp.h"
+
+namespace fastload {
+namespace {
+
+constexpr double kRadiansPerDegree = 3.14159265358979323846 / 180;
+// Torchvision's shares are float32, so a whole number of pixels may come out just short.
+constexpr double kFloatSlack = 1 + 2e-7;
+
+struct Point {
+  double x, y;
+};
+
+// What every op here shares. With several samplings, each image draws one.
+class Warper {
+ public:
+  explicit Warper(const OpSpec& spec) : fill_(spec.pixel("fill")) {
+    samplings_.push_back(sampling_named(spec.word("sampling")));
+    if (spec.words.count("or_sampling")) {
+      samplings_.push_back(sampling_named(spec.word("or_sampling")));
+    }
+    if (spec.numbers.count("centre"))
+      centre_ = {spec.number("centre", 0), spec.number("centre", 1)};
+  }
+
+  bool has_own_centre() const { return centre_.has_value(); }
+  Point centre(Size size) const {
+    return centre_.value_or(Point{size.width / 2.0, size.height / 2.0});
+  }
+
+  void operator()(Canvas& canvas, Rng& rng, const Affine& map, Size size) const {
+    const Sampling sampling = samplings_[rng.below(static_cast<int>(samplings_.size()))];
+    const View source = canvas.pixels(), target = canvas.spare(size);
+    warp(source, target, map, sampling, fill_, canvas.scratch);
+    canvas.adopt(target);
+  }
+
+ private:
+  uint32_t fill_;
+  std::vector<Sampling> samplings_;
+  std::optional<Point> centre_;
+};
+
+// Makes a map without an offset act about `centre`, and then move the image by `shift`.
+Affine about(Affine map, Point centre, Point shift = {0, 0}) {
+  const double x = -centre.x - shift.x, y = -centre.y - shift.y;
+  return {map.xx, map.xy, map.x_of(x, y) + centre.x, map.yx, map.yy, map.y_of(x, y) + centre.y};
+}
+
+// The whole pixels that the mapped corners span.
+Size bounds(const Affine& map, Size size) {
+  const auto span = [&](auto of) {
+    const double width = size.width, height = size.height;
+    const auto [low, high] =
+        std::minmax({of(0, 0), of(width, 0), of(0, height), of(width, height)});
+    const double pixels = std::ceil(high) - std::floor(low);
+    if (!(pixels >= 1 && pixels < 1e9)) throw Refusal("the rotated image has no usable size");
+    return static_cast<int>(pixels);
+  };
+  return {span([&](double x, double y) { return map.x_of(x, y); }),
+          span([&](double x, double y) { return map.y_of(x, y); })};
+}
+
+// Anticlockwise, in degrees.
+Op rotate(const OpSpec& spec) {
+  const bool expands = spec.integer("expand");
+  return [=, angle = amount_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
+    double degrees = std::fmod(angle(rng), 360);
+    if (degrees < 0) degrees += 360;
+    // Rounded as in Pillow, which makes quarter turns exact.
+    const double cosine = std::nearbyint(std::cos(degrees * kRadiansPerDegree) * 1e15) / 1e15;
+    const double sine = std::nearbyint(std::sin(degrees * kRadiansPerDegree) * 1e15) / 1e15;
+    const Size before = canvas.size();
+    Affine map = about({cosine, -sine, 0, sine, cosine, 0}, warper.centre(before));
+    Size after = before;
+    if (expands) {
+      const bool only_turns = !warper.has_own_centre() && (degrees == 90 || degrees == 270);
+      after = only_turns ? Size{before.height, before.width} : bounds(map, before);
+      const double x = (before.width - after.width) / 2.0, y = (before.height - after.height) / 2.0;
+      map = {map.xx, map.xy, map.x_of(x, y), map.yx, map.yy, map.y_of(x, y)};
+    }
+    warper(canvas, rng, map, after);
+  };
+}
+
+// By a slope, about the top left corner.
+Op shear(const OpSpec& spec) {
+  const bool is_vertical = spec.word("axis") == "y";
+  return [=, slope = amount_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
+    Affine map;
+    (is_vertical ? map.yx : map.xy) = slope(rng);
+    warper(canvas, rng, map, canvas.size());
+  };
+}
+
+// Up or to the left, by pixels or by a share of the side.
+Op shift(const OpSpec& spec) {
+  const bool is_vertical = spec.word("axis") == "y";
+  const bool is_share = spec.integer("is_share"), whole_pixels = spec.integer("whole_pixels");
+  return [=, amount = amount_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
+    const Size size = canvas.size();
+    const double pixels = amount(rng) * (!is_share ? 1 : is_vertical ? size.height : size.width);
+    Affine map;
+    (is_vertical ? map.y0 : map.x0) = whole_pixels ? std::trunc(pixels * kFloatSlack) : pixels;
+    warper(canvas, rng, map, size);
+  };
+}
+
+Op random_affine(const OpSpec& spec) {
+  const auto between = [&](const char* key) {
+    return [low = spec.number(key, 0), high = spec.number(key, 1)](Rng& rng) {
+      return rng.uniform(low, high);
+    };
+  };
+  const auto degrees = between("degrees"), scale = between("scale");
+  const auto shear_x = between("shear_x"), shear_y = between("shear_y");
+  const Point reach{spec.number("translate", 0), spec.number("translate", 1)};
+  return [=, warper = Warper(spec)](Canvas& canvas, Rng& rng) {
+    const Size size = canvas.size();
+    const double turn = degrees(rng) * kRadiansPerDegree, zoom = scale(rng);
+    const double slope = std::tan(shear_x(rng) * kRadiansPerDegree);
+    const double tilt = shear_y(rng) * kRadiansPerDegree;
+    const Point moved{std::nearbyint(rng.uniform(-reach.x, reach.x) * size.width),
+                      std::nearbyint(rng.uniform(-reach.y, reach.y) * size.height)};
+    // The inverse of two shears and a rotation, whose determinant is one.
+    const double c = std::cos(turn - tilt) / std::cos(tilt);
+    const double s = std::sin(turn - tilt) / std::cos(tilt);
+    const Affine inverse{(std::cos(turn) - s * slope) / zoom,
+                         (std::sin(turn) + c * slope) / zoom,
+                         0,
+                         -s / zoom,
+                         c / zoom,
+                         0};
+    warper(canvas, rng, about(inverse, warper.centre(size), moved), size);
+  };
+}
+
+}  // namespace
+
+OpFactories warp_ops() {
+  return {{"rotate", rotate}, {"shear", shear}, {"shift", shift}, {"random_affine", random_affine}};
+}
+
+}  // namespace fastload

@@ -1,0 +1,26 @@
+// Colour adjustments in place, rounding as the library being matched does.
+#pragma once
+
+#include <string>
+
+#include "base/image.h"
+
+namespace fastload {
+
+// Whose arithmetic: Pillow's, or that of either torchvision API on a uint8 tensor.
+enum class Library { kPillow, kTensorV1, kTensorV2 };
+
+// Throws std::invalid_argument for an unknown name.
+Library library_named(const std::string& name);
+
+void to_grey(View image, Library library);
+void adjust_brightness(View image, double factor);
+void adjust_saturation(View image, double factor, Library library);
+// `is_grey`: the image stands for one channel, which is then its own luma.
+void adjust_contrast(View image, double factor, Library library, bool is_grey);
+// `turns` is from -0.5 to 0.5.
+void adjust_hue(View image, double turns, Library library);
+// `target` is another image of the same size.
+void adjust_sharpness(View source, View target, double factor, Library library);
+
+}  // namespace fastload

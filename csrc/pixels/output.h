@@ -1,0 +1,59 @@
+// The last stage: flips, converts and lays out a sample in one pass, straight into its batch.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "base/image.h"
+#include "pixels/erased_patch.h"
+
+namespace fastload {
+
+// (level * scale - mean) * gain. Each factor is the sum of two floats, which lets a
+// multiplication round as torch's division does.
+struct Formula {
+  float scale[2];
+  float mean;
+  float gain[2];
+};
+
+class Output {
+ public:
+  // `table` holds, for each channel, the 256 values that torch itself made of the 256 levels, so
+  // any dtype comes out exact. `interleaved` is height x width x channels, else channels first.
+  Output(std::vector<uint8_t> table, int channels, int element_bytes, bool interleaved);
+
+  // Plain bytes.
+  static Output identity(int channels, bool interleaved);
+
+  // Offers the arithmetic behind a float32 table. It is quicker than looking values up, and is
+  // used only if it gives the table bit for bit.
+  void offer_formula(double scale, const std::vector<double>& mean, const std::vector<double>& std);
+
+  size_t bytes(Size size) const {
+    return static_cast<size_t>(size.width) * size.height * channels_ * element_bytes_;
+  }
+
+  SampleLayout layout(Size size) const { return {size, channels_, element_bytes_, interleaved_}; }
+
+  void write(View image, bool mirrored, uint8_t* target) const;
+
+  // For levels with fractions, which need a float32 table that is a straight line.
+  void write(FloatView image, bool mirrored, uint8_t* target) const;
+
+ private:
+  template <class Element, class Level, class Convert>
+  void convert_each(BasicView<Level> image, bool mirrored, uint8_t* target, Convert convert) const;
+  template <class Element>
+  void look_up(View image, bool mirrored, uint8_t* target) const;
+
+  std::vector<uint8_t> table_;
+  int channels_;
+  int element_bytes_;
+  bool interleaved_;
+  bool is_identity_;
+  std::vector<Formula> formulas_;
+};
+
+}  // namespace fastload

@@ -1,0 +1,50 @@
+#include "pixels/padding.h"
+
+#include <algorithm>
+
+namespace fastload {
+namespace {
+
+// Where a position outside 0 to `length` takes its pixel from.
+int fold(int position, int length, Border border) {
+  if (border == Border::kEdge || length == 1) return std::clamp(position, 0, length - 1);
+  const int repeated = border == Border::kSymmetric, period = 2 * (length - 1 + repeated);
+  const int phase = (position % period + period) % period;
+  return phase < length ? phase : period - phase - repeated;
+}
+
+}  // namespace
+
+Border border_named(const std::string& name) {
+  if (name == "constant") return Border::kConstant;
+  if (name == "edge") return Border::kEdge;
+  if (name == "reflect") return Border::kReflect;
+  if (name == "symmetric") return Border::kSymmetric;
+  throw std::invalid_argument("there is no padding mode named " + name);
+}
+
+void pad(View source, View target, int left, int top, Border border, uint32_t fill) {
+  const int right = left + source.width, bottom = top + source.height;
+  const bool is_constant = border == Border::kConstant;
+  for (int y = 0; y < source.height; ++y) {
+    const uint32_t* in = pixels_of(source, y);
+    uint32_t* out = pixels_of(target, top + y);
+    const auto outside = [&](int x) {
+      return is_constant ? fill : in[fold(x - left, source.width, border)];
+    };
+    for (int x = 0; x < left; ++x) out[x] = outside(x);
+    std::copy_n(in, source.width, out + left);
+    for (int x = right; x < target.width; ++x) out[x] = outside(x);
+  }
+  for (int y = 0; y < target.height; ++y) {
+    if (y >= top && y < bottom) continue;
+    if (is_constant) {
+      std::fill_n(pixels_of(target, y), target.width, fill);
+    } else {
+      const int from = top + fold(y - top, source.height, border);
+      std::copy_n(pixels_of(target, from), target.width, pixels_of(target, y));
+    }
+  }
+}
+
+}  // namespace fastload

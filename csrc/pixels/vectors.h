@@ -1,0 +1,116 @@
+// Eight pixels at a time, in the compiler's own vectors. A kernel is written once and compiled
+// twice, for AVX2 and for any CPU, so the two give the same bytes.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/image.h"
+#include "platform/simd.h"
+
+namespace fastload {
+
+constexpr int kLanes = 8;
+using Ints = int32_t __attribute__((vector_size(32)));
+using Naturals = uint32_t __attribute__((vector_size(32)));
+using Floats = float __attribute__((vector_size(32)));
+using Doubles = double __attribute__((vector_size(64)));
+
+#ifdef FASTLOAD_X86
+template <class Kernel>
+FASTLOAD_AVX2 __attribute__((flatten)) void run_with_avx2(Kernel kernel) {
+  kernel();
+}
+#endif
+
+template <class Kernel>
+__attribute__((flatten)) void run_vectorised(Kernel kernel) {
+#ifdef FASTLOAD_X86
+  if (use_avx2()) return run_with_avx2(kernel);
+#endif
+  kernel();
+}
+
+inline Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7}; }
+
+// Conversion to Ints drops the fraction, and the values must fit.
+template <class To, class From>
+To as(From values) {
+  return __builtin_convertvector(values, To);
+}
+
+template <class Vector>
+Vector load(const void* from) {
+  Vector values;
+  std::memcpy(&values, from, sizeof values);
+  return values;
+}
+
+// Writes no more than `room` lanes.
+template <class Vector>
+void store(void* to, Vector values, int room = kLanes) {
+  if (room >= kLanes) {
+    std::memcpy(to, &values, sizeof values);
+  } else {
+    const Vector copy = values;
+    std::memcpy(to, &copy, sizeof copy / kLanes * room);
+  }
+}
+
+// Picks from the sixteen lanes of both.
+template <int... kPicks>
+Ints shuffle(Ints first, Ints second) {
+#ifdef __clang__
+  return __builtin_shufflevector(first, second, kPicks...);
+#else
+  return __builtin_shuffle(first, second, Ints{kPicks...});
+#endif
+}
+
+// Either gives `limit` for a NaN.
+template <class Vector>
+Vector at_most(Vector values, Vector limit) {
+  return values < limit ? values : limit;
+}
+template <class Vector>
+Vector at_least(Vector values, Vector limit) {
+  return values > limit ? values : limit;
+}
+
+inline Floats clamped(Floats values, float low, float high) {
+  return at_most(at_least(values, Floats{} + low), Floats{} + high);
+}
+
+// Halves go to the even neighbour. For magnitudes below 2^22.
+inline Floats rounded(Floats values) { return values + 0x1.8p23f - 0x1.8p23f; }
+
+// a * b + c with one rounding, as in torch's kernels.
+inline Floats fused(Floats a, float b, Floats c) {
+  return as<Floats>(as<Doubles>(a) * double{b} + as<Doubles>(c));
+}
+
+inline Ints channel(Ints pixels, int number) { return (pixels >> (8 * number)) & 255; }
+inline Floats levels(Ints pixels, int number) { return as<Floats>(channel(pixels, number)); }
+inline Ints join(Ints red, Ints green, Ints blue) { return red | green << 8 | blue << 16; }
+
+// Pixels from `value_of(channel number)`, clamped to 0 to 255 and rounded down.
+template <class ValueOf>
+Ints from_channels(ValueOf value_of) {
+  const auto level = [&](int number) { return as<Ints>(clamped(value_of(number), 0, 255)); };
+  return join(level(0), level(1), level(2));
+}
+
+// Replaces each pixel. Past the end of a row, `change` sees lanes that are then dropped.
+template <class Change>
+void change_pixels(View image, Change change) {
+  run_vectorised([=] {
+    for (int y = 0; y < image.height; ++y) {
+      uint8_t* pixels = image.row(y);
+      for (int x = 0; x < image.width; x += kLanes, pixels += sizeof(Ints)) {
+        store(pixels, change(load<Ints>(pixels)), image.width - x);
+      }
+    }
+  });
+}
+
+}  // namespace fastload

@@ -1,0 +1,35 @@
+// Affine maps of an image, sampled as Pillow's transform() or torch's grid_sample() does.
+#pragma once
+
+#include <string>
+
+#include "base/image.h"
+
+namespace fastload {
+
+// Takes a point of the result to a point of the source. The first pixel's centre is (0.5, 0.5).
+struct Affine {
+  double xx = 1, xy = 0, x0 = 0;
+  double yx = 0, yy = 1, y0 = 0;
+
+  double x_of(double x, double y) const { return xx * x + xy * y + x0; }
+  double y_of(double x, double y) const { return yx * x + yy * y + y0; }
+};
+
+enum class Sampling {
+  kNearest,
+  kBilinear,
+  kBicubic,
+  kTensorNearest,
+  kTensorBilinear,        // Fades to black past the edge.
+  kTensorBilinearFilled,  // The same, and then fades to the fill.
+};
+
+// Throws std::invalid_argument for an unknown name.
+Sampling sampling_named(const std::string& name);
+
+// Fills `target`. Points outside the source take the pixel `fill`. Any map is safe, NaN included.
+void warp(View source, View target, const Affine& map, Sampling sampling, uint32_t fill,
+          Buffer& scratch);
+
+}  // namespace fastload
