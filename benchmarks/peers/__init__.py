@@ -1,1 +1,1 @@
-"""The parts of compare.py: the data, each contender's loader, the processes and the check."""
+"""FastLoader against other loaders on the CPU. compare.py measures, and chart.py draws."""

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from peers.job import MEAN, SIZE, STD, Job
+from benchmarks.common.imagenet import MEAN, SIZE, STD
+from benchmarks.peers.job import Job
 
 _SAMPLES = 16
 _GRID = 4
@@ -53,7 +54,7 @@ def find_crop(crop: np.ndarray, file: Path) -> Match:
     rng = np.random.default_rng(0)
     sides = rng.uniform(0.2, 1, (1500, 2))
     corners = rng.random(sides.shape) * (1 - sides)
-    boxes = np.stack([corners, corners + sides], 1)  # Box, near or far corner, y or x.
+    boxes = np.stack([corners, corners + sides], 1)  # Axes: box, corner, (y, x).
     for reach in 0.06 * 0.65 ** np.arange(8):
         best = boxes[_errors(sums, boxes, grid).min(0).argsort()[:10]]
         moved = best.repeat(30, 0) + rng.normal(0, reach, (300, 2, 2))

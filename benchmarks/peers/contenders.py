@@ -1,4 +1,4 @@
-"""Who takes part, and the process that each lives in."""
+"""The loaders to compare, called contenders, and the process in which each one runs."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from decode_floor import build_floor, run_floor
-from peers.check import check_batch
-from peers.job import Job
+from benchmarks.common.decode_floor import build_floor, run_floor
+from benchmarks.peers.check import check_batch
+from benchmarks.peers.job import Job
 
 _PATIENCE_SECONDS = 600
 
@@ -56,7 +56,7 @@ def is_installed(name: str, folders: Path) -> bool:
 
 
 def _environment(folder: Path) -> dict[str, str]:
-    additions = {"PYTHONPATH": [Path(__file__).parents[1]]}
+    additions = {"PYTHONPATH": [Path(__file__).parents[2]]}
     if (folder / "installed").exists():
         additions["PYTHONPATH"].insert(0, folder / "python")
         if (libraries := folder / "native" / "lib").exists():
@@ -77,13 +77,13 @@ class LoaderProcess:
         arguments = [job.scratch, contender.loader, contender.package]
         with (job.scratch / "log").open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "peers.serve", *arguments],
+                [sys.executable, "-m", "benchmarks.peers.serve", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
                 env=_environment(folders / name),
-                # In our session still, so that the kernel hangs up on it if we are killed.
+                # A new group but not a new session: if we are killed, the kernel sends it SIGHUP.
                 preexec_fn=os.setpgrp,
             )
 
@@ -96,7 +96,7 @@ class LoaderProcess:
 
     def take_turn(self, seconds: float) -> dict[str, Any]:
         self._signal(signal.SIGCONT)
-        with suppress(BrokenPipeError):  # The reply says why.
+        with suppress(BrokenPipeError):  # If it has died, _reply() prints its log.
             self._process.stdin.write(f"{seconds}\n".encode())
         return self._reply()
 
@@ -120,7 +120,7 @@ class LoaderProcess:
 
 
 class FloorProcess:
-    """The floor starts in milliseconds, so each turn is a new process."""
+    """libjpeg-turbo's decoding alone. It starts in milliseconds, so each turn is a new process."""
 
     def __init__(self, job: Job) -> None:
         self._job = job

@@ -1,10 +1,8 @@
-"""The work that every contender is given."""
+"""The files, cores and batch size that every loader in the comparison is given."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-SIZE = 224
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 EPOCH = 50_000
 
 
@@ -23,7 +21,7 @@ class Job:
     batch_size: int
 
     def epoch(self, length: int = EPOCH) -> list[int]:
-        """Image numbers, going round until they fill a whole number of bursts of batches."""
+        """At least `length` image numbers, repeated so that every worker gets as many batches."""
         burst = self.cores * self.batch_size
         length = -(-max(length, len(self.files)) // burst) * burst
         return [entry % len(self.files) for entry in range(length)]

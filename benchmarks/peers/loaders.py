@@ -13,23 +13,16 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, Subset
-from torchvision import io, transforms
+from torchvision import io
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
-from peers.job import MEAN, SIZE, STD, Job
-
-Batches = Iterator[tuple[torch.Tensor, torch.Tensor]]
+from benchmarks.common.imagenet import MEAN, SIZE, STD, Batches, training_transform
+from benchmarks.peers.job import Job
 
 _LEVEL_MEAN, _LEVEL_STD = 255 * np.array(MEAN), 255 * np.array(STD)
 # A TAR cannot list an image twice without holding it twice, so its epoch is shorter.
 _TAR_BATCHES = 64
-
-
-def training_transform(raw: bool = False) -> transforms.Compose:
-    crop = [transforms.RandomResizedCrop(SIZE), transforms.RandomHorizontalFlip()]
-    floats = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
-    return transforms.Compose(crop + ([transforms.PILToTensor()] if raw else floats))
 
 
 def _endless(loader: Iterable[Any]) -> Iterator[Any]:

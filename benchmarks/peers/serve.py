@@ -10,14 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.common.imagenet import Batches
+from benchmarks.peers import loaders
+from benchmarks.peers.job import Job
 from fastload._diagnose.measure.timing import tree_cpu_seconds
-from peers import loaders
-from peers.job import Job
 
 _LEAD_IN_SECONDS = 0.1
 
 
-def take_bursts(batches: loaders.Batches, burst: int, seconds: float) -> int:
+def take_bursts(batches: Batches, burst: int, seconds: float) -> int:
     """DataLoader's batches come in bursts, one from each worker, so only whole bursts count."""
     images, deadline = 0, time.perf_counter() + seconds
     while time.perf_counter() < deadline:
@@ -25,8 +26,8 @@ def take_bursts(batches: loaders.Batches, burst: int, seconds: float) -> int:
     return images
 
 
-def take_turn(batches: loaders.Batches, burst: int, seconds: float) -> dict[str, float]:
-    # Anything prefetched comes at once, so a lead-in set by the clock uses all of it up.
+def take_turn(batches: Batches, burst: int, seconds: float) -> dict[str, float]:
+    # Prefetched batches would look free, so an untimed lead-in uses them up first.
     take_bursts(batches, burst, _LEAD_IN_SECONDS)
     cpu_began, began = tree_cpu_seconds(), time.perf_counter()
     images = take_bursts(batches, burst, seconds)

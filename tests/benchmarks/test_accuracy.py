@@ -1,20 +1,14 @@
-"""The sums of benchmarks/accuracy.py."""
+"""The sums of benchmarks/training/accuracy.py."""
 
 import math
-from importlib import import_module
-from pathlib import Path
 
 import pytest
 import torch
 
-
-@pytest.fixture
-def accuracy(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    return import_module("accuracy")
+from benchmarks.training import accuracy
 
 
-def test_agreement_and_divergence_from_the_reference(accuracy):
+def test_agreement_and_divergence_from_the_reference():
     reference = torch.tensor([[0.8, 0.2], [0.1, 0.9]]).log()
     logits = torch.tensor([[0.4, 0.6], [0.1, 0.9]]).log()
     divergence = (0.8 * math.log(0.8 / 0.4) + 0.2 * math.log(0.2 / 0.6)) / 2
@@ -22,7 +16,7 @@ def test_agreement_and_divergence_from_the_reference(accuracy):
     assert accuracy.compare(logits, reference, torch.tensor([1, 1])) == expected
 
 
-def test_only_identical_batches_skip_the_model(accuracy, tmp_path):
+def test_only_identical_batches_skip_the_model(tmp_path):
     calls = []
     score = accuracy.Scorer(lambda images: calls.append(1) or images.flatten(1), tmp_path)
     first, second = torch.zeros(2, 1, 1, 2, 2)

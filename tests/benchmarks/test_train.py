@@ -1,29 +1,26 @@
-"""benchmarks/train.py, alone and under a real torchrun."""
+"""benchmarks/training/train.py, alone and under a real torchrun."""
 
 import json
 import os
 import socket
 import subprocess
 import sys
-from importlib import import_module
-from pathlib import Path
 
 import pytest
 import torch
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+from benchmarks.training import glyphs, train
+
 # Five steps an epoch in one process, and under two ranks with half the batch size.
 OPTIONS = ["--device=cpu", "--model=small", "--size=16", "--epochs=3", "--workers=0"]
 
 
 @pytest.fixture
-def data(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    return import_module("glyphs").write_glyphs(tmp_path / "glyphs", train=40, val=11)
+def data(tmp_path):
+    return glyphs.write_glyphs(tmp_path / "glyphs", train=40, val=11)
 
 
 def train_here(data, *options):
-    train = import_module("train")
     args = train.parse_arguments([str(data), *OPTIONS, "--batch-size=8", *options])
     return train.train(args, torch.device("cpu"))
 
@@ -32,7 +29,7 @@ def torchrun(data, *options):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    job = [BENCHMARKS / "train.py", data, *OPTIONS, "--batch-size=4", *options]
+    job = [train.__file__, data, *OPTIONS, "--batch-size=4", *options]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     command = [sys.executable, "-m", "torch.distributed.run", *launch, *job]
     output = subprocess.check_output(command, env=os.environ | loopback, timeout=240)

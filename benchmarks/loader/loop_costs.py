@@ -1,6 +1,6 @@
 """What a MixUp collate_fn, the bookkeeping behind stats() and resume, and reading ahead cost.
 
-python benchmarks/loop_costs.py imagenet/
+python -m benchmarks.loader.loop_costs imagenet/
 """
 
 import os
@@ -14,12 +14,12 @@ import typer
 from torch.utils.data import DataLoader, default_collate
 from torchvision.transforms import v2
 
+from benchmarks.loader.loop_setup import TRAIN, time_pass, workload
 from fastload import FastLoader, PackedDataset, pack
 from fastload._diagnose.bench.workload import Workload
 from fastload._diagnose.measure.scratch import scratch_folder
 from fastload._engines.native import engine as native
 from fastload._platform.cores import core_share
-from loop_setup import TRAIN, time_pass, workload
 
 BATCH_SIZE = 64
 MIXUP = v2.MixUp(num_classes=1000)

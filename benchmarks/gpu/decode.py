@@ -1,18 +1,17 @@
-"""Decoding on the GPU: FastLoader's engines against a tuned DALI pipeline, alone and under AlexNet.
+"""Decoding on the GPU: FastLoader's decoders against a tuned DALI, alone and under AlexNet.
 
-    python benchmarks/gpu_decode.py imagenet/ --json results.json
+    python -m benchmarks.gpu.decode imagenet/ --json results.json
 
-The work is RandomResizedCrop(224), a flip and Normalize. DALI reads the same JPEG bytes with its
-own file reader, at whichever thread count and hw_decoder_load is quickest in a trial just before,
-and with its default, plain chroma upsampling, which is its fastest.
+The work is RandomResizedCrop(224), a flip and Normalize, to 16-bit floats in channels-last order.
+DALI reads the same JPEG bytes with its own file reader, and keeps its default, plain chroma
+upsampling, which is its fastest. race.py says how it is tuned, and which of its timings counts.
 """
 
 import itertools
-import json
-import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,26 +20,19 @@ import typer
 from nvidia import dali
 from nvidia.dali import fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
-from torchvision import models
-from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
+from benchmarks.common.imagenet import MEAN, STD, Batches, training_transform
+from benchmarks.common.reporting import ResultsFile, save
+from benchmarks.gpu.race import DaliSetting, Timing, race_dali
+from benchmarks.gpu.steps import Step, discard, training_step
 from fastload import FastLoader, PackedDataset, pack
+from fastload._pack.reader import open_split
 from fastload._platform.cores import usable_cores
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-STEPS = [
-    v1.RandomResizedCrop(224),
-    v1.RandomHorizontalFlip(),
-    v1.ToTensor(),
-    v1.Normalize(MEAN, STD),
-]
-DALI_SETTINGS = list(itertools.product((4, 16), (0.65, 0.85, 1.0)))
+HW_DECODER_LOADS = (0.65, 0.85, 1.0)
 WARM_UP_BATCHES = 16
 DECODERS = ["cpu", "dali", "nvjpeg"]
-
-Batches = Iterator[Any]
-Step = Callable[[torch.Tensor, torch.Tensor], object]
 
 
 def from_fastload(dataset: Any, batch_size: int, decode: str, **form: Any) -> Batches:
@@ -52,18 +44,16 @@ def from_fastload(dataset: Any, batch_size: int, decode: str, **form: Any) -> Ba
     )
 
 
-def from_dali(
-    folder: ImageFolder, batch_size: int, threads: int, load: float, half: bool
-) -> Batches:
+def from_dali(folder: ImageFolder, batch_size: int, setting: DaliSetting) -> Batches:
     """The pipeline of DALI's own ResNet-50 example."""
-    pipeline = dali.Pipeline(batch_size, threads, 0, seed=0, exec_dynamic=True)
+    pipeline = dali.Pipeline(batch_size, setting.threads, 0, seed=0, exec_dynamic=True)
     with pipeline:
         paths, labels = (list(column) * 40 for column in zip(*folder.samples, strict=True))
         jpegs, targets = fn.readers.file(files=paths, labels=labels, random_shuffle=True)
         crops = fn.decoders.image_random_crop(
             jpegs,
             device="mixed",
-            hw_decoder_load=load,
+            hw_decoder_load=setting.hw_decoder_load,
             random_area=(0.08, 1.0),
             num_attempts=10,
             adjust_orientation=False,
@@ -73,16 +63,15 @@ def from_dali(
             mirror=fn.random.coin_flip(),
             mean=[255 * mean for mean in MEAN],
             std=[255 * std for std in STD],
-            dtype=types.FLOAT16 if half else types.FLOAT,
-            output_layout="HWC" if half else "CHW",
+            dtype=types.FLOAT16,
+            output_layout="HWC",
         )
         pipeline.set_outputs(images, fn.cast(targets, dtype=types.INT64).gpu())
     for (batch,) in DALIGenericIterator(pipeline, ["images", "labels"]):
-        images = batch["images"].permute(0, 3, 1, 2) if half else batch["images"]
-        yield images, batch["labels"].view(-1)
+        yield batch["images"].permute(0, 3, 1, 2), batch["labels"].view(-1)
 
 
-def measure(batches: Batches, step: Step, seconds: float) -> dict[str, float]:
+def measure(batches: Batches, step: Step, seconds: float) -> Timing:
     """The warm-up also drains what was prefetched while others were being timed."""
     for batch in itertools.islice(batches, WARM_UP_BATCHES):
         step(*batch)
@@ -94,51 +83,7 @@ def measure(batches: Batches, step: Step, seconds: float) -> dict[str, float]:
         images += len(batch[1])
     torch.cuda.synchronize()
     elapsed = time.perf_counter() - start
-    return {"rate": images / elapsed, "cores": (time.process_time() - cpu_start) / elapsed}
-
-
-def race(contenders: dict[str, Batches], step: Step, turns: int, seconds: float) -> dict[str, Any]:
-    runs = [
-        {name: measure(each, step, seconds) for name, each in contenders.items()}
-        for _ in range(turns)
-    ]
-    results = {}
-    for name in contenders:
-        rates = [run[name]["rate"] for run in runs]
-        results[name] = {
-            "images_per_second": round(statistics.median(rates)),
-            "range": [round(min(rates)), round(max(rates))],
-            "cores": round(statistics.median(run[name]["cores"] for run in runs), 1),
-        }
-    return results
-
-
-def tuned_dali(folder: ImageFolder, batch_size: int, step: Step, half: bool) -> tuple[int, float]:
-    trials = {
-        setting: measure(from_dali(folder, batch_size, *setting, half), step, 0.4)["rate"]
-        for setting in DALI_SETTINGS
-    }
-    print("DALI's trials (threads, load):", {key: round(rate) for key, rate in trials.items()})
-    return max(trials, key=trials.__getitem__)
-
-
-def alexnet_step() -> Step:
-    torch.backends.cudnn.benchmark = True
-    model = models.alexnet().to("cuda", memory_format=torch.channels_last)
-    optimiser = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
-
-    def step(images: torch.Tensor, labels: torch.Tensor) -> None:
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-
-    return step
-
-
-def discard(images: torch.Tensor, labels: torch.Tensor) -> None:
-    """Stands where the model would."""
+    return Timing(images / elapsed, (time.process_time() - cpu_start) / elapsed)
 
 
 def pixel_differences(dataset: Any, batch_size: int) -> dict[str, float]:
@@ -151,36 +96,43 @@ def pixel_differences(dataset: Any, batch_size: int) -> dict[str, float]:
     return {name: (first[name] - first["cpu"]).abs().mean().item() for name in DECODERS[1:]}
 
 
-def as_files(packed: PackedDataset, root: Path) -> ImageFolder:
+def as_files(packed: Path, root: Path) -> ImageFolder:
     """The pack's JPEGs, byte for byte, as a folder."""
-    records = packed._locate(torch.arange(len(packed)).numpy())
-    for number, (row, label) in enumerate(zip(records.rows, packed.targets, strict=True)):
+    reader = open_split(packed, None)
+    for number, label in enumerate(reader.rows["label"]):
         path = root / f"{label:04}" / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        with Path(records.files[row["file"]].decode()).open("rb") as shard:
-            shard.seek(int(row["offset"]))
-            path.write_bytes(shard.read(int(row["length"])))
+        path.write_bytes(reader.read(number))
     return ImageFolder(root)
 
 
 def compare(
     dataset: Any, folder: ImageFolder, batch_size: int, step: Step, turns: int, seconds: float
 ) -> dict[str, Any]:
-    trains = step is not discard
-    form = {"dtype": torch.bfloat16, "memory_format": torch.channels_last} if trains else {}
-    setting = tuned_dali(folder, batch_size, step, trains)
-    contenders = {"DALI": from_dali(folder, batch_size, *setting, trains)}
-    for decode in DECODERS:
-        contenders[decode] = from_fastload(dataset, batch_size, decode, **form)
-    if trains:
-        contenders["resident"] = itertools.repeat(next(contenders["cpu"]))
-    results = race(contenders, step, turns, seconds)
-    results["DALI"]["threads_and_load"] = setting
-    return results
+    """Race DALI on `folder` against each of our decoders on `dataset`: the same images."""
+
+    def open_ours() -> dict[str, Batches]:
+        form = {"dtype": torch.bfloat16, "memory_format": torch.channels_last}
+        loaders = {name: from_fastload(dataset, batch_size, name, **form) for name in DECODERS}
+        if step is not discard:  # The model's speed with no loader, on a batch that stays put.
+            loaders["resident"] = itertools.repeat(next(loaders["cpu"]))
+        return loaders
+
+    choices = itertools.product(sorted({4, usable_cores()}), HW_DECODER_LOADS)
+    return race_dali(
+        partial(from_dali, folder, batch_size),
+        itertools.starmap(DaliSetting, choices),
+        open_ours,
+        partial(measure, step=step, seconds=seconds),
+        turns,
+    )
 
 
 def gpu_megabytes(dataset: Any, batch_size: int, decode: str) -> list[int]:
-    """The GPU memory that an engine has added after each of five epochs. Call it first."""
+    """The GPU memory that a decoder has added after each of five epochs.
+
+    Decoders keep their memory until the process ends, so this must be the decoder's first use.
+    """
     free, added = torch.cuda.mem_get_info()[0], []
     for _ in range(5):
         for _ in itertools.islice(from_fastload(dataset, batch_size, decode), 20):
@@ -192,15 +144,15 @@ def gpu_megabytes(dataset: Any, batch_size: int, decode: str) -> list[int]:
 
 def sections(path: Path, scratch: Path, turns: int, seconds: float) -> Iterator[tuple[str, Any]]:
     pack(path, scratch / "pack")
-    transform = v1.Compose(STEPS)
+    transform = training_transform()
     packed, originals = PackedDataset(scratch / "pack", transform), ImageFolder(path, transform)
-    files = as_files(packed, scratch / "files")
+    files = as_files(scratch / "pack", scratch / "files")
     yield "GPU MB by epoch", {name: gpu_megabytes(packed, 256, name) for name in DECODERS}
     yield "pixel differences, pack", pixel_differences(packed, 256)
     yield "pixel differences, originals", pixel_differences(originals, 256)
     yield "pack", compare(packed, files, 256, discard, turns, seconds)
     yield "originals", compare(originals, originals, 256, discard, turns, seconds)
-    step = alexnet_step()
+    step = training_step("alexnet", "cuda")
     for batch_size in (512, 256):
         results = compare(packed, files, batch_size, step, turns, seconds)
         yield f"AlexNet on the pack, batch {batch_size}", results
@@ -208,9 +160,9 @@ def sections(path: Path, scratch: Path, turns: int, seconds: float) -> Iterator[
 
 def main(
     path: Annotated[Path, typer.Argument(help="An ImageFolder of a few thousand JPEGs at most.")],
-    turns: int = 3,
-    seconds: float = 0.7,
-    results_file: Annotated[Path | None, typer.Option("--json")] = None,
+    turns: Annotated[int, typer.Option(min=1)] = 3,
+    seconds: Annotated[float, typer.Option(min=0.01, help="The length of a timing.")] = 0.7,
+    results_file: ResultsFile = None,
 ) -> None:
     results: dict[str, Any] = {
         "gpu": torch.cuda.get_device_name(),
@@ -221,8 +173,7 @@ def main(
         for name, figures in sections(path, Path(scratch), turns, seconds):
             results[name] = figures
             print(f"{name}: {figures}", flush=True)
-            if results_file:
-                results_file.write_text(json.dumps(results, indent=2) + "\n")
+            save(results, results_file)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """Train an image classifier in plain PyTorch, with DataLoader or FastLoader.
 
-    python benchmarks/train.py imagenet/ --loader stock
-    torchrun --standalone --nproc-per-node 8 benchmarks/train.py out.lmdb --checkpoint last.pt
+    python -m benchmarks.training.train imagenet/ --loader stock
+    torchrun --standalone --nproc-per-node 8 -m benchmarks.training.train out.lmdb \\
+        --checkpoint last.pt
 
 DATA is a pack, or a folder, with `train` and `val`. If the checkpoint exists, training goes on from
-it: from its very batch with FastLoader, and from an epoch's end with DataLoader.
+it: from its very batch with FastLoader, and from an epoch's end with DataLoader. The file
+imports nothing else from benchmarks/, so it can be copied and run alone.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Draws compare.py's results as the README's chart, and prints them as Markdown tables.
 
-python benchmarks/chart.py benchmarks/results/peers.json docs/peers.svg --page docs/benchmarks.md
+    python -m benchmarks.peers.chart benchmarks/results/peers.json docs/results/peers.svg \\
+        --page docs/results/peers.md
 """
 
 import json
@@ -44,7 +45,7 @@ def cpu(row: dict[str, Any]) -> float:
 
 
 def ranked(rows: Rows) -> list[str]:
-    """Fastest first. The floor is no loader, so it goes last."""
+    """Fastest first. The row for decoding alone is no loader, so it goes last."""
     return sorted(rows, key=lambda name: (name == "floor", -rate(rows[name])))
 
 

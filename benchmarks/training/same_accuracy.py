@@ -1,6 +1,6 @@
 """Does train.py reach the same accuracy with either loader?
 
-    python benchmarks/same_accuracy.py --seeds 4 --json results.json
+    python -m benchmarks.training.same_accuracy --seeds 4 --json results.json
 
 It trains on the images of glyphs.py. The runs without the flip or the crop show what a loader
 would lose if it got them wrong.
@@ -17,9 +17,10 @@ from typing import Annotated, Any
 import torch
 import typer
 
-import train
+from benchmarks.common.reporting import ResultsFile, save
+from benchmarks.training import train
+from benchmarks.training.glyphs import write_glyphs
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
-from glyphs import write_glyphs
 
 RECIPE = "--model small --size 32 --min-scale 0.3 --epochs 6 --batch-size 32 --workers 0"
 VARIANTS = {
@@ -44,7 +45,7 @@ def summarise(values: list[float]) -> dict[str, Any]:
 def main(
     seeds: Annotated[int, typer.Option(min=2)] = 4,
     cache: Annotated[Path | None, typer.Option(help="A file that keeps finished runs.")] = None,
-    output: Annotated[Path | None, typer.Option("--json")] = None,
+    output: ResultsFile = None,
 ) -> None:
     torch.set_num_threads(1)
     done = json.loads(cache.read_text()) if cache and cache.exists() else {}
@@ -68,7 +69,7 @@ def main(
     if output:
         setting = {"recipe": RECIPE, "variants": VARIANTS, "machine": describe_machine("cpu")}
         results = setting | {"versions": describe_versions(), "accuracy": summary}
-        output.write_text(json.dumps(results, indent=2) + "\n")
+        save(results, output)
 
 
 if __name__ == "__main__":

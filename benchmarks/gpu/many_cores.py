@@ -1,6 +1,6 @@
 """On a machine with many cores and a GPU: scaling, packing, training and memory, within 100 s.
 
-    python benchmarks/many_cores.py imagenet/ --json results.json
+    python -m benchmarks.gpu.many_cores imagenet/ --json results.json
 
 Each section of many_cores_sections.py has a process of its own, so that one's crash or hang costs
 only its own figures. They all import torch at once, then wait, idle, for their turn. This process
@@ -20,9 +20,9 @@ from typing import Annotated, Any
 
 import typer
 
-from decode_floor import build_floor
+from benchmarks.common.data import link_originals, pack_and_unpack
+from benchmarks.common.decode_floor import build_floor
 from fastload._diagnose.measure.scratch import scratch_folder
-from peers.data import link_originals, pack_and_unpack
 
 # In running order, with the share of the time that is kept for each. FastLoader's memory comes
 # last, so that no waiting process shares the cost of its libraries.
@@ -36,12 +36,14 @@ SECTIONS = {
 
 
 class Section:
+    """The process that runs one section. It starts at once, and measures when told to."""
+
     def __init__(self, name: str, scratch: Path, tiny: bool) -> None:
         self.name = name
         self._results_file = scratch / f"{name}.json"
-        script = Path(__file__).with_name("many_cores_sections.py")
+        module = "benchmarks.gpu.many_cores_sections"
         self._process = subprocess.Popen(
-            [sys.executable, script, name, scratch, "tiny" if tiny else "full"],
+            [sys.executable, "-m", module, name, scratch, "tiny" if tiny else "full"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -71,11 +73,12 @@ class Section:
             self._process.stdin.close()
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            with suppress(subprocess.TimeoutExpired):  # Leaving a GPU can take a while.
+            with suppress(subprocess.TimeoutExpired):  # Freeing GPU memory can delay the exit.
                 self._process.wait(1)
 
 
 def prepare(path: Path, scratch: Path, links: int) -> None:
+    """Make what the sections read: a pack, its records as files, and a large folder of links."""
     originals = link_originals(path, 1000, scratch / "originals")
     pack_and_unpack(scratch / "originals", scratch / "pack.lmdb", scratch / "records", raw=False)
     targets = [file.readlink() for file in originals]
@@ -87,7 +90,7 @@ def prepare(path: Path, scratch: Path, links: int) -> None:
     try:
         build_floor(scratch)
     except (OSError, subprocess.CalledProcessError) as error:
-        print(f"no floor: {error}", flush=True)
+        print(f"libjpeg-turbo alone will not be timed: {error}", flush=True)
 
 
 def main(

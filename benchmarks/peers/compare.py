@@ -1,9 +1,9 @@
 """FastLoader against its peers: the same bytes, transforms, output type and cores, in turns.
 
     benchmarks/peers/install.sh
-    python benchmarks/compare.py imagenet/ --json peers.json
+    python -m benchmarks.peers.compare imagenet/ --json peers.json
 
-docs/benchmarks.md gives the method, and chart.py draws the results.
+docs/results/peers.md gives the method, and chart.py draws the results.
 """
 
 import json
@@ -17,20 +17,27 @@ from typing import Annotated, Any
 
 import typer
 
+from benchmarks.common.data import link_originals, pack_and_unpack
+from benchmarks.common.reporting import ResultsFile
+from benchmarks.peers.contenders import (
+    CONTENDERS,
+    ContenderError,
+    FloorProcess,
+    LoaderProcess,
+    is_installed,
+)
+from benchmarks.peers.job import Job
 from fastload._cli.output import reporting_errors
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
 from fastload._diagnose.measure.scratch import scratch_folder
 from fastload._platform.cores import usable_cores
-from peers.contenders import CONTENDERS, ContenderError, FloorProcess, LoaderProcess, is_installed
-from peers.data import link_originals, pack_and_unpack
-from peers.job import Job
 
 WORKLOADS = ("pack", "originals", "raw")
-DEFAULT_FOLDERS = Path(__file__).resolve().parents[1] / "build" / "peers"
+DEFAULT_FOLDERS = Path(__file__).resolve().parents[2] / "build" / "peers"
 
 
 @dataclass
-class Lane:
+class Entry:
     """One contender on one workload. `results` is that workload's part of the JSON."""
 
     workload: str
@@ -60,21 +67,21 @@ class Lane:
         self.results["contenders"][self.name] = row
 
 
-def race(lanes: list[Lane], turns: int, seconds: float) -> None:
-    for lane in lanes:
-        with lane.dropping_out_on_failure():
-            lane.facts = lane.process.ready()
+def race(entries: list[Entry], turns: int, seconds: float) -> None:
+    for entry in entries:
+        with entry.dropping_out_on_failure():
+            entry.facts = entry.process.ready()
     for number in range(turns + 1):
         print(f"turn {number} of {turns}" if number else "rehearsal", flush=True)
         # Every other round runs backwards, so that a drift in the machine favours nobody.
-        for lane in lanes[:: -1 if number % 2 else 1]:
-            if lane.running:
-                with lane.dropping_out_on_failure():
-                    turn = lane.process.take_turn(seconds if number else seconds / 3)
-                    lane.turns += [turn] if number else []
-    for lane in lanes:
-        if lane.running:
-            lane.record()
+        for entry in entries[:: -1 if number % 2 else 1]:
+            if entry.running:
+                with entry.dropping_out_on_failure():
+                    turn = entry.process.take_turn(seconds if number else seconds / 3)
+                    entry.turns += [turn] if number else []
+    for entry in entries:
+        if entry.running:
+            entry.record()
 
 
 def print_workload(workload: str, results: dict[str, Any]) -> None:
@@ -115,13 +122,13 @@ def main(
     seconds: Annotated[float, typer.Option(min=0.01, help="The least length of a turn.")] = 0.8,
     images: Annotated[int, typer.Option(min=1, help="The most images to draw.")] = 1000,
     peer_folders: Annotated[Path, typer.Option(envvar="PEER_FOLDERS")] = DEFAULT_FOLDERS,
-    results_file: Annotated[Path | None, typer.Option("--json")] = None,
+    results_file: ResultsFile = None,
 ) -> None:
     """Time every contender on every workload. --workload and --contender may be repeated."""
     workloads, names = chosen(workload, list(WORKLOADS)), chosen(contender, list(CONTENDERS))
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: cores or usable_cores()])
     results: dict[str, Any] = {}
-    lanes = []
+    entries = []
     with reporting_errors(), scratch_folder() as scratch, ExitStack() as processes:
         originals = link_originals(path, images, scratch / "links")
         for work in workloads:
@@ -146,9 +153,9 @@ def main(
                 is_floor = name == "floor"
                 process = FloorProcess(job) if is_floor else LoaderProcess(name, job, peer_folders)
                 processes.callback(process.close)
-                lanes.append(Lane(work, name, process, results[work]))
-        print(f"starting {len(lanes)} contenders", flush=True)
-        race(lanes, turns, seconds)
+                entries.append(Entry(work, name, process, results[work]))
+        print(f"starting {len(entries)} contenders", flush=True)
+        race(entries, turns, seconds)
     for work in workloads:
         print_workload(work, results[work])
     if results_file:

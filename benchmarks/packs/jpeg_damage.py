@@ -1,6 +1,6 @@
 """How many padded JPEGs the packer keeps, and how many garbled ones it catches.
 
-    python benchmarks/jpeg_damage.py images/ --json results.json
+    python -m benchmarks.packs.jpeg_damage images/ --json results.json
 
 Each JPEG in the folder is altered once in each way, at a seeded random place.
 """
@@ -12,9 +12,9 @@ from typing import Annotated
 
 import typer
 
+from benchmarks.common.reporting import ResultsFile, print_and_save
 from fastload import _core
 from fastload._packer.jpeg_damage import find_damage
-from reporting import print_and_save
 
 
 def alterations(data: bytes, rng: random.Random) -> dict[str, bytes]:
@@ -45,7 +45,7 @@ def alterations(data: bytes, rng: random.Random) -> dict[str, bytes]:
 
 def main(
     folder: Annotated[Path, typer.Argument(help="A folder of sound JPEGs.")],
-    results: Annotated[Path | None, typer.Option("--json", help="Write the results here.")] = None,
+    results: ResultsFile = None,
 ) -> None:
     """Count, for each alteration, libjpeg's complaints and the packer's refusals."""
     rng = random.Random(0)

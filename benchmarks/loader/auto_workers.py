@@ -1,6 +1,6 @@
 """`num_workers="auto"` against fixed counts, and under ever slower consumers.
 
-python benchmarks/auto_workers.py imagenet/
+python -m benchmarks.loader.auto_workers imagenet/
 """
 
 import warnings
@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
+from benchmarks.loader.loop_setup import time_pass, workload
 from fastload import FastLoader
 from fastload._platform.cores import core_share
-from loop_setup import time_pass, workload
 
 BATCH_SIZE = 64
 
@@ -33,12 +33,12 @@ def main(
         best = max(rates[count] for count in counts[:-1])
         for count, rate in rates.items():
             print(f"num_workers={count!s:5}{rate:9,.0f} samples/s {rate / best:5.0%} of the best")
-        for appetite in (0.6, 0.3, 0.05):
-            step, loader = BATCH_SIZE / (appetite * best), loaders["auto"]
+        for demand in (0.6, 0.3, 0.05):
+            step, loader = BATCH_SIZE / (demand * best), loaders["auto"]
             fixed = time_pass(loaders[cores], 2 * seconds, step)
             auto = time_pass(loader, 2 * seconds, step)
             print(
-                f"a consumer of {appetite:.0%} of that: {loader.stats().workers} of {cores} "
+                f"a consumer of {demand:.0%} of that: {loader.stats().workers} of {cores} "
                 f"threads, at {auto[0] / fixed[0]:.0%} of the speed of all {cores}"
             )
 

@@ -1,11 +1,12 @@
 """Very large items through worker processes: FastLoader beside the stock DataLoader.
 
-    python benchmarks/big_items.py --json results.json
+    python -m benchmarks.loader.big_items --json results.json
 
 With a GPU the items are 512x25x50x500 float32 (1.28 GB), pinned, and each is copied to the GPU.
 Without one they are 80 MB, and the loop reads one value from each page. Every item is a new tensor
 over memory that the dataset filled beforehand, so only the loader is timed. Each loader runs in a
-fresh process, which then pays for locking its own memory.
+fresh process, which then pays for locking its own memory. The loaders take turns, and each one's
+best steady rate counts.
 """
 
 import json
@@ -14,7 +15,6 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from multiprocessing import get_context
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -22,6 +22,7 @@ import torch
 import typer
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks.common.reporting import ResultsFile, save
 from fastload import FastLoader
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
 
@@ -81,27 +82,33 @@ def measure(name: str, workers: int, count: int) -> Result:
     return Result(name, workers, count, size, steady, count * size / (ended - began) / 1e9)
 
 
+def measure_in_new_process(name: str, workers: int, count: int) -> Result:
+    with ProcessPoolExecutor(1, get_context("fork")) as process:
+        result = process.submit(measure, name, workers, count).result()
+    print(json.dumps(asdict(result)), flush=True)
+    return result
+
+
 def main(
     items: Annotated[int, typer.Option(min=2)] = 50,
     stock_items: Annotated[
         int | None, typer.Option(min=2, help="Fewer for the stock loader's slow workers.")
     ] = None,
     workers: Annotated[list[int] | None, typer.Option(min=1, help="Default: 1 and 4.")] = None,
-    results: Annotated[Path | None, typer.Option("--json", help="Write the results here.")] = None,
+    turns: Annotated[int, typer.Option(min=1)] = 3,
+    results: ResultsFile = None,
 ) -> None:
     """Time each loader on the same items."""
     runs = [("DataLoader", 0, items)] if torch.cuda.device_count() else []
     for count in workers or [1, 4]:
         runs += [("FastLoader", count, items), ("DataLoader", count, stock_items or items)]
-    measured = []
-    for run in runs:
-        with ProcessPoolExecutor(1, get_context("fork")) as fresh:
-            measured.append(asdict(fresh.submit(measure, *run).result()))
-        print(json.dumps(measured[-1]))
-    if results:
-        machine = describe_machine("cuda" if torch.cuda.is_available() else "cpu")
-        report = {"machine": machine, "versions": describe_versions(), "results": measured}
-        results.write_text(json.dumps(report, indent=2) + "\n")
+    rounds = [[measure_in_new_process(*run) for run in runs] for _ in range(turns)]
+    best = [
+        max(each, key=lambda result: result.steady_gb_per_s) for each in zip(*rounds, strict=True)
+    ]
+    machine = describe_machine("cuda" if torch.cuda.is_available() else "cpu")
+    report = {"machine": machine, "versions": describe_versions(), "turns": turns}
+    save(report | {"results": [asdict(result) for result in best]}, results)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How often a model's answer stays the same when the loader or the pack's settings change.
 
-    python benchmarks/accuracy.py imagenet-sample/ --json results.json
+    python -m benchmarks.training.accuracy imagenet-sample/ --json results.json
 
 The reference is DataLoader on the original files, with the model's own evaluation transform. A
 class folder's leading number is its ImageNet class. Needs timm; the dali rows need DALI.
@@ -23,6 +23,7 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import RandomResizedCrop
 
+from benchmarks.common.reporting import ResultsFile, save
 from fastload import FastLoader, PackedDataset, pack
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
 
@@ -120,7 +121,7 @@ def main(
     path: Annotated[Path, typer.Argument(exists=True, help="Class folders such as 008_hen/.")],
     only: Annotated[list[str] | None, typer.Option(help="originals, or a pack's name.")] = None,
     cache: Annotated[Path | None, typer.Option(help="Keeps logits between runs.")] = None,
-    output: Annotated[Path | None, typer.Option("--json")] = None,
+    output: ResultsFile = None,
 ) -> None:
     import timm
 
@@ -152,7 +153,7 @@ def main(
                 for side in (160, 256, 320, 512, None)
             },
         }
-        output.write_text(json.dumps(results, indent=2) + "\n")
+        save(results, output)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """Three training recipes: FastLoader on a default pack against DataLoader on the same JPEGs.
 
-    python benchmarks/recipes.py imagenet/ --workers 16 --json results.json
+    python -m benchmarks.loader.recipes imagenet/ --workers 16 --json results.json
 
 The stock loader reads the pack's own records as files, so neither side gains from the resizing.
-fastload/_diagnose/timing.py explains how a turn is timed. The timm recipe needs timm.
+fastload/_diagnose/measure/timing.py explains how a turn is timed. The timm recipe needs timm.
 """
 
-import json
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
@@ -17,6 +16,8 @@ import typer
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
+from benchmarks.common.imagenet import MEAN, STD
+from benchmarks.common.reporting import ResultsFile, save
 from fastload import FastLoader
 from fastload._cli.bench import announce
 from fastload._cli.output import reporting_errors
@@ -26,8 +27,6 @@ from fastload._diagnose.bench.workload import prepare_workload
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
 from fastload._diagnose.measure.sample import Sample, draw_sample
 from fastload._diagnose.measure.scratch import scratch_folder
-
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def trivial_augment() -> Any:
@@ -110,7 +109,7 @@ def main(
     turns: Annotated[int, typer.Option(min=1)] = 3,
     seconds: Annotated[float, typer.Option(min=0, help="Rough length of a timing.")] = 1.5,
     images: Annotated[int, typer.Option(min=1, help="The most images to draw.")] = 2000,
-    results: Annotated[Path | None, typer.Option("--json", help="Write the results here.")] = None,
+    results: ResultsFile = None,
 ) -> None:
     """Race the stock DataLoader against FastLoader with each recipe, on a default pack of PATH."""
     names = recipe or list(RECIPES)
@@ -126,9 +125,7 @@ def main(
             | ({"timm": version("timm")} if "timm" in names else {}),
             "recipes": {name: race_recipe(name, path, sample, settings) for name in names},
         }
-        if results:
-            results.parent.mkdir(parents=True, exist_ok=True)
-            results.write_text(json.dumps(report, indent=2) + "\n")
+        save(report, results)
 
 
 if __name__ == "__main__":

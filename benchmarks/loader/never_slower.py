@@ -1,6 +1,6 @@
 """Jobs with little for FastLoader to gain, beside the stock DataLoader.
 
-    python benchmarks/never_slower.py imagenet/train --json results.json
+    python -m benchmarks.loader.never_slower imagenet/train --json results.json
 
 Each timing is a whole epoch, from `iter()` to the last batch. The loaders take turns, and each
 one's best turn counts. The PNG folder is made from the same images.
@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from benchmarks.common.reporting import ResultsFile, save
 from fastload import FastLoader
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
 
@@ -63,7 +64,7 @@ def main(
     images: Annotated[Path, typer.Argument(help="An ImageFolder of JPEGs.")],
     workers: Annotated[list[int] | None, typer.Option(min=0, help="Default: 0 and 2.")] = None,
     turns: Annotated[int, typer.Option(min=1)] = 3,
-    results: Annotated[Path | None, typer.Option("--json", help="Write the results here.")] = None,
+    results: ResultsFile = None,
 ) -> None:
     """Race the two loaders on each job."""
     measured = []
@@ -80,9 +81,8 @@ def main(
                     {"job": job, "workers": count, **rates, "ratio": round(ours / stock, 2)}
                 )
                 print(json.dumps(measured[-1]))
-    if results:
-        report = {"machine": describe_machine("cpu"), "versions": describe_versions()}
-        results.write_text(json.dumps(report | {"results": measured}, indent=2) + "\n")
+    report = {"machine": describe_machine("cpu"), "versions": describe_versions()}
+    save(report | {"results": measured}, results)
 
 
 if __name__ == "__main__":

@@ -18,17 +18,16 @@ from typing import Any
 import psutil
 import torch
 from torch.utils.data import DataLoader, Subset
-from torchvision import models
 
-from decode_floor import run_floor
+from benchmarks.common.decode_floor import run_floor
+from benchmarks.common.imagenet import Batches, training_transform
+from benchmarks.gpu.steps import Step, training_step
 from fastload import FastLoader, PackedDataset, pack
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
 from fastload._diagnose.measure.timing import Consumer, RepeatingSampler, Timer, tree_cpu_seconds
 from fastload._platform.cores import usable_cores
-from peers.loaders import Batches, training_transform
 
 Figures = Iterator[tuple[str, Any]]
-Step = Callable[[torch.Tensor, torch.Tensor], None]
 
 TURNS = 3
 
@@ -51,7 +50,7 @@ def summary(rates: list[float]) -> dict[str, Any]:
 
 
 def scaling(setup: Setup) -> Figures:
-    """FastLoader with float32 batches left in ordinary memory, and the floor on the same JPEGs."""
+    """Speed by thread count: FastLoader, and libjpeg-turbo's decoding alone (the floor)."""
     most, dataset = usable_cores(), setup.dataset()
     counts = sorted({most, *(2**power for power in range(most.bit_length()))})
     floor, files = setup.scratch / "decode_floor", sorted(setup.scratch.glob("records/*/*"))
@@ -89,22 +88,8 @@ def packing(setup: Setup) -> Figures:
     yield "cores_busy", round((time.process_time() - cpu_began) / seconds, 1)
 
 
-def training_step(name: str, device: str) -> Step:
-    with torch.device(device):
-        model = models.get_model(name).to(memory_format=torch.channels_last)
-    optimiser = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
-
-    def step(images: torch.Tensor, labels: torch.Tensor) -> None:
-        with torch.autocast(device, torch.bfloat16, enabled=images.is_cuda):
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-
-    return step
-
-
 def training_feeds(setup: Setup, batch_size: int) -> dict[str, Batches]:
+    """Batches from each decoder that starts, and "resident": one batch that stays on the GPU."""
     dataset, feeds = setup.dataset(), {}
     for decode in ("cpu", "nvjpeg"):
         sampler = RepeatingSampler(len(dataset))
@@ -147,7 +132,6 @@ def time_steps(setup: Setup, batches: Batches, step: Step, steps: int) -> tuple[
 
 def training(setup: Setup) -> Figures:
     """A model's figures are given again after each round, in case time runs out."""
-    torch.backends.cudnn.benchmark = True
     feeds = training_feeds(setup, 2 if setup.tiny else 512)
     yield "failed_to_start", sorted({"cpu", "nvjpeg"} - set(feeds))
     for model, steps in (("resnet18", 20), ("resnet50", 7)):

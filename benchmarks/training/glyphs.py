@@ -1,6 +1,6 @@
 """Writes a small dataset that a model can only learn well through random crops and flips.
 
-    python benchmarks/glyphs.py glyphs/
+    python -m benchmarks.training.glyphs glyphs/
 
 Each class is a zigzag, drawn with a shaky hand among stray strokes. In `train` it always has one
 size and faces one way. In `val` it is magnified, off centre, and mirrored half of the time.

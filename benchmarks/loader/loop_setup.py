@@ -1,4 +1,4 @@
-"""What the benchmarks of the loader's own loop share: a default pack, and one timed pass."""
+"""What auto_workers.py and loop_costs.py share: a default pack, and one timed pass over it."""
 
 import itertools
 import time
@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 import torch
 from torchvision.transforms import v2
 
+from benchmarks.common.imagenet import MEAN, SIZE, STD
 from fastload._diagnose.bench.workload import Workload, prepare_workload
 from fastload._diagnose.measure.sample import draw_sample
 from fastload._diagnose.measure.scratch import scratch_folder
 
 TRAIN = v2.Compose(
     [
-        v2.RandomResizedCrop(224),
+        v2.RandomResizedCrop(SIZE),
         v2.RandomHorizontalFlip(),
         v2.ToImage(),
         v2.ToDtype(torch.float32, scale=True),
-        v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+        v2.Normalize(MEAN, STD),
     ]
 )
 

@@ -1,19 +1,19 @@
 """The main job: FastLoader against the stock DataLoader, on a folder and on its default pack.
 
-    python benchmarks/main_job.py imagenet/ --workers 16 --json results.json
+    python -m benchmarks.loader.main_job imagenet/ --workers 16 --json results.json
 
 A small folder is listed over and over, to 50,000 entries; a large one is sampled. The loaders take
-turns, and with a GPU every batch is pinned and copied to it. fastload/_diagnose/timing.py explains
-how a turn is timed.
+turns, and with a GPU every batch is pinned and copied to it.
+fastload/_diagnose/measure/timing.py explains how a turn is timed.
 """
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from benchmarks.common.reporting import ResultsFile, save
 from fastload._cli.bench import announce
 from fastload._cli.bench_report import print_report
 from fastload._cli.output import reporting_errors
@@ -29,7 +29,7 @@ def main(
     seconds: Annotated[float, typer.Option(min=0, help="Rough length of a timing.")] = 1.5,
     images: Annotated[int, typer.Option(min=1, help="The most images to draw.")] = 2000,
     entries: Annotated[int, typer.Option(min=1, help="The datasets' least length.")] = 50_000,
-    results: Annotated[Path | None, typer.Option("--json", help="Write the results here.")] = None,
+    results: ResultsFile = None,
 ) -> None:
     """Race the stock DataLoader against FastLoader on PATH and on its default pack."""
     settings = Settings(workers or default_workers(), batch_size, turns, seconds, default_device())
@@ -38,9 +38,7 @@ def main(
             path, settings, max_images=images, min_entries=entries, announce=announce
         )
         print_report(report)
-        if results:
-            results.parent.mkdir(parents=True, exist_ok=True)
-            results.write_text(json.dumps(asdict(report), indent=2) + "\n")
+        save(asdict(report), results)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How packing and opening grow with the number of samples (Linux).
 
-    python benchmarks/large_packs.py --json results.json
+    python -m benchmarks.packs.large_packs --json results.json
 
 Packing is timed on links to one tiny JPEG, so that the packer's own cost shows. The pack that is
 opened has a whole index and list of paths, but its shards are hard links to one real shard. Each
@@ -21,9 +21,9 @@ import typer
 from PIL import Image
 
 import fastload
+from benchmarks.common.reporting import ResultsFile, print_and_save
 from fastload import _core
 from fastload._pack import format as fmt
-from reporting import print_and_save
 
 SHARD_RECORDS = 16_384
 
@@ -96,7 +96,7 @@ def time_opening(pack: Path) -> dict[str, float]:
 def main(
     doublings: Annotated[int, typer.Option(min=0, help="Of 16,384 files to pack.")] = 3,
     records: Annotated[int, typer.Option(min=1, help="In the pack to open.")] = 13_000_000,
-    results: Annotated[Path | None, typer.Option("--json", help="Write the results here.")] = None,
+    results: ResultsFile = None,
 ) -> None:
     """Pack ever larger folders, then open a very large pack."""
     from fastload._diagnose.measure.machine import describe_machine, describe_versions

@@ -1,6 +1,6 @@
 """Seeks and class mix of BlockShuffleSampler against a full shuffle, with a cold cache (Linux).
 
-    python benchmarks/block_shuffle.py imagenet/ --scratch /data/tmp --json results.json
+    python -m benchmarks.packs.block_shuffle imagenet/ --scratch /data/tmp --json results.json
 
 The images are listed over and over in 1,000 classes and packed under --scratch, where the pack is
 kept for the next run. Each sampler then feeds FastLoader for an epoch. A seek is a record that is
@@ -22,10 +22,10 @@ import typer
 from torch.utils.data import RandomSampler, Sampler
 from torchvision import transforms
 
+from benchmarks.common.reporting import ResultsFile, print_and_save
 from fastload import BlockShuffleSampler, FastLoader, PackedDataset, pack
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
 from fastload._samplers import block_shuffle
-from reporting import print_and_save
 
 CLASSES, BATCH = 1000, 256
 LIBC = ctypes.CDLL(None)
@@ -104,7 +104,7 @@ def main(
     images: Annotated[Path, typer.Argument(help="A small ImageFolder.")],
     scratch: Annotated[Path, typer.Option(help="A folder on the disk to be measured.")],
     entries: Annotated[int, typer.Option(min=2 * BATCH)] = 40_000,
-    results: Annotated[Path | None, typer.Option("--json", help="Write the results here.")] = None,
+    results: ResultsFile = None,
 ) -> None:
     """Compare the two samplers."""
     crop = transforms.Compose([transforms.CenterCrop(16), transforms.PILToTensor()])

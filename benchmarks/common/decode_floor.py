@@ -1,4 +1,7 @@
-"""Builds and runs decode_floor.cpp."""
+"""Builds and runs decode_floor.cpp, which times libjpeg-turbo's decoding alone.
+
+That time is the floor: no loader that leaves its decoding to the library can take less.
+"""
 
 import json
 import os

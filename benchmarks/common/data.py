@@ -1,4 +1,4 @@
-"""Makes each workload's files from a folder of images."""
+"""Prepares a folder of images so that every loader can read the same bytes."""
 
 from pathlib import Path
 
@@ -10,7 +10,10 @@ from fastload._pack.reader import open_split
 
 
 def link_originals(source: Path, most: int, folder: Path) -> list[Path]:
-    """Draw images, each into a class of its own. Only RGB and grey JPEGs, which all peers read."""
+    """Link up to `most` images into `folder`, one a class, so that a label names its image.
+
+    Only RGB and grey JPEGs are taken, since every peer reads those.
+    """
     links = []
     for file, _ in draw_sample(source, most).files:
         if _is_plain_jpeg(file):

@@ -1,0 +1,1 @@
+"""The scripts behind docs/results/. Run one from the checkout: python -m benchmarks.FOLDER.NAME"""

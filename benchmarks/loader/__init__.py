@@ -1,0 +1,1 @@
+"""FastLoader against DataLoader, and what the loader's own features cost."""

@@ -1,0 +1,1 @@
+"""Whether a model learns and answers the same with either loader."""
