@@ -73,9 +73,9 @@ def cached_reads(data: Workload) -> None:
     print(f"cached, with the read-ahead forced on: {ratio:.2f} times the speed")
 
 
-def cold_reads(data: Workload, copies: int = 16) -> None:
+def cold_reads(data: Workload, records: int = 4000) -> None:
     with scratch_folder() as scratch:
-        for number, (file, _) in enumerate(data.resized.samples[: copies * data.facts.images]):
+        for number, (file, _) in enumerate(data.resized.samples[:records]):
             link = scratch / "links" / "class" / f"{number}.jpg"
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(file)
