@@ -1,5 +1,6 @@
 """Walks a transform and compiles its leading steps, up to the first that must stay in Python."""
 
+import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,15 +25,6 @@ from fastload._recipe.rules import (
     warp,
 )
 from fastload._torch_private import has_hooks
-
-_ENTRY_POINTS = (
-    "forward",
-    "transform",
-    "get_params",
-    "make_params",
-    "_erase",
-    "_apply_image_or_video_transform",
-)
 
 
 @dataclass(frozen=True)
@@ -128,6 +120,8 @@ def name_of(step: Any) -> str:
 
 
 def _is_altered(step: Any) -> bool:
-    own_attributes = getattr(step, "__dict__", {})
-    is_known = _rule_for(type(step)) is not None or type(step) in (v2.Compose, torch.nn.Sequential)
-    return is_known and (has_hooks(step) or any(name in own_attributes for name in _ENTRY_POINTS))
+    """Whether a step of a known class has a hook, or its own version of any of its methods."""
+    kind = type(step)
+    if _rule_for(kind) is None and kind not in (v2.Compose, torch.nn.Sequential):
+        return False
+    return has_hooks(step) or any(inspect.isroutine(getattr(kind, n, None)) for n in vars(step))

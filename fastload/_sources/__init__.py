@@ -35,7 +35,7 @@ def recognise(dataset: Any, *, any_loader: bool = False) -> Node:
             return ArraySource(dataset, layout)
     # timm is optional, and whoever has one of its datasets has imported it.
     if (timm := sys.modules.get("timm.data.dataset")) and _is_plain(dataset, timm.ImageDataset):
-        return timm_source(dataset)
+        return timm_source(dataset, any_loader=any_loader)
     raise Unsupported(
         f"{type(dataset).__name__} is not a PackedDataset, an ImageFolder or another known dataset"
     )

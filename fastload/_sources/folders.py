@@ -15,6 +15,7 @@ from torchvision.io import ImageReadMode, decode_image, read_image
 from fastload._errors import Unsupported
 from fastload._sources.base import Indices, Source
 from fastload._storage.records import ROW, Kind, Records
+from fastload._torch_private.vision import read_private
 
 
 class FolderSource(Source):
@@ -93,7 +94,7 @@ class TimmSource(FolderSource):
         ]
 
     def stand_in(self, index: int) -> int:
-        for _ in range(getattr(self.dataset, "_max_retries", 1)):
+        for _ in range(read_private(self.dataset, "_max_retries")):
             try:
                 self.load_image(index)
                 return index
@@ -119,13 +120,18 @@ def folder_source(dataset: folder.DatasetFolder) -> FolderSource:
     raise Unsupported(f"{type(dataset).__name__} has its own loader, {name}")
 
 
-def timm_source(dataset: Any) -> TimmSource:
+def timm_source(dataset: Any, *, any_loader: bool) -> TimmSource:
     name, readers = type(dataset).__name__, sys.modules.get("timm.data.readers.reader_image_folder")
     if type(dataset.reader) is not getattr(readers, "ReaderImageFolder", None):
         raise Unsupported(f"{name} reads with {type(dataset.reader).__name__}, not from a folder")
     for option, usual in ("input_img_mode", "RGB"), ("load_bytes", False):
         if (value := getattr(dataset, option, None)) != usual:
             raise Unsupported(f"{name} has {option}={value!r}")
+    try:
+        if not any_loader:  # Checked now, since `stand_in` would need it in mid-epoch.
+            read_private(dataset, "_max_retries")
+    except Unsupported as why:
+        raise Unsupported(f"{name} {why}") from None
     return TimmSource(dataset)
 
 

@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 from fastload._errors import Unsupported
 from fastload._recipe.op import Argument
 from fastload._recipe.recipe import Form, Recipe
+from fastload._torch_private.vision import read_private
 
 # The arguments that say how strongly an op acts; see csrc/ops/magnitude.cpp.
 Amount = dict[str, Argument]
@@ -79,7 +80,8 @@ def fill_of(step: Any, recipe: Recipe) -> Any:
     """The step's `fill`. In v2 it may depend on the type of the input."""
     if not isinstance(step, v2.Transform):
         return step.fill
-    return step._fill.get(_TYPES[recipe.form], step._fill.get("others"))
+    get_fill = read_private(read_private(v2, "_utils"), "_get_fill")
+    return get_fill(read_private(step, "_fill"), _TYPES[recipe.form])
 
 
 def fill_pixel(fill: Any, recipe: Recipe) -> tuple[float, ...]:

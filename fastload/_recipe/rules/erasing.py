@@ -12,6 +12,7 @@ from fastload._recipe.erased_values import Ink
 from fastload._recipe.op import Argument, Op, every_op, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import interval, numbers
+from fastload._torch_private.vision import read_private
 
 _CONTROL = {"sequence", "sometimes", "choose"}
 _MOVES_PATCHES = {"horizontal_flip", "vertical_flip", "center_crop", "random_crop", "trim"}
@@ -52,7 +53,7 @@ def _random_erasing(step: Any, recipe: Recipe) -> Recipe:
         "count": (1, 1),
     }
     if isinstance(step, v2.Transform):
-        shape["log_ratio"] = interval("ratio", step._log_ratio.tolist())
+        shape["log_ratio"] = interval("ratio", read_private(step, "_log_ratio").tolist())
     value = step.value
     if value is None or isinstance(value, str):
         return add_erasing(recipe, step.p, shape, "pixel")

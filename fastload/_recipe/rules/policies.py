@@ -15,6 +15,7 @@ from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import library_of, need_levels, number, one_of
 from fastload._recipe.rules.colour import adjustment
 from fastload._recipe.rules.warp import sampling_of
+from fastload._torch_private.vision import read_private
 
 _ENHANCEMENTS = {
     "Brightness": "brightness",
@@ -32,12 +33,12 @@ def _space(step: Any, bins: int, size: tuple[int, int]) -> Space:
     width, height = size
     with torch.device("cpu"):
         if isinstance(step, v2.Transform):
-            makers = step._AUGMENTATION_SPACE.items()
+            makers = read_private(step, "_AUGMENTATION_SPACE").items()
             space = {name: (make(bins, height, width), signed) for name, (make, signed) in makers}
-        elif "image_size" in inspect.signature(step._augmentation_space).parameters:
-            space = step._augmentation_space(bins, (height, width))
         else:
-            space = step._augmentation_space(bins)
+            make = read_private(step, "_augmentation_space")
+            takes_size = "image_size" in inspect.signature(make).parameters
+            space = make(bins, (height, width)) if takes_size else make(bins)
     return {
         name: ([] if values is None or values.ndim == 0 else values.tolist(), signed)
         for name, (values, signed) in space.items()
@@ -107,9 +108,10 @@ def _trivial_augment(step: Any, recipe: Recipe) -> Recipe:
 
 def _auto_augment(step: Any, recipe: Recipe) -> Recipe:
     operations = _Operations(step, recipe, _AUTO_AUGMENT_BINS)
+    given = read_private(step, "_policies") if isinstance(step, v2.Transform) else step.policies
     policies = [
         sequence(*(sometimes(chance, operations.op(name, index)) for name, chance, index in policy))
-        for policy in (step._policies if isinstance(step, v2.Transform) else step.policies)
+        for policy in given
     ]
     return recipe.then(choose(policies))
 

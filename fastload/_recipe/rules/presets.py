@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torchvision import transforms as v1
-from torchvision.transforms._presets import ImageClassification
+from torchvision.models import ResNet18_Weights
 
 from fastload._recipe.recipe import Form, Recipe, Rule
 from fastload._recipe.rules.containers import AddSteps
@@ -23,4 +23,5 @@ def _classification(add_steps: AddSteps, step: Any, recipe: Recipe) -> Recipe:
 
 
 def rules(add_steps: AddSteps) -> dict[type, Rule]:
-    return {ImageClassification: partial(_classification, add_steps)}
+    # The class lives in a private module, but any classifier's weights lead to it.
+    return {type(ResNet18_Weights.DEFAULT.transforms()): partial(_classification, add_steps)}

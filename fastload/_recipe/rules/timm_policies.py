@@ -1,6 +1,7 @@
 """Rules for timm's RandAugment and AutoAugment. They go by name, so timm is not imported."""
 
 import math
+import sys
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from fastload._recipe.recipe import Form, Recipe, Rule
 from fastload._recipe.rules.arguments import Amount, fill_pixel, number, weights
 from fastload._recipe.rules.colour import adjustment
 from fastload._recipe.rules.warp import pillow_sampling
+from fastload._torch_private.vision import read_private
 
 _MODULE = "timm.data.auto_augment"
 
@@ -63,6 +65,10 @@ _LINES = {
     "_solarize_increasing_level_to_arg": _line(-256, 256, is_whole=True),
     "_solarize_add_level_to_arg": _line(110, 0, (0, 128), is_whole=True),
 }
+# These depend on the op's own options too.
+_MINMAX, _PIXELS, _SHARE = (
+    f"_{name}_level_to_arg" for name in ("minmax", "translate_abs", "translate_rel")
+)
 
 
 def _name_in_timm(function: Any) -> str:
@@ -74,16 +80,19 @@ def _line_of(op: Any) -> Amount:
     is_partial = isinstance(op.level_fn, partial) and not op.level_fn.args
     name = _name_in_timm(op.level_fn.func if is_partial else op.level_fn)
     options = op.level_fn.keywords if is_partial else {}
-    if name == "_minmax_level_to_arg" and options.get("clamp", True):
+    if name == _MINMAX and options.get("clamp", True):
         low, high = options.get("min_val", 0), options.get("max_val", 1)
         return _line(high - low, low, (low, high))
-    if name == "_translate_abs_level_to_arg":
+    if name == _PIXELS:
         return _line(number("translate_const", op.hparams["translate_const"]), is_signed=True)
-    if name == "_translate_rel_level_to_arg":
+    if name == _SHARE:
         return _line(number("translate_pct", op.hparams.get("translate_pct", 0.45)), is_signed=True)
-    if name not in _LINES:
-        raise Unsupported(f"has its own level_fn for {op.name}")
-    return _LINES[name]
+    if name in _LINES:
+        return _LINES[name]
+    if name:  # It is timm's own, so it may be one that we know under a new name.
+        for known in (*_LINES, _MINMAX, _PIXELS, _SHARE):
+            read_private(sys.modules[_MODULE], known)
+    raise Unsupported(f"has its own level_fn for {op.name}")
 
 
 def _amount_of(op: Any) -> Amount:
