@@ -11,6 +11,8 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include "base/rect.h"
+
 namespace fastload {
 
 constexpr int kPixelBytes = 4;
@@ -26,27 +28,6 @@ struct Bytes {
   const uint8_t* data = nullptr;
   size_t size = 0;
 };
-
-struct Size {
-  int width = 0;
-  int height = 0;
-
-  bool operator==(const Size& other) const {
-    return width == other.width && height == other.height;
-  }
-  bool operator!=(const Size& other) const { return !(*this == other); }
-};
-
-struct Rect {
-  int x = 0;
-  int y = 0;
-  int width = 0;
-  int height = 0;
-
-  Size size() const { return {width, height}; }
-};
-
-inline Rect whole(Size size) { return {0, 0, size.width, size.height}; }
 
 // Four-channel pixels that someone else owns. `stride` counts elements, not bytes.
 template <class T>

@@ -16,15 +16,15 @@ PackedPixels raw_pixels(const Record& record, Bytes bytes) {
 
 }  // namespace
 
-size_t Workspace::open(Reader& reader, const Record& record, const std::string& path,
-                       int64_t max_pixels) {
+size_t Workspace::open(Reader& reader, const Records& records, size_t row, int64_t max_pixels) {
   canvas.clock.restart();
-  const Bytes bytes = reader.read(record, path, file);
+  const Record& record = records.rows[row];
+  const Bytes bytes = reader.read(record, records.files, file);
   canvas.clock.charge(kRead);
   if (record.kind == Record::kRaw || record.is_in_memory()) {
-    canvas.open_packed(raw_pixels(record, bytes));
+    canvas.open(raw_pixels(record, bytes));
   } else {
-    canvas.open_jpeg(bytes);
+    canvas.open(bytes);
     const auto [width, height] = canvas.size();
     if (int64_t{width} * height > max_pixels) throw Refusal("the image has too many pixels");
     canvas.clock.charge(kDecode);

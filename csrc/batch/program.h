@@ -14,7 +14,7 @@ namespace fastload {
 // One thread's scratch memory.
 struct Workspace {
   // Reads the record and its header. Returns the number of bytes read.
-  size_t open(Reader& reader, const Record& record, const std::string& path, int64_t max_pixels);
+  size_t open(Reader& reader, const Records& records, size_t row, int64_t max_pixels);
 
   Buffer file;
   Canvas canvas;

@@ -1,6 +1,5 @@
 #include "gpu/lane.h"
 
-#include <algorithm>
 #include <cstring>
 #include <functional>
 
@@ -21,20 +20,21 @@ class Finally {
   std::function<void()> action_;
 };
 
-// The samples of a job that the CPU makes. It cannot go before the pool has finished with them.
+// The samples of a job that the CPU pool makes. The destructor waits, since the pool writes to
+// `target`.
 class CpuWork {
  public:
   CpuWork(const GpuJob& job, Pool& pool, uint8_t* target, const std::vector<bool>& is_chosen)
       : pool_(pool) {
     work_->target = target;
-    work_->size = job.layout.size;
+    work_->size = job.kernel.layout.size;
     work_->key = job.key;
     work_->first_position = job.first_position;
     for (const Part& whole_part : job.parts) {
-      Part& part = work_->parts.emplace_back(Part{whole_part.program, whole_part.files, {}, {}});
-      for (size_t row = 0; row < whole_part.records.size(); ++row) {
+      Part& part = work_->parts.emplace_back(Part{{whole_part.files, {}}, whole_part.program, {}});
+      for (size_t row = 0; row < whole_part.rows.size(); ++row) {
         if (!is_chosen[whole_part.places[row]]) continue;
-        part.records.push_back(whole_part.records[row]);
+        part.rows.push_back(whole_part.rows[row]);
         part.places.push_back(whole_part.places[row]);
       }
     }
@@ -66,12 +66,13 @@ class GpuLane {
   void run(GpuJob& job, Gpu& gpu, Pool& pool) {
     StageClock clock;
     clock.restart();
-    samples_ = staging_.stage(job.parts, job.count, job.for_gpu, job.key, job.first_position);
+    samples_ = staging_.stage(job, job.count, job.for_gpu);
     std::vector<bool> on_cpu(job.count);
     for (size_t place = 0; place < job.count; ++place) on_cpu[place] = samples_[place].length == 0;
     clock.charge(kRead);
 
-    const size_t sample_bytes = 3 * size_t(job.layout.size.width) * job.layout.size.height;
+    const size_t sample_bytes =
+        3 * size_t(job.kernel.layout.size.width) * job.kernel.layout.size.height;
     uint8_t* made = made_on_cpu_.reserve(job.count * sample_bytes);
     CpuWork cpu_work(job, pool, made, on_cpu);
     try {
@@ -119,10 +120,10 @@ class GpuLane {
     return static_cast<int64_t>(jpeg_bytes);
   }
 
-  // Describes them so that the kernel's resize changes nothing.
+  // These are already at their final size, so they are described to the kernel as a plain copy.
   void upload_cpu_samples(const GpuJob& job, const std::vector<bool>& on_cpu, const uint8_t* made,
                           size_t sample_bytes) {
-    const Size size = job.layout.size;
+    const Size size = job.kernel.layout.size;
     const auto pitch = static_cast<uint32_t>(3 * size.width);
     const uint64_t uploaded = uploaded_.reserve(job.count * sample_bytes);
     for (size_t first = 0, end = 0; first < job.count; first = ++end) {
@@ -140,11 +141,12 @@ class GpuLane {
     const size_t table_bytes = samples_.size() * sizeof(StagedImage);
     uint64_t table = table_.reserve(table_bytes);
     stream_.upload(table, samples_.data(), table_bytes);
-    const auto [width, height] = job.layout.size;
+    const auto [width, height] = job.kernel.layout.size;
     const size_t tiles = job.count * ((width + kTileWidth - 1) / kTileWidth) *
                          ((height + kTileHeight - 1) / kTileHeight);
-    void* arguments[] = {&table, &job.target, &job.layout};
-    stream_.launch(job.kernel, static_cast<unsigned>(tiles), kTileWidth, kTileHeight, arguments);
+    void* arguments[] = {&table, &job.target, &job.kernel.layout};
+    stream_.launch(job.kernel.function, static_cast<unsigned>(tiles), kTileWidth, kTileHeight,
+                   arguments);
     stream_.wait();
   }
 
@@ -180,7 +182,8 @@ void Gpu::run(GpuJob& job, Pool& pool) {
   lane->run(job, *this, pool);
 }
 
-// nvJPEG spins while it waits for the hardware, so more decodes than fill it only burn cores.
+// nvJPEG spins while it waits for the hardware, so only enough decodes run at once to keep that
+// busy.
 void Gpu::decode(NvjpegBatch& batch, const cuda::Stream& stream) {
   NvjpegState state;
   {

@@ -1,47 +1,28 @@
-// Takes one batch at a time from its records to its tensor on the GPU: nvJPEG decodes what it can,
-// the CPU pool makes the rest, and one kernel finishes them all.
+// Takes a batch from its records to its tensor on the GPU: nvJPEG decodes what it can, the CPU pool
+// makes the rest, and one kernel (device/finish.cu) finishes them all. A lane is the stream and the
+// buffers for one batch in flight.
 #pragma once
 
-#include <array>
-#include <condition_variable>
-#include <memory>
-#include <mutex>
-#include <string>
-#include <vector>
-
-#include "batch/pool.h"
 #include "gpu/nvjpeg.h"
 #include "gpu/staging.h"
 
 namespace fastload {
 
-// How fastload/_engines/nvjpeg/finish.cu is to write the batch. Laid out as its `Layout`.
-struct GpuLayout {
-  Size size;
-  int channel_step;
-  int pixel_step;
-  std::array<float, 3> gain;
-  std::array<float, 3> offset;
+struct FinishKernel {
+  void* function;
+  BatchLayout layout;
 };
 
-// The programs of `parts` must give interleaved RGB bytes.
-struct GpuJob {
-  std::vector<Part> parts;
+// The programs of `parts` must give interleaved RGB bytes. Refused places are left holding
+// anything.
+struct GpuJob : Batch {
   size_t count = 0;
-  size_t for_gpu = 0;  // The places from here on are the CPU's share.
-  uint64_t key = 0;
-  uint64_t first_position = 0;
-  void* kernel = nullptr;
-  GpuLayout layout{};
-  uint64_t target = 0;  // An address on the GPU.
+  size_t for_gpu = 0;     // The places from here on are the CPU's share.
+  uint64_t target = 0;    // An address on the GPU.
+  FinishKernel kernel{};  // Set by the pool.
 
-  // Complete once the job is finished. Refused places hold anything.
-  std::vector<int64_t> refused;
-  std::array<int64_t, kStageCount> nanoseconds{};
-  int64_t bytes_read = 0;
-  std::string decode_failure;  // Why the CPU had to take the whole batch.
-  std::string error;           // Why there is no batch.
-  bool finished = false;
+  std::string decode_failure{};  // Why the CPU had to take the whole batch.
+  std::string error{};           // Why there is no batch.
 };
 
 class GpuLane;

@@ -1,16 +1,10 @@
-// The threads that keep several batches in flight on the GPU, one each.
+// The thread pool that keeps several batches in flight on the GPU, one for each thread.
 //
-// Ownership is as in pool.h: the caller keeps a job's target alive until wait() has returned true
-// or the pool is gone. The threads never call Python, so the training loop never waits for the GIL.
+// As in batch/pool.h, the caller keeps a job's memory alive until wait() has returned true or the
+// pool is gone. The threads never call Python, so the training loop never waits for the GIL.
 #pragma once
 
-#include <chrono>
-#include <condition_variable>
-#include <deque>
-#include <memory>
-#include <mutex>
-#include <thread>
-#include <vector>
+#include <optional>
 
 #include "gpu/lane.h"
 
@@ -18,25 +12,38 @@ namespace fastload {
 
 class GpuPool {
  public:
-  GpuPool(std::shared_ptr<Gpu> gpu, int lanes, int cpu_threads);
+  GpuPool(std::shared_ptr<Gpu> gpu, int lanes, int cpu_threads, const FinishKernel& kernel)
+      : gpu_(std::move(gpu)), kernel_(kernel), cpu_(cpu_threads) {
+    threads_.start(lanes, [this](int thread) { serve(thread); });
+  }
 
-  // Drops the jobs not yet begun and waits for the others.
-  ~GpuPool();
-
-  void submit(std::shared_ptr<GpuJob> job);
-  bool wait(const GpuJob& job, std::chrono::duration<double> timeout);
+  void submit(std::shared_ptr<GpuJob> job) { threads_.submit(std::move(job)); }
+  bool wait(const GpuJob& job, std::chrono::duration<double> timeout) {
+    return threads_.wait(job, timeout);
+  }
 
  private:
-  void stop();
-  void serve();
+  void serve(int thread) {
+    std::optional<cuda::ContextScope> context;
+    while (const auto job = threads_.next(thread)) {
+      try {
+        if (!context) {
+          context.emplace(gpu_->device());
+          cuda::ignore_graph_captures();
+        }
+        job->kernel = kernel_;
+        gpu_->run(*job, cpu_);
+      } catch (const std::exception& error) {
+        job->error = error.what();
+      }
+      threads_.finish(*job);
+    }
+  }
 
   std::shared_ptr<Gpu> gpu_;
+  FinishKernel kernel_;
   Pool cpu_;
-  std::mutex mutex_;
-  std::condition_variable work_arrived_, job_finished_;
-  std::deque<std::shared_ptr<GpuJob>> queue_;
-  bool stopping_ = false;
-  std::vector<std::thread> threads_;
+  ThreadGroup<GpuJob> threads_;
 };
 
 }  // namespace fastload

@@ -15,10 +15,9 @@ constexpr int kMaxSide = 8192;
 }  // namespace
 
 StagedImage Staging::stage_one(const Part& part, size_t row, Rng rng, Reader& reader) {
-  const Record& record = part.records[row];
+  const Record& record = part.rows[row];
   if (record.kind != Record::kFile && record.kind != Record::kEncoded) return {};
-  const size_t length =
-      workspace_.open(reader, record, part.path_of(record), part.program->max_pixels());
+  const size_t length = workspace_.open(reader, part, row, part.program->max_pixels());
   Canvas& canvas = workspace_.canvas;
   const Size size = canvas.size();
   const int64_t pixels = int64_t{size.width} * size.height;
@@ -53,26 +52,25 @@ StagedImage Staging::stage_one(const Part& part, size_t row, Rng rng, Reader& re
           canvas.undecoded_jpeg()->chroma_block()};
 }
 
-std::vector<StagedImage> Staging::stage(const std::vector<Part>& parts, size_t count,
-                                        size_t for_gpu, uint64_t key, uint64_t first_position) {
+std::vector<StagedImage> Staging::stage(const Batch& batch, size_t count, size_t for_gpu) {
   bytes_.clear();
   pixels_ = 0;
   slow_ones_to_leave_ = count / 3;
   Reader reader;
   std::vector<StagedImage> images(count);
-  for (const Part& part : parts) {
-    for (size_t row = 0; row < part.records.size(); ++row) {
+  for (const Part& part : batch.parts) {
+    for (size_t row = 0; row < part.rows.size(); ++row) {
       const int64_t place = part.places.at(row);
       StagedImage& image = images.at(place);
       if (static_cast<size_t>(place) >= for_gpu) continue;
       try {
-        image = stage_one(part, row, Rng(key, first_position + place), reader);
+        image = stage_one(part, row, batch.rng_for(place), reader);
       } catch (const Refusal&) {
         // The CPU path will serve this sample, or say what is wrong with it.
       }
     }
   }
-  // Only now has the vector stopped moving.
+  // Offsets become addresses only now, since the vector moves as it grows.
   for (StagedImage& image : images) image.address += reinterpret_cast<uintptr_t>(bytes_.data());
   return images;
 }

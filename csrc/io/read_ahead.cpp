@@ -1,70 +1,49 @@
 #include "io/read_ahead.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <tuple>
 
 namespace fastload {
 namespace {
 
-// Advice returns at once, but opening a cold file does not, so a folder needs several threads.
-constexpr size_t kThreads = 4;
-constexpr size_t kExtentsPerRun = 32;
-// Neighbours in a shard lie a page's rounding apart.
+// Advising the kernel takes no time, but opening a cold file does, so a folder needs several
+// threads.
+constexpr int kThreads = 4;
+constexpr size_t kExtentsPerJob = 32;
+// Neighbours in a shard are padded to whole pages, so records this close are asked for as one.
 constexpr uint64_t kLongestGap = 16 << 10;
 
 }  // namespace
 
-ReadAhead::~ReadAhead() {
-  {
-    std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  arrived_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
-}
-
-void ReadAhead::request(const std::vector<std::string>& files, std::vector<Record> records,
-                        uint64_t position) {
-  std::sort(records.begin(), records.end(), [](const Record& a, const Record& b) {
+void ReadAhead::request(Records records, uint64_t position) {
+  std::sort(records.rows.begin(), records.rows.end(), [](const Record& a, const Record& b) {
     return std::tie(a.file, a.offset) < std::tie(b.file, b.offset);
   });
-  std::lock_guard lock(mutex_);
+  std::vector<Job> jobs;
   Extent* last = nullptr;
-  for (const Record& record : records) {
-    if (record.is_in_memory() || record.file >= files.size()) continue;
-    const Extent next = record.is_whole_file()
-                            ? Extent{files[record.file], 0, 0}
-                            : Extent{files[record.file], record.offset, record.length};
-    if (last && last->path == next.path &&
-        next.offset <= last->offset + last->length + kLongestGap) {
+  for (const Record& record : records.rows) {
+    if (record.is_in_memory() || record.file >= records.files.size()) continue;
+    const std::string& path = records.files[record.file];
+    const Extent next =
+        record.is_whole_file() ? Extent{path, 0, 0} : Extent{path, record.offset, record.length};
+    if (last && last->path == path && next.offset <= last->offset + last->length + kLongestGap) {
       last->length = std::max(last->length, next.offset + next.length - last->offset);
       continue;
     }
-    if (!last || runs_.back().extents.size() == kExtentsPerRun) runs_.push_back({{}, position});
-    last = &runs_.back().extents.emplace_back(next);
+    if (!last || jobs.back().extents.size() == kExtentsPerJob) jobs.push_back({{}, position});
+    last = &jobs.back().extents.emplace_back(next);
   }
-  while (last && threads_.size() < kThreads) threads_.emplace_back(&ReadAhead::serve, this);
-  arrived_.notify_all();
+  for (Job& job : jobs) threads_.submit(std::make_shared<Job>(std::move(job)));
+  if (last) threads_.start(kThreads, [this](int thread) { serve(thread); });
 }
 
-void ReadAhead::serve() {
-#ifdef __linux__
-  pthread_setname_np(pthread_self(), "fastload-ahead");
-#endif
-  std::unique_lock lock(mutex_);
-  while (true) {
-    arrived_.wait(lock, [&] { return stopping_ || !runs_.empty(); });
-    if (stopping_) return;
-    const Run run = std::move(runs_.front());
-    runs_.pop_front();
-    lock.unlock();
-    for (const auto& [path, offset, length] : run.extents) {
-      if (stopping_ || run.position < reached_) break;
+void ReadAhead::serve(int thread) {
+  name_this_thread("fastload-ahead");
+  while (const auto job = threads_.next(thread)) {
+    for (const auto& [path, offset, length] : job->extents) {
+      if (!threads_.is_active(thread) || job->position < reached_) break;
       reader_.advise(path, offset, length);
     }
-    lock.lock();
   }
 }
 

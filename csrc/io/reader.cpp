@@ -107,11 +107,13 @@ std::shared_ptr<Reader::File> Reader::open_shard(const std::string& path) {
   return file;
 }
 
-Bytes Reader::read(const Record& record, const std::string& path, Buffer& buffer) {
+Bytes Reader::read(const Record& record, const std::vector<std::string>& files, Buffer& buffer) {
   if (record.is_in_memory()) {
     const Bytes bytes{reinterpret_cast<const uint8_t*>(record.offset), record.length};
     return record.kind == Record::kPlanes ? interleave(bytes, buffer) : bytes;
   }
+  if (record.file >= files.size()) throw Refusal("cannot open the file");
+  const std::string& path = files[record.file];
   if (record.is_whole_file()) {
     const File file(path);
     const Bytes bytes = file.read(0, file.size(), buffer);

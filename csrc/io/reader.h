@@ -1,11 +1,10 @@
 // Gets a record's bytes with pread, which comes up short on a cut file where mmap would crash.
 #pragma once
 
-#include <cstdint>
-#include <memory>
 #include <mutex>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "base/image.h"
 
@@ -28,6 +27,12 @@ struct Record {
 };
 static_assert(sizeof(Record) == 32);
 
+// Records and the files that they name, as `Records` in the same Python module.
+struct Records {
+  std::vector<std::string> files;
+  std::vector<Record> rows;
+};
+
 // Keeps a bounded number of shards open. One reader may serve many threads.
 class Reader {
  public:
@@ -35,7 +40,7 @@ class Reader {
 
   // The bytes lie in `buffer`, or where they already were for a record in memory.
   // Throws Refusal if they cannot be read or fail their checksum.
-  Bytes read(const Record& record, const std::string& path, Buffer& buffer);
+  Bytes read(const Record& record, const std::vector<std::string>& files, Buffer& buffer);
 
   // Starts the kernel reading part of a shard, or with a length of 0 a whole image file.
   void advise(const std::string& path, uint64_t offset, uint64_t length) noexcept;

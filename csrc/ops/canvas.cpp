@@ -16,9 +16,9 @@ void Canvas::start(Origin origin, Size size) {
   pending_ = {whole(size), size, {}, whole(size), false};
 }
 
-void Canvas::open_jpeg(Bytes bytes) { start(Origin::kJpeg, jpeg_.open(bytes)); }
+void Canvas::open(Bytes jpeg) { start(Origin::kJpeg, jpeg_.open(jpeg)); }
 
-void Canvas::open_packed(PackedPixels pixels) {
+void Canvas::open(PackedPixels pixels) {
   packed_ = pixels;
   start(Origin::kPacked, pixels.size);
 }

@@ -31,8 +31,8 @@ struct Geometry {
 class Canvas {
  public:
   // The data must outlive the sample.
-  void open_jpeg(Bytes bytes);
-  void open_packed(PackedPixels pixels);
+  void open(Bytes jpeg);
+  void open(PackedPixels pixels);
 
   Size size() const { return pending_.window.size(); }
   const Geometry& pending() const { return pending_; }

@@ -7,14 +7,16 @@
 #include <unistd.h>
 #endif
 
-#include <cstdint>
-
 namespace fastload {
 
+void name_this_thread([[maybe_unused]] const char* name) {
 #ifdef __linux__
+  pthread_setname_np(pthread_self(), name);
+#endif
+}
 
 void become_background_thread() {
-  pthread_setname_np(pthread_self(), "fastload");
+#ifdef __linux__
   // The first version of struct sched_attr, which older C libraries do not declare.
   struct {
     uint32_t size, policy;
@@ -25,18 +27,12 @@ void become_background_thread() {
   } attributes{};
   if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
   if (attributes.policy != SCHED_OTHER) return;
-  // A batch thread does not preempt others when it wakes, and from Linux 6.12 a waking thread with
-  // a shorter slice preempts it. Unlike a higher nice value, this keeps our share of a busy
-  // machine.
+  // Under SCHED_BATCH a thread preempts no other when it wakes, and from Linux 6.12 a waking thread
+  // with a shorter slice preempts it. A higher nice value would cost our share of a busy machine.
   attributes.policy = SCHED_BATCH;
   attributes.slice_nanoseconds = 6'000'000;
   syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
-#else
-
-void become_background_thread() {}
-
 #endif
+}
 
 }  // namespace fastload

@@ -1,8 +1,91 @@
+// A group of threads and their queue of jobs. Every thread of the core starts and stops here.
 #pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
 
 namespace fastload {
 
-// Names the calling thread, and asks that the training loop's threads never queue behind it.
+void name_this_thread(const char* name);
+
+// Asks the scheduler never to make the training loop's threads wait for the calling one.
 void become_background_thread();
+
+// Make it its owner's last member, so that the threads end before anything that they use.
+template <class Job>
+class ThreadGroup {
+ public:
+  // Drops the jobs not yet begun and waits for the threads.
+  ~ThreadGroup() {
+    set_active(0);
+    job_arrived_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  // Starts threads until there are `count`. Each runs `serve(its number)`.
+  template <class Serve>
+  void start(int count, Serve serve) {
+    std::lock_guard lock(mutex_);
+    for (auto i = static_cast<int>(threads_.size()); i < count; ++i)
+      threads_.emplace_back(serve, i);
+  }
+
+  // Parks all threads but the first `count`, or wakes them again. A count of 0 ends them all.
+  void set_active(int count) {
+    change(unparked_, [&] { active_ = count; });
+  }
+  bool is_active(int thread) const { return thread < active_; }
+
+  void submit(std::shared_ptr<Job> job) {
+    change(job_arrived_, [&] { queue_.push_back(std::move(job)); });
+  }
+
+  // Waits for the oldest job; null when the thread is to end. The job stays queued for as long as
+  // `can_share(job)` holds, so that other threads may join in.
+  template <class CanShare = bool (*)(const Job&)>
+  std::shared_ptr<Job> next(int thread, CanShare can_share = [](const Job&) { return false; }) {
+    std::unique_lock lock(mutex_);
+    do {
+      unparked_.wait(lock, [&] { return active_ == 0 || is_active(thread); });
+      job_arrived_.wait(lock, [&] { return active_ == 0 || !queue_.empty(); });
+      if (active_ == 0) return nullptr;
+    } while (!is_active(thread));
+    std::shared_ptr<Job> job = queue_.front();
+    if (!can_share(*job)) queue_.pop_front();
+    return job;
+  }
+
+  void finish(Job& job) {
+    change(job_finished_, [&] { job.finished = true; });
+  }
+
+  // False if the job has not finished in time.
+  bool wait(const Job& job, std::chrono::duration<double> timeout) {
+    std::unique_lock lock(mutex_);
+    return job_finished_.wait_for(lock, timeout, [&] { return job.finished; });
+  }
+
+ private:
+  template <class Action>
+  void change(std::condition_variable& waiters, Action action) {
+    std::unique_lock lock(mutex_);
+    action();
+    lock.unlock();
+    waiters.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable job_arrived_, job_finished_, unparked_;
+  std::deque<std::shared_ptr<Job>> queue_;
+  std::atomic<int> active_{std::numeric_limits<int>::max()};
+  std::vector<std::thread> threads_;
+};
 
 }  // namespace fastload

@@ -1,19 +1,20 @@
-"""Compiles finish.cu with NVRTC."""
+"""Compiles the GPU kernel, csrc/gpu/device/finish.cu, with NVRTC, CUDA's run-time compiler."""
 
-from importlib.resources import files
 from typing import Any
 
 import torch
 from cuda.bindings import nvrtc
 
+from fastload import _core
+
 
 def compile_kernel(dtype: torch.dtype, capability: tuple[int, int]) -> bytes:
     """The machine code of the kernel that writes `dtype`. This needs no GPU."""
-    source = files(__package__).joinpath("finish.cu").read_bytes()
-    program = _checked(nvrtc.nvrtcCreateProgram(source, b"finish.cu", 0, [], []))
+    program = _checked(nvrtc.nvrtcCreateProgram(_core.kernel_source(), b"finish.cu", 0, [], []))
     options = [
         f"--gpu-architecture=sm_{capability[0]}{capability[1]}".encode(),
         f"-DOUTPUT={str(dtype).removeprefix('torch.')}".encode(),
+        b"--device-as-default-execution-space",  # For the headers that it shares with the host.
     ]
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)

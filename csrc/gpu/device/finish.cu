@@ -1,24 +1,10 @@
-// Crops, resizes with antialiasing, flips, normalises and casts a whole batch: one thread a pixel.
-// NVRTC compiles it with OUTPUT set to one of the types below. It includes nothing, so that no
-// CUDA toolkit is needed.
+// The CUDA kernel that crops, resizes with antialiasing, flips, normalises and casts a decoded
+// batch, with one thread for each output pixel. The build embeds it in the extension, along with
+// our own headers; it includes no others, so no CUDA toolkit is needed. NVRTC compiles it at run
+// time, with OUTPUT set to one of the types below.
+#include "gpu/device/structs.h"
 
-// Laid out as `StagedImage` in csrc/gpu/staging.h, but pointing to decoded RGB on the GPU.
-struct __align__(16) Sample {
-  const unsigned char* pixels;
-  unsigned pitch;
-  int width, height;
-  int crop_x, crop_y, crop_width, crop_height;
-  int resized_width, resized_height;
-  int window_x, window_y;
-  short mirrored, cubic;
-  int chroma_width, chroma_height;
-};
-
-struct Layout {
-  int width, height;
-  int channel_step, pixel_step;
-  float gain[3], offset[3];
-};
+using namespace fastload;
 
 typedef unsigned char uint8;
 typedef float float32;
@@ -79,6 +65,10 @@ struct BlurredWalk {
   __device__ float blurred() const { return 0.25f * (before + after) + 0.5f * own; }
 };
 
+__device__ const uint8* pixels_of(const StagedImage& sample) {
+  return reinterpret_cast<const uint8*>(sample.address);
+}
+
 __device__ float luma(const float (&colour)[3]) {
   return 0.299f * colour[0] + 0.587f * colour[1] + 0.114f * colour[2];
 }
@@ -87,15 +77,15 @@ __device__ float luma(const float (&colour)[3]) {
 // A 1:2:1 blur of repeated samples is that interpolation, so colour is taken with blurred weights,
 // and brightness with plain ones.
 template <bool kCubic>
-__device__ float add_with_smooth_chroma(const Sample& sample, const Span<kCubic>& columns,
+__device__ float add_with_smooth_chroma(const StagedImage& sample, const Span<kCubic>& columns,
                                         const Span<kCubic>& rows, float (&colour)[3]) {
   float total = 0.0f, sharp[3] = {0.0f, 0.0f, 0.0f};
   for (BlurredWalk<kCubic> row(rows); row.goes_on(); row.step()) {
-    const float row_weight = sample.chroma_height > 1 ? row.blurred() : row.own;
-    const int y = min(max(sample.crop_y + row.position, 0), sample.height - 1);
+    const float row_weight = sample.chroma_block.height > 1 ? row.blurred() : row.own;
+    const int y = min(max(sample.crop.y + row.position, 0), sample.size.height - 1);
     for (BlurredWalk<kCubic> column(columns); column.goes_on(); column.step()) {
-      const int x = min(max(sample.crop_x + column.position, 0), sample.width - 1);
-      const unsigned char* pixel = sample.pixels + y * sample.pitch + x * 3;
+      const int x = min(max(sample.crop.x + column.position, 0), sample.size.width - 1);
+      const uint8* pixel = pixels_of(sample) + y * sample.length + x * 3;
       const float plain = row.own * column.own, blurred = row_weight * column.blurred();
       total += plain;
       for (int c = 0; c < 3; ++c) {
@@ -112,14 +102,14 @@ __device__ float add_with_smooth_chroma(const Sample& sample, const Span<kCubic>
 
 // Adds up the weighted pixels, and returns the sum of the weights.
 template <bool kCubic>
-__device__ float add(const Sample& sample, const Span<kCubic>& columns, const Span<kCubic>& rows,
-                     float (&colour)[3]) {
+__device__ float add(const StagedImage& sample, const Span<kCubic>& columns,
+                     const Span<kCubic>& rows, float (&colour)[3]) {
   float total = 0.0f;
 #pragma unroll 1
   for (int row = rows.first; row < rows.last; ++row) {
     const float row_weight = rows.weight(row);
-    const unsigned char* pixel =
-        sample.pixels + (sample.crop_y + row) * sample.pitch + (sample.crop_x + columns.first) * 3;
+    const uint8* pixel = pixels_of(sample) + (sample.crop.y + row) * sample.length +
+                         (sample.crop.x + columns.first) * 3;
 #pragma unroll 1
     for (int column = columns.first; column < columns.last; ++column, pixel += 3) {
       const float weight = row_weight * columns.weight(column);
@@ -131,33 +121,34 @@ __device__ float add(const Sample& sample, const Span<kCubic>& columns, const Sp
 }
 
 template <bool kCubic>
-__device__ void resample(const Sample& sample, int x, int y, float (&colour)[3]) {
-  const Span<kCubic> columns(sample.window_x + x, sample.crop_width, sample.resized_width);
-  const Span<kCubic> rows(sample.window_y + y, sample.crop_height, sample.resized_height);
-  const float total = sample.chroma_width > 1
+__device__ void resample(const StagedImage& sample, int x, int y, float (&colour)[3]) {
+  const Span<kCubic> columns(sample.window_x + x, sample.crop.width, sample.resized.width);
+  const Span<kCubic> rows(sample.window_y + y, sample.crop.height, sample.resized.height);
+  const float total = sample.chroma_block.width > 1
                           ? add_with_smooth_chroma(sample, columns, rows, colour)
                           : add(sample, columns, rows, colour);
   for (int c = 0; c < 3; ++c) colour[c] = __fdividef(colour[c], total);
 }
 
-extern "C" __global__ void finish(const Sample* samples, OUTPUT* batch, const Layout layout) {
-  // Neighbouring blocks share an image, and so its place in the cache.
-  const int tiles_across = (layout.width + blockDim.x - 1) / blockDim.x;
-  const int tiles = tiles_across * ((layout.height + blockDim.y - 1) / blockDim.y);
+extern "C" __global__ void finish(const StagedImage* samples, OUTPUT* batch,
+                                  const BatchLayout layout) {
+  // Consecutive blocks work on the same image, which keeps it in the cache.
+  const int tiles_across = (layout.size.width + blockDim.x - 1) / blockDim.x;
+  const int tiles = tiles_across * ((layout.size.height + blockDim.y - 1) / blockDim.y);
   const int number = blockIdx.x / tiles, tile = blockIdx.x % tiles;
   const int x = tile % tiles_across * blockDim.x + threadIdx.x;
   const int y = tile / tiles_across * blockDim.y + threadIdx.y;
-  if (x >= layout.width || y >= layout.height) return;
-  const Sample sample = samples[number];
-  const int source_x = sample.mirrored ? layout.width - 1 - x : x;
+  if (x >= layout.size.width || y >= layout.size.height) return;
+  const StagedImage sample = samples[number];
+  const int source_x = sample.mirrored ? layout.size.width - 1 - x : x;
   float colour[3] = {0.0f, 0.0f, 0.0f};
   if (sample.cubic) {
     resample<true>(sample, source_x, y, colour);
   } else {
     resample<false>(sample, source_x, y, colour);
   }
-  OUTPUT* out = batch + 3ull * number * layout.width * layout.height +
-                (y * layout.width + x) * layout.pixel_step;
+  OUTPUT* out = batch + 3ull * number * layout.size.width * layout.size.height +
+                (y * layout.size.width + x) * layout.pixel_step;
   for (int c = 0; c < 3; ++c) {
     // Whole levels, as on the CPU.
     const float level = rintf(fminf(fmaxf(colour[c], 0.0f), 255.0f));
