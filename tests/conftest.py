@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -33,3 +35,11 @@ def real_images():
     if not REAL_IMAGES.is_dir():
         pytest.skip("the ImageNet sample is not beside this checkout")
     return REAL_IMAGES
+
+
+@pytest.fixture
+def default_sigint():
+    """A job that a shell runs in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

@@ -12,6 +12,8 @@ from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 
 import torch
 
+from fastload._device.graph_capture import between_captures, driver_library
+
 _NOT_READY = 600
 _FOR_EVERY_GPU = 1
 _WITHOUT_TIMING = 2
@@ -26,7 +28,7 @@ class DriverError(RuntimeError):
 
 class Driver:
     def __init__(self) -> None:
-        self._library = ctypes.CDLL("libcuda.so.1")
+        self._library = driver_library()
         self._contexts: dict[int, c_void_p] = {}
         self._idle_events: defaultdict[int, list[c_void_p]] = defaultdict(list)
 
@@ -38,6 +40,7 @@ class Driver:
         try:
             driver = cls()
             driver._context(torch.cuda.current_device())
+            driver._library.cuCtxRecordEvent  # noqa: B018 (older drivers lack it)
             driver.fence()
         except (OSError, AttributeError, DriverError):
             return None
@@ -51,17 +54,19 @@ class Driver:
         with self._on(torch.cuda.current_device()):
             self._call("cuMemHostUnregister", c_void_p(address))
 
-    def may_be_called(self) -> bool:
-        """False during a graph capture, which these calls would spoil."""
-        return not torch.cuda.is_current_stream_capturing()
+    def fence(self) -> Fence | None:
+        """Mark all the work queued so far, on every stream of every GPU in use.
 
-    def fence(self) -> Fence:
-        """Mark all the work queued so far, on every stream of every GPU in use."""
-        gpus = filter(self._is_in_use, range(torch.cuda.device_count()))
-        fence = [(gpu, self._event(gpu)) for gpu in gpus]
-        for gpu, event in fence:
-            self._call("cuCtxRecordEvent", self._context(gpu), event)
-        return fence
+        None while any thread captures a graph, which this would spoil.
+        """
+        with between_captures(0) as is_clear:
+            if not is_clear or torch.cuda.is_current_stream_capturing():
+                return None
+            gpus = filter(self._is_in_use, range(torch.cuda.device_count()))
+            fence = [(gpu, self._event(gpu)) for gpu in gpus]
+            for gpu, event in fence:
+                self._call("cuCtxRecordEvent", self._context(gpu), event)
+            return fence
 
     def has_passed(self, fence: Fence) -> bool:
         while fence:

@@ -1,5 +1,6 @@
 """Where a batch should end up and in what form: `device`, `dtype` and `memory_format`."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class Placement:
         if memory_format is not None and memory_format not in _DIMENSIONS:
             choices = ", ".join(map(str, _DIMENSIONS))
             raise ValueError(f"memory_format must be one of {choices}, not {memory_format!r}")
-        return cls(None if device is None else _checked_device(device), dtype, memory_format)
+        return cls(None if device is None else _parse_device(device), dtype, memory_format)
 
     @property
     def on_gpu(self) -> bool:
@@ -51,6 +52,15 @@ class Placement:
     @property
     def image_format(self) -> torch.memory_format:
         return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    def check_device(self) -> None:
+        if self.device is None or not self.on_gpu:
+            return
+        if (self.device.index or 0) >= (count := torch.cuda.device_count()):
+            raise RuntimeError(
+                f"device={str(self.device)!r} needs a GPU that torch does not see (it sees "
+                f"{count}). Check CUDA_VISIBLE_DEVICES and the driver, or use device='cpu'"
+            )
 
     def fixed(self) -> "Placement":
         """With a bare "cuda" tied to the GPU that is current now."""
@@ -74,23 +84,28 @@ class Placement:
 
     def apply(self, batch: Any) -> Any:
         """Move and convert a batch, on the current stream."""
-        return map_leaves(batch, self._can_place, self._place)
+        return map_leaves(batch, self.can_place, self.place)
 
-    def _can_place(self, item: Any) -> bool:
+    def can_place(self, item: Any) -> bool:
         if isinstance(item, torch.Tensor | Levels):
             return True
         # Such as a PackedSequence or a graph batch, which know best how to move.
         return self.device is not None and callable(getattr(type(item), "to", None))
 
-    def _place(self, item: Any) -> Any:
+    def place(self, item: Any) -> Any:
         if isinstance(item, Levels):
             pixels, gain, offset = map(self._move, (item.pixels, item.gain, item.offset))
             dtype = self.dtype_for(gain.dtype)
             images = torch.empty_like(pixels, dtype=dtype, memory_format=self.image_format)
             return torch.addcmul(offset, pixels, gain, out=images)
         if not isinstance(item, torch.Tensor):
-            return map_leaves(item.to(self.device), torch.is_tensor, self._convert)
+            return map_leaves(self._ask_to_move(item), torch.is_tensor, self._convert)
         return self._convert(self._move(item))
+
+    def _ask_to_move(self, item: Any) -> Any:
+        # A blocking copy would make the host wait for the step that the GPU is still running.
+        options = {"non_blocking": True} if self.on_gpu and _offers_non_blocking(type(item)) else {}
+        return item.to(self.device, **options)
 
     def _move(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor if self.device is None else tensor.to(self.device, non_blocking=self.on_gpu)
@@ -106,14 +121,12 @@ class Placement:
         return converted.contiguous(memory_format=self.memory_format)
 
 
-def _checked_device(given: Any) -> torch.device:
+def _offers_non_blocking(kind: Any) -> bool:
+    return inspect.isfunction(kind.to) and "non_blocking" in inspect.signature(kind.to).parameters
+
+
+def _parse_device(given: Any) -> torch.device:
     try:
-        device = torch.device("cuda", given) if isinstance(given, int) else torch.device(given)
+        return torch.device("cuda", given) if isinstance(given, int) else torch.device(given)
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"device={given!r} is not a device, such as 'cuda:0': {error}") from None
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-        raise RuntimeError(
-            f"device={given!r} needs a GPU that torch does not see (it sees {count}). Check "
-            "CUDA_VISIBLE_DEVICES and the driver, or use device='cpu'"
-        )
-    return device

@@ -1,18 +1,45 @@
-"""Hands any engine's batches over on the device, and in the form, that the loader was given."""
+"""Hands an engine's batches over on the device, and in the form, that the loader was given."""
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torchvision.tv_tensors import BoundingBoxes, Image, Mask, Video
 
+from fastload._device.modes import default_modes
 from fastload._device.nested import map_leaves
-from fastload._device.placement import Placement
+from fastload._device.placement import Levels, Placement
+from fastload._errors import StillDue, TimedOut
 
 # Each batch that the host runs ahead of its GPU holds GPU memory, so we stop it at this many.
 _STEPS_AHEAD = 2
+
+Batches = TypeVar("Batches")
+
+
+def placed(
+    batches: Batches, placement: Placement, *, may_look_ahead: bool = True
+) -> "Batches | _Transfer":
+    """The same batches, placed. `placement` must be fixed.
+
+    Without `may_look_ahead` no batch is made before it is asked for. The user's code then sees the
+    generators and torch's modes as they stand at its own `next()`.
+    """
+    if placement == Placement():
+        return batches
+    if placement.on_gpu:
+        return _GpuTransfer(batches, placement, may_look_ahead)
+    return _Transfer(batches, placement)
+
+
+@cache
+def side_stream(device: torch.device | None) -> torch.cuda.Stream:
+    """One for good: torch caches memory by stream, so a new one each epoch would grow the cache."""
+    return torch.cuda.Stream(device, priority=-1)
 
 
 class Pacer:
@@ -31,15 +58,16 @@ class Pacer:
         self._steps.append(event)
 
 
-class PlacingIterator(Iterator[Any]):
+class _Transfer(Iterator[Any]):
     """Converts each batch when it is asked for."""
 
-    def __init__(self, batches: Iterator[Any], placement: Placement) -> None:
+    def __init__(self, batches: Any, placement: Placement) -> None:
         self._batches = batches
         self._placement = placement
+        self.close = batches.close
 
     def __len__(self) -> int:
-        return len(self._batches)  # type: ignore[arg-type]
+        return len(self._batches)
 
     def __next__(self) -> Any:
         return self._placement.apply(next(self._batches))
@@ -48,24 +76,38 @@ class PlacingIterator(Iterator[Any]):
 @dataclass
 class _Staged:
     batch: Any = None
-    ready: Any = None
     error: Exception | None = None
+    # What was allocated on the side stream, and the event at which it is filled.
+    tensors: list[torch.Tensor] = field(default_factory=list)
+    ready: Any = None
+    has_more_to_place: bool = False
 
 
-class GpuPlacingIterator(PlacingIterator):
-    """Keeps one batch ahead on a side stream, so that its copy overlaps the current step."""
+class _GpuTransfer(_Transfer):
+    """Copies on a side stream, a batch ahead, so that the copy overlaps the current step.
 
-    def __init__(self, batches: Iterator[Any], placement: Placement) -> None:
+    Torch reuses a side stream's memory as soon as it is freed, unless `record_stream` has named the
+    stream that still reads it. That needs every tensor in hand. So whatever may hide some, such as
+    a sparse tensor or an object with a `to` method, is moved on the consumer's own stream.
+    """
+
+    def __init__(self, batches: Any, placement: Placement, looks_ahead: bool) -> None:
         super().__init__(batches, placement)
+        self._looks_ahead = looks_ahead
         self._side = side_stream(placement.device)
         self._staged: deque[_Staged] = deque()
         self._pacer = Pacer()
 
     def __next__(self) -> Any:
-        consumer = torch.cuda.current_stream(self._placement.device)
+        placement = self._placement
+        consumer = torch.cuda.current_stream(placement.device)
         self._pacer.step(consumer)
-        while len(self._staged) < 2:
-            self._staged.append(self._stage())
+        with placement.guard(), default_modes() if self._looks_ahead else nullcontext():
+            if not self._staged:
+                self._stage()
+            if self._looks_ahead and len(self._staged) == 1 and self._staged[0].error is None:
+                with suppress(TimedOut):  # The batch in hand is not the late one.
+                    self._stage()
         staged = self._staged.popleft()
         if staged.error is not None:
             try:
@@ -73,53 +115,48 @@ class GpuPlacingIterator(PlacingIterator):
             finally:
                 del staged  # Or the traceback and this frame would keep each other alive.
         consumer.wait_event(staged.ready)
-        return map_leaves(staged.batch, _holds_tensors, lambda item: _lend(item, consumer))
+        for tensor in staged.tensors:
+            tensor.record_stream(consumer)
+        if not staged.has_more_to_place:
+            return staged.batch
+        with placement.guard():
+            return map_leaves(staged.batch, placement.can_place, self._place_rest)
 
-    def _stage(self) -> _Staged:
+    def _stage(self) -> None:
         try:
-            with self._placement.guard():
-                batch = next(self._batches)
-                if _has_gpu_tensors(batch):  # The dataset made them, on the caller's stream.
-                    self._side.wait_stream(torch.cuda.current_stream())
-                    map_leaves(batch, _holds_tensors, lambda item: _lend(item, self._side))
-                with torch.cuda.stream(self._side):
-                    return _Staged(self._placement.apply(batch), self._side.record_event())
+            self._staged.append(self._start_copy(next(self._batches)))
+        except StillDue:
+            raise
         except StopIteration:
-            return _Staged(error=StopIteration())
+            self._staged.append(_Staged(error=StopIteration()))
         except Exception as error:
-            return _Staged(error=error)
+            self._staged.append(_Staged(error=error))
+
+    def _start_copy(self, batch: Any) -> _Staged:
+        staged, producer = _Staged(), torch.cuda.current_stream()
+
+        def copy(item: Any) -> Any:
+            if not _is_plain(item):
+                staged.has_more_to_place = True
+                return item
+            if isinstance(item, torch.Tensor) and item.is_cuda:  # The dataset made it there.
+                self._side.wait_stream(producer)
+                item.record_stream(self._side)
+            staged.tensors.append(self._placement.place(item))
+            return staged.tensors[-1]
+
+        with torch.cuda.stream(self._side):
+            staged.batch = map_leaves(batch, self._placement.can_place, copy)
+        staged.ready = self._side.record_event()
+        return staged
+
+    def _place_rest(self, item: Any) -> Any:
+        return item if _is_plain(item) else self._placement.place(item)
 
 
-def placed(batches: Iterator[Any], placement: Placement) -> Iterator[Any]:
-    """The same batches, placed. `placement` must be fixed."""
-    if placement == Placement():
-        return batches
-    return (GpuPlacingIterator if placement.on_gpu else PlacingIterator)(batches, placement)
-
-
-@cache
-def side_stream(device: torch.device | None) -> torch.cuda.Stream:
-    """One for good: torch caches memory by stream, so a new one each epoch would grow the cache."""
-    return torch.cuda.Stream(device, priority=-1)
-
-
-def _holds_tensors(item: Any) -> bool:
-    return callable(getattr(type(item), "record_stream", None))
-
-
-def _has_gpu_tensors(batch: Any) -> bool:
-    tensors: list[torch.Tensor] = []
-
-    def note(tensor: torch.Tensor) -> torch.Tensor:
-        tensors.append(tensor)
-        return tensor
-
-    map_leaves(batch, torch.is_tensor, note)
-    return any(tensor.is_cuda for tensor in tensors)
-
-
-def _lend(item: Any, stream: torch.cuda.Stream) -> Any:
-    """Keep the allocator from reusing this memory while `stream` still has work on it."""
-    if not isinstance(item, torch.Tensor) or (item.is_cuda and item.layout == torch.strided):
-        item.record_stream(stream)
-    return item
+def _is_plain(item: Any) -> bool:
+    """Whether moving it allocates one block of memory, which the result stands for."""
+    kind = type(item)
+    if kind is torch.Tensor or kind in (Image, Mask, Video, BoundingBoxes):
+        return item.layout == torch.strided and not (item.is_nested or item.is_quantized)
+    return kind is Levels

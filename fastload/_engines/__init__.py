@@ -1,1 +1,54 @@
-"""Engines: indices in, batches out. No engine imports another."""
+"""Engines turn a sampler's indices into batches. They share `base/`, and none imports another.
+
+This is the only module that chooses by an engine's name.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from fastload._engines.base.contract import Engine
+from fastload._engines.gpu.checks import DECODERS
+from fastload._engines.gpu.engine import GpuEngine
+from fastload._engines.native.engine import NativeEngine
+from fastload._engines.python.inline import InlineEngine
+from fastload._engines.python.workers.engine import WorkersEngine
+
+# By the name that `engine=` takes and `explain()` shows.
+_ENGINES: dict[str, Callable[[], Engine]] = {
+    "native": NativeEngine,
+    "workers": WorkersEngine,
+    "inline": InlineEngine,
+    **{name: partial(GpuEngine, name) for name in DECODERS},
+}
+# Fastest first. A GPU decoder's pixels differ a little, so one is never chosen unasked.
+_AUTOMATIC = ("native", "workers", "inline")
+
+
+class Engines(dict[str, Engine]):
+    """One loader's engines, each made at its first use. A pickled loader starts with none."""
+
+    def __missing__(self, name: str) -> Engine:
+        self[name] = _ENGINES[name]()
+        return self[name]
+
+    def __reduce__(self) -> tuple[type["Engines"], tuple[()]]:
+        return Engines, ()
+
+
+def candidates(engine: str, decode: str) -> tuple[str, ...]:
+    """The engines that the loader's two keywords allow, in the order in which to try them."""
+    if decode not in ("cpu", *DECODERS):
+        raise ValueError(f"decode={decode!r} is unknown: use one of cpu, {', '.join(DECODERS)}")
+    if decode != "cpu":
+        if engine not in ("auto", decode):
+            raise ValueError(
+                f"decode={decode!r} is an engine of its own: leave out engine={engine!r}"
+            )
+        return (decode,)
+    if engine not in ("auto", *_ENGINES):
+        raise ValueError(f"engine={engine!r} is unknown: use one of auto, {', '.join(_ENGINES)}")
+    return _AUTOMATIC if engine == "auto" else (engine,)
+
+
+def decodes_on_gpu(name: str) -> bool:
+    return name in DECODERS

@@ -30,7 +30,7 @@ class Ledger:
     checksum: int = 0
 
 
-class Feed(Iterator[Any]):
+class IndexStream(Iterator[Any]):
     """Starts the sampler, drawing from the generators exactly as DataLoader does."""
 
     def __init__(
@@ -56,19 +56,25 @@ class Feed(Iterator[Any]):
         self.first_position = 0
         self.dice = dice
         self._started = dice.snapshot()
-        self._batched = batched
+        self._sampler, self._batched = sampler, batched
+        self._error: Exception | None = None
         self._held: deque[Any] = deque()
         self._sizes: deque[int] = deque()
+
+    def __len__(self) -> int:
+        return len(self._sampler)  # type: ignore[arg-type]
 
     def __next__(self) -> Any:
         return self._held.popleft() if self._held else self._take()
 
-    def deliver(self) -> int:
-        """Note that the oldest batch has reached the user, and return its number of samples."""
-        if not self._sizes:
-            return 0
-        self.ledger.delivered += 1
-        return self._sizes.popleft()
+    def take_size(self) -> int | None:
+        """The number of samples in the oldest batch that an engine has not yet finished."""
+        return self._sizes.popleft() if self._sizes else None
+
+    def take_error(self) -> Exception | None:
+        """The sampler's error. Engines see only an end, so that earlier batches arrive first."""
+        error, self._error = self._error, None
+        return error
 
     def skip(self, count: int) -> None:
         """Pass over batches that were delivered before the save."""
@@ -76,7 +82,8 @@ class Feed(Iterator[Any]):
             if not self.hold():
                 return
             self._held.clear()
-            self.first_position += self.deliver()
+            self.first_position += self._sizes.popleft()
+            self.ledger.delivered += 1
 
     def hold(self) -> bool:
         """Take a batch now and keep it for the engine. False if the sampler has no more."""
@@ -90,19 +97,25 @@ class Feed(Iterator[Any]):
         ledger = self.ledger
         if ledger.changes is None:
             ledger.changes = dict(self.dice.snapshot().items() - self._started.items())
+        if self._error is not None:
+            raise StopIteration
         try:
             indices = next(self._batches)
+            if self._batched and not isinstance(indices, Sized) and isinstance(indices, Iterable):
+                indices = list(indices)
+            keys = indices if self._batched and isinstance(indices, Sized) else [indices]
+            size = len(keys)
         except StopIteration:
             ledger.exhausted = True
             raise
-        if self._batched and not isinstance(indices, Sized) and isinstance(indices, Iterable):
-            indices = list(indices)
-        keys = indices if self._batched and isinstance(indices, Sized) else [indices]
+        except Exception as error:
+            self._error = error
+            raise StopIteration from None
         ledger.checksum = zlib.crc32(_as_bytes(keys), ledger.checksum)
         if ledger.taken == 0:
             ledger.first_checksum = ledger.checksum
         ledger.taken += 1
-        self._sizes.append(len(keys))
+        self._sizes.append(size)
         return indices
 
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from fastload._epoch import handover
 from fastload._epoch.generators import Dice, as_snapshot
-from fastload._epoch.index_stream import Feed, Ledger
+from fastload._epoch.index_stream import IndexStream, Ledger
 from fastload._epoch.seeds import EpochSeed, current_rank
 from fastload._epoch.state import Habits, State, facts_of
 from fastload._torch_private import index_sampler
@@ -71,8 +70,8 @@ class Progress:
         self._loaded, self._habits, self._epochs_after = state, state.habits, None
 
     @contextmanager
-    def opening(self, loader: DataLoader[Any], engine: str) -> Iterator[Feed | None]:
-        """Start an epoch, and lend its feed to the engine that is opened meanwhile."""
+    def opening(self, loader: DataLoader[Any]) -> Iterator[IndexStream | None]:
+        """Start an epoch, whose engine is opened within the block."""
         if isinstance(loader.dataset, IterableDataset):
             yield None
             return
@@ -81,22 +80,19 @@ class Progress:
             feed = self._fresh(loader, dice, self._ledger)
         else:
             feed = self._resumed(loader, dice, state)
-            if engine == "workers" and not loader.in_order and feed.ledger.delivered:
-                warnings.warn(
-                    "With in_order=False, batches near the saved place may repeat or be left out.",
-                    stacklevel=2,
-                )
         self._ledger = feed.ledger
-        with handover.lending(loader, index_sampler(loader), feed):
-            yield feed
+        yield feed
         self._epochs_after = dice.epochs()
 
-    def deliver(self, feed: Feed) -> int:
-        """The place follows the iterator that last gave a batch, so it outlasts a peek."""
-        self._ledger = feed.ledger
-        return feed.deliver()
+    def deliver(self, feed: IndexStream) -> None:
+        """Count a batch. The place follows the iterator that last gave one, so it outlasts a peek.
 
-    def epoch_was_set_late(self, feed: Feed | None) -> bool:
+        It must make no call, so that Ctrl-C cannot come between the count and the batch's return.
+        """
+        self._ledger = feed.ledger
+        feed.ledger.delivered += 1
+
+    def epoch_was_set_late(self, feed: IndexStream | None) -> bool:
         return self.is_resuming and feed is not None and feed.dice.epochs() != self._epochs_after
 
     def end_resume(self) -> None:
@@ -105,7 +101,7 @@ class Progress:
     def _habits_of(self, loader: DataLoader[Any]) -> Habits:
         return self._habits or Habits(bool(loader.num_workers), bool(loader.persistent_workers))
 
-    def _fresh(self, loader: DataLoader[Any], dice: Dice, previous: Ledger | None) -> Feed:
+    def _fresh(self, loader: DataLoader[Any], dice: Dice, previous: Ledger | None) -> IndexStream:
         habits = self._habits_of(loader)
         if not habits.persistent or previous is None:
             return _start(loader, dice, None, habits.has_workers)
@@ -114,7 +110,7 @@ class Progress:
         feed.seed_source.manual_seed(seed.key())  # New workers must not repeat earlier draws.
         return feed
 
-    def _resumed(self, loader: DataLoader[Any], dice: Dice, state: State) -> Feed:
+    def _resumed(self, loader: DataLoader[Any], dice: Dice, state: State) -> IndexStream:
         if dice.epochs() == self._epochs_after:  # Undo what an unused iter() did to them.
             dice.set_epochs(self._epochs_before)
         own, self._epochs_before = dice.snapshot(), dice.epochs()
@@ -136,14 +132,14 @@ def dice_of(loader: DataLoader[Any]) -> Dice:
     return Dice(index_sampler(loader), loader.generator)
 
 
-def _start(loader: DataLoader[Any], dice: Dice, seed: EpochSeed | None, twice: bool) -> Feed:
+def _start(loader: DataLoader[Any], dice: Dice, seed: EpochSeed | None, twice: bool) -> IndexStream:
     sampler, batched = index_sampler(loader), loader.batch_sampler is not None
-    return Feed(
+    return IndexStream(
         sampler, loader.generator, dice, batched=batched, kept_seed=seed, starts_twice=twice
     )
 
 
-def _restart(loader: DataLoader[Any], dice: Dice, ledger: Ledger) -> Feed:
+def _restart(loader: DataLoader[Any], dice: Dice, ledger: Ledger) -> IndexStream:
     """The saved epoch, just before its first batch."""
     dice.restore(ledger.opening)
     kept_seed = ledger.seed if ledger.seed.passes_since_drawn else None
@@ -153,7 +149,7 @@ def _restart(loader: DataLoader[Any], dice: Dice, ledger: Ledger) -> Feed:
     return feed
 
 
-def _rest_of_epoch(loader: DataLoader[Any], dice: Dice, state: State) -> Feed | None:
+def _rest_of_epoch(loader: DataLoader[Any], dice: Dice, state: State) -> IndexStream | None:
     """Replay the saved epoch, unless it is over. Either way the generators end as at the save."""
     ledger, epochs = state.ledger, dice.epochs()
     if state.is_mid_epoch:

@@ -1,9 +1,9 @@
-"""One pass over a loader's sampler, and the seed of its random ops."""
+"""Gives each batch of indices its position in the epoch, on which the core's draws depend."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -14,40 +14,27 @@ class Task:
     first_position: int
 
 
-class Epoch:
-    """The batches of one epoch, taken lazily: a sampler may be endless."""
+class TaskQueue:
+    """Takes from the sampler only on demand, since a sampler may be endless."""
 
-    def __init__(self, sampler: Iterable[Any], first_position: int = 0) -> None:
-        self._sampler = sampler
-        self._batches: Iterator[Any] = iter(sampler)
+    def __init__(self, batches: Iterator[Any], first_position: int) -> None:
+        self._batches = batches
         self._position = first_position
-        self._sampler_error: Exception | None = None
-        self._ahead: deque[Task] = deque()
+        self._waiting: deque[Task] = deque()
 
-    def __len__(self) -> int:
-        return len(self._sampler)  # type: ignore[arg-type]
-
-    def look_ahead(self, count: int) -> None:
-        """Take batches from the sampler until `count` are waiting."""
-        try:
-            while len(self._ahead) < count:
+    def look_ahead(self, count: int) -> Sequence[Task]:
+        """Take batches from the sampler until `count` are waiting, and show them all."""
+        while len(self._waiting) < count:
+            try:
                 indices = list(next(self._batches))  # Copied: a sampler may reuse its list.
-                self._ahead.append(Task(indices, self._position))
-                self._position += len(indices)
-        except StopIteration:
-            self._batches = iter(())
-        except Exception as error:
-            self._batches = iter(())
-            self._sampler_error = error
+            except StopIteration:
+                self._batches = iter(())
+                break
+            except TypeError:  # Not a list. Like an empty one, it is an error at its own turn.
+                indices = []
+            self._waiting.append(Task(indices, self._position))
+            self._position += len(indices)
+        return self._waiting
 
-    @property
-    def waiting(self) -> Sequence[Task]:
-        return self._ahead
-
-    def next_task(self) -> Task | None:
-        self.look_ahead(1)
-        return self._ahead.popleft() if self._ahead else None
-
-    def end(self) -> NoReturn:
-        """Stop the iteration, with the sampler's error if it had one."""
-        raise self._sampler_error or StopIteration
+    def take(self) -> Task | None:
+        return self._waiting.popleft() if self.look_ahead(1) else None

@@ -1,33 +1,26 @@
 """FastLoader: DataLoader's interface in front of the engines."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from importlib import import_module
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
+from torch.utils.data import DataLoader, Dataset, Sampler
 
+from fastload._device.graph_capture import relaxed, watch_captures
 from fastload._device.pinning import can_pin
 from fastload._device.placement import Placement
-from fastload._device.transfer import placed
-from fastload._engines.base.contract import Request
-from fastload._engines.base.prefetch import Engine, PrefetchIterator
-from fastload._engines.gpu.checks import DECODERS, check_machine
-from fastload._engines.native.engine import NativeEngine
-from fastload._engines.python import inline
-from fastload._engines.python.workers.engine import WorkersEngine
-from fastload._epoch import handover
-from fastload._epoch.index_stream import Feed
+from fastload._engines import Engines, candidates, decodes_on_gpu
+from fastload._engines.base.contract import Order, Request
+from fastload._engines.base.pipeline import Pipeline
 from fastload._epoch.progress import Progress
-from fastload._epoch.tasks import Epoch
-from fastload._loader.iterator import Delivery, Opened
+from fastload._loader.iterator import LoaderIterator, OpenEpoch
 from fastload._loader.plan import Plan, make_plan
-from fastload._memory.buffers import BufferRing
 from fastload._platform.cores import core_share
 from fastload._stats.loop_timer import LoopTimer
 from fastload._stats.meter import Meter
 from fastload._stats.report import Stats
-from fastload._torch_private import index_sampler
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -41,6 +34,9 @@ class FastLoader(DataLoader[T_co]):
 
     Every DataLoader argument keeps its position, default and meaning. On the native engine
     `num_workers` counts threads, and 0 or "auto" lets the loader choose.
+
+        loader = FastLoader(dataset, 256, shuffle=True, num_workers="auto", device="cuda")
+        print(loader.explain())
 
     Args:
         device: Batches arrive there, ready on the current stream.
@@ -108,28 +104,26 @@ class FastLoader(DataLoader[T_co]):
         self.decode = decode
         self.on_error = on_error
         self.engine = engine
-        self._ring = BufferRing()
-        self._workers_engine = WorkersEngine()
+        self._engines = Engines()
         self._meter = Meter()
-        self._stopwatch = LoopTimer()
+        self._timer = LoopTimer()
         self._progress = Progress()
         # What cannot work should fail here, not an hour later.
         if engine != "auto" or decode != "cpu":
             self.explain()
-        self._check_keywords()
+        self._check_device(self._placement())
 
     def explain(self) -> Plan:
         """The engine that the next epoch will use, and why. Print it, or read its fields."""
-        return make_plan(self, self.engine, self.decode)
+        return self._plan()[0]
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone. Print it, read its fields, or log `dict(loader.stats())`.
 
         It covers every epoch so far, or those since the last call with `reset=True`.
         """
-        if self._stopwatch.engine == "native":
-            self._meter.ring_bytes, self._meter.ring_bytes_in_use = self._ring.usage()
-        return self._stopwatch.report(self._meter, reset=reset)
+        with relaxed():
+            return self._timer.report(self._meter, reset=reset)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as a few kilobytes of plain values."""
@@ -147,66 +141,48 @@ class FastLoader(DataLoader[T_co]):
         """A copy leaves persistent workers to the original."""
         return vars(self) | {"_iterator": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Release fab4ed1 kept these three where `_engines` and `_timer` now are.
+        obsolete = ("_ring", "_workers_engine", "_stopwatch")
+        vars(self).update(_engines=Engines(), _timer=LoopTimer())
+        vars(self).update({name: value for name, value in state.items() if name not in obsolete})
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return Delivery(self._open, self._progress, self._stopwatch)
+        return LoaderIterator(self._open, self._progress, self._timer)
 
-    @property
-    def _index_sampler(self) -> Any:
-        return handover.sampler_for(self, super()._index_sampler)
-
-    @property
-    def generator(self) -> torch.Generator | None:
-        return handover.generator_for(self, vars(self)["generator"])
-
-    @generator.setter
-    def generator(self, generator: torch.Generator | None) -> None:
-        vars(self)["generator"] = generator
-
-    def _open(self) -> Opened:
-        # Planned each time, since people change transforms and samples between epochs.
-        plan = self.explain()
-        placement = self._check_keywords().fixed()
-        request = Request(
-            pipeline=plan._pipeline,
-            threads=self.num_workers or core_share(),
-            batches_ahead=max(2, self.prefetch_factor or 0),
-            pinned=placement.on_gpu or (self.pin_memory and can_pin()),
-            timeout=self.timeout,
-            skips_errors=self.on_error == "skip",
-            placement=placement,
-            meter=self._meter,
-            adapts_threads=self.num_workers == 0 or isinstance(self.num_workers, _AutoWorkers),
-            custom_collate=None if self.collate_fn is default_collate else self.collate_fn,
-        )
-        self._meter.workers = None
-        self._stopwatch.note_engine(plan.engine, self.num_workers)
-        with self._progress.opening(self, plan.engine) as feed, placement.guard():
-            batches = self._open_epoch(plan.engine, request, feed)
-            batches = batches if plan.engine in DECODERS else placed(batches, placement)
-        return Opened(batches, feed, plan.engine, placement.device, self.batch_size)
-
-    def _check_keywords(self) -> Placement:
+    def _placement(self) -> Placement:
         if self.on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
-        device = self.device
-        for decoder in {self.decode, self.engine} & set(DECODERS):
-            check_machine(decoder, device)
-            device = "cuda" if device is None else device
-        return Placement.of(device, self.dtype, self.memory_format)
+        on_gpu = self.device is None and decodes_on_gpu(candidates(self.engine, self.decode)[0])
+        return Placement.of("cuda" if on_gpu else self.device, self.dtype, self.memory_format)
 
-    def _open_epoch(self, engine: str, request: Request, feed: Feed | None) -> Iterator[Any]:
-        if engine == "workers":
-            return self._workers_engine.open_epoch(self, request)
-        if engine == "inline":
-            return inline.open_epoch(self, request)
-        assert feed is not None
-        epoch = Epoch(index_sampler(self), feed.first_position)
-        key = feed.ledger.seed.key()
-        return PrefetchIterator(self, epoch, self._decoding_engine(engine, request, key))
+    def _check_device(self, placement: Placement) -> None:
+        placement.check_device()
+        if self.pin_memory or placement.on_gpu:
+            watch_captures()
 
-    def _decoding_engine(self, engine: str, request: Request, key: int) -> Engine:
-        if engine == "native":
-            return NativeEngine(request, self._ring, key)
-        # Imported only now, since each needs an optional package.
-        opened: Engine = import_module(f"fastload._engines.gpu.{engine}").open_engine(request, key)
-        return opened
+    def _plan(self) -> tuple[Plan, Request]:
+        names = candidates(self.engine, self.decode)
+        request = Request(
+            self,
+            cache(partial(Pipeline.of, self.dataset)),
+            self._placement(),
+            self._meter,
+            is_named=len(names) == 1,
+            skips_errors=self.on_error == "skip",
+            adapts_threads=self.num_workers == 0 or isinstance(self.num_workers, _AutoWorkers),
+        )
+        return make_plan(self._engines, names, request), request
+
+    def _open(self) -> OpenEpoch:
+        # Planned each time, since people change transforms and samples between epochs.
+        plan, request = self._plan()
+        self._check_device(request.placement)
+        placement = request.placement.fixed()
+        pinned = placement.on_gpu or (self.pin_memory and can_pin())
+        request = replace(request, placement=placement, pinned=pinned)
+        self._meter.begin_epoch(plan.engine, self.num_workers)
+        with self._progress.opening(self) as indices, placement.guard():
+            order = None if indices is None else Order.of(indices)
+            batches = self._engines[plan.engine].open(request, order)
+        return OpenEpoch(batches, indices, placement.device, self.batch_size)

@@ -8,9 +8,11 @@ by then. Finalizers only append to a deque: they may run anywhere, even inside a
 import itertools
 import mmap
 import os
+import sys
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 import psutil
 
@@ -46,10 +48,10 @@ class Slot:
         self.last_worker = -1
         self.forks: list[forks.Fork] = []
         self._arena, self._idle_regions = arena, idle_regions
-        self._getpid, self._owner = os.getpid, os.getpid()
+        self._owner = os.getpid()
 
-    def __del__(self) -> None:
-        if self._getpid() == self._owner and not self.is_in_a_fork():
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting() and os.getpid() == self._owner and not self.is_in_a_fork():
             self._arena.erase(self.region)
             self._idle_regions.append(self.region)
 
@@ -120,8 +122,6 @@ class SlotRing:
         if not (self._returned or self._cooling or self._in_forks):
             return
         with self._lock:
-            if self._driver is not None and not self._driver.may_be_called():
-                return
             cooled, self._in_forks = self._in_forks + self._cool(), []
             for slot in cooled:
                 (self._in_forks if slot.is_in_a_fork() else self._free).append(slot)
@@ -135,7 +135,7 @@ class SlotRing:
         with self._lock:
             return [slot for _, slots in self._cooling for slot in slots]
 
-    def gauges(self) -> tuple[int, int]:
+    def usage(self) -> tuple[int, int]:
         """The bytes of all slots, and of those in use."""
         with self._lock:
             total = _bytes(list(self._slots))
@@ -151,11 +151,14 @@ class SlotRing:
         if self._driver is None:
             return returned
         if returned:
+            fence = None
             try:
-                self._cooling.append((self._driver.fence(), returned))
-            except BaseException:
-                self._returned.extend(returned)
-                raise
+                fence = self._driver.fence()
+            finally:
+                if fence is None:
+                    self._returned.extend(returned)
+                else:
+                    self._cooling.append((fence, returned))
         cooled = []
         while self._cooling and self._driver.has_passed(self._cooling[0][0]):
             cooled += self._cooling.popleft()[1]

@@ -17,16 +17,11 @@ class LoopTimer:
 
     def __init__(self) -> None:
         self.gpu = GpuIdle()
-        self.engine: str | None = None
-        self._workers = 0
         self._metered_before: Counter[str] = Counter()
         self._zero(0.0)
 
     def __reduce__(self) -> tuple[type["LoopTimer"], tuple[()]]:
         return LoopTimer, ()
-
-    def note_engine(self, engine: str, workers: int) -> None:
-        self.engine, self._workers = engine, int(workers)
 
     def begin_lap(self, began: float, device: torch.device | None) -> "Lap":
         """Time an epoch whose iter() was called at `began` and is returning now."""
@@ -38,9 +33,10 @@ class LoopTimer:
         metered = totals - self._metered_before
         self.waited += self.gpu.collect()
         waited = min(self.waited, self.seconds)
+        ring_bytes, ring_bytes_in_use = meter.ring_usage()
         stats = Stats(
-            engine=self.engine,
-            workers=self._workers if meter.workers is None else meter.workers,
+            engine=meter.engine,
+            workers=int(meter.workers),
             batches=self.batches,
             samples=self.samples,
             seconds=self.seconds,
@@ -49,8 +45,8 @@ class LoopTimer:
             wait_fraction=waited / self.seconds if self.seconds else 0.0,
             **{f"{stage}_seconds": float(metered[stage]) for stage in STAGES},
             bytes_read=int(metered["bytes_read"]),
-            ring_bytes=meter.ring_bytes,
-            ring_bytes_in_use=meter.ring_bytes_in_use,
+            ring_bytes=ring_bytes,
+            ring_bytes_in_use=ring_bytes_in_use,
             skipped=int(metered["skipped"]),
         )
         if reset:

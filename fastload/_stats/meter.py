@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import Counter
+from collections.abc import Callable
 
 _lock = threading.Lock()
 
@@ -25,11 +26,14 @@ class Meter:
 
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
-        # The engine's batch buffers now: all of them, and those being filled, waiting or held.
-        self.ring_bytes = 0
-        self.ring_bytes_in_use = 0
-        # The threads or processes at work now, for an engine that varies them.
-        self.workers: int | None = None
+        self.begin_epoch(None, 0)
+
+    def begin_epoch(self, engine: str | None, workers: int) -> None:
+        self.engine = engine
+        # The threads or processes at work now. An engine that varies them keeps it current.
+        self.workers = workers
+        # Gives the bytes of the engine's batch buffers: all, and those being filled or held.
+        self.ring_usage: Callable[[], tuple[int, int]] = lambda: (0, 0)
 
     def __reduce__(self) -> tuple[type["Meter"], tuple[()]]:
         return Meter, ()

@@ -1,36 +1,68 @@
-"""Every private name of torch's that fastload relies on, so that a new release breaks one place."""
+"""Every private name of torch's that fastload relies on.
 
+A release of torch may move any of them. So each is looked up only when its feature is used, and one
+that has gone costs that feature alone, with a warning.
+"""
+
+import pkgutil
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
-from torch.utils.data._utils.collate import default_collate_fn_map
-from torch.utils.data._utils.pin_memory import pin_memory as _pin_memory
+
+_UTILS = "torch.utils.data._utils"
+
+
+def warn_missing(name: str, consequence: str) -> None:
+    warnings.warn(
+        f"torch {torch.__version__} has no {name}, so {consequence}. Upgrade fastload, or use an "
+        "earlier torch.",
+        stacklevel=2,
+    )
+
+
+def find(name: str, consequence: str) -> Any:
+    """The object named "module:attribute", or None after a warning."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        warn_missing(name.replace(":", "."), consequence)
+        return None
 
 
 def index_sampler(loader: DataLoader[Any]) -> Iterable[Any]:
     """The batch sampler, or the sampler when the loader does not batch."""
-    return loader._index_sampler  # type: ignore[no-any-return]
+    usual = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    return getattr(loader, "_index_sampler", usual)  # A subclass may override it.
 
 
 def pin(data: Any) -> Any:
     """Copy every tensor in a nested batch to pinned memory, as DataLoader does."""
-    return _pin_memory(data)
+    pin_memory = find(f"{_UTILS}.pin_memory:pin_memory", "small tensors stay unpinned")
+    return data if pin_memory is None else pin_memory(data)
 
 
 def has_hooks(step: object) -> bool:
-    """Whether calling a module runs more than its `forward`."""
-    return isinstance(step, torch.nn.Module) and bool(
-        step._forward_hooks or step._forward_pre_hooks
-    )
+    """Whether calling a module may run more than its `forward`."""
+    for name in ("_forward_hooks", "_forward_pre_hooks") * isinstance(step, torch.nn.Module):
+        if not hasattr(step, name):
+            warn_missing(f"Module.{name}", "transforms that are modules run in Python")
+        if getattr(step, name, True):
+            return True
+    return False
 
 
-def register_collate(kind: type, collate: Callable[..., Any]) -> None:
-    """Teach `default_collate` a type of sample, as its docstring describes."""
-    default_collate_fn_map[kind] = collate
+def collate_functions() -> dict[type, Callable[..., Any]] | None:
+    """The table by which `default_collate` treats each type of sample."""
+    name = f"{_UTILS}.collate:default_collate_fn_map"
+    return find(name, "collating copies each batch once more")  # type: ignore[no-any-return]
 
 
 def has_cuda_context(device: int) -> bool:
     """Whether this process already uses that GPU. Asking opens no context."""
-    return bool(vars(torch._C)["_cuda_hasPrimaryContext"](device))
+    ask = getattr(torch._C, "_cuda_hasPrimaryContext", None)
+    if ask is None:
+        warn_missing("torch._C._cuda_hasPrimaryContext", "stats() counts every wait as idle time")
+    return ask is not None and bool(ask(device))

@@ -1,4 +1,4 @@
-"""The dali engine's graph on DALI's CPU backend."""
+"""The DALI decoder's graph on DALI's CPU backend."""
 
 import pytest
 
@@ -10,5 +10,5 @@ pytest.importorskip("nvidia.dali")
 class TestDaliOnTheCpu(DecoderChecks):
     @pytest.fixture
     def options(self, monkeypatch):
-        monkeypatch.setattr("fastload._loader.loader.check_machine", lambda decode, device: None)
+        monkeypatch.setattr("fastload._engines.gpu.engine.check_machine", lambda *_: None)
         return {"decode": "dali", "device": "cpu"}

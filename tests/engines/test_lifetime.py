@@ -12,6 +12,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
+from fastload._engines.base import prefetch
 from fastload._engines.native import engine as native
 from support.pictures import assert_same_batches, photo, write_folder
 
@@ -38,7 +39,7 @@ def test_a_thousand_abandoned_iterators_leak_nothing(mixed_folder, tmp_path, mon
     def resources():
         return process.num_threads(), process.num_fds()
 
-    monkeypatch.setattr(native, "_CACHED_SECONDS_PER_READ", -1)  # So that it reads ahead too.
+    monkeypatch.setattr(prefetch, "_CACHED_SECONDS_PER_READ", -1)  # So that it reads ahead too.
     monkeypatch.setattr(native, "_SAMPLES_PER_THREAD", 1)
     pack(mixed_folder, tmp_path / "pack")
     dataset = PackedDataset(tmp_path / "pack", CROP) + ImageFolder(mixed_folder, CROP)

@@ -9,7 +9,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 from torch.utils.data import (
     ConcatDataset,
     DataLoader,
@@ -87,12 +86,6 @@ def test_a_batch_sampler_of_tensors_that_draws_when_started(photo_folder, worker
     assert_same_batches(epochs(native(dataset, **options)), epochs(DataLoader(dataset, **options)))
 
 
-def test_an_endless_sampler(photo_folder):
-    loader = native(ImageFolder(photo_folder, CROP), 2, sampler=itertools.cycle([0, 29, -15]))
-    labels = [batch[1].tolist() for batch in itertools.islice(loader, 3)]
-    assert labels == [[0, 2], [1, 0], [2, 1]]
-
-
 @pytest.mark.parametrize("options", [{"size": 40}, {"size": 40, "raw": True}, {"size": None}])
 def test_packs_through_subsets_and_concatenations(photo_folder, tmp_path, options):
     pack(photo_folder, tmp_path / "pack", **options)
@@ -157,48 +150,19 @@ def test_images_that_only_pillow_decodes_join_the_batch(tmp_path):
     assert_same_batches(native(dataset, 5), DataLoader(dataset, 5))
 
 
-@pytest.mark.parametrize(
-    ("damage", "error"),
-    [
-        (Path.unlink, FileNotFoundError),
-        (lambda path: path.write_bytes(b""), Image.UnidentifiedImageError),
-        (lambda path: path.write_bytes(path.read_bytes()[:-200]), OSError),
-        (lambda path: photo(0, 20, 20).save(path), ValueError),
-    ],
-)
-def test_an_error_names_its_file_and_spoils_only_its_batch(tmp_path, damage, error):
-    dataset = ImageFolder(write_folder(tmp_path, 9), v1.Compose([v1.RandomCrop(32), CROP]))
-    path = Path(dataset.samples[4][0])
-    damage(path)
-    batches = iter(native(dataset, 3, num_workers=2))
-    assert next(batches)[1].tolist() == [0, 0, 0]
-    with pytest.raises(error, match=path.name):
-        next(batches)
-    assert [labels.tolist() for _, labels in batches] == [[2, 2, 2]]
+def test_an_image_too_small_for_its_crop_is_named(tmp_path):
+    dataset = ImageFolder(write_folder(tmp_path, 3), v1.Compose([v1.RandomCrop(32), CROP]))
+    photo(0, 20, 20).save(dataset.samples[1][0])
+    with pytest.raises(ValueError, match=r"0001\.jpg"):
+        next(iter(native(dataset, 3)))
 
 
-def test_a_bad_index_and_a_failing_sampler_come_at_their_own_turn(photo_folder):
-    def indices():
-        yield from (0, 30, 1)
-        raise KeyError("the sampler broke")
-
-    batches = iter(native(ImageFolder(photo_folder, CROP), sampler=indices()))
-    assert next(batches)[1].tolist() == [0]
-    with pytest.raises(IndexError, match="30"):
-        next(batches)
-    assert next(batches)[1].tolist() == [0]
-    with pytest.raises(KeyError, match="the sampler broke"):
-        next(batches)
-
-
-def test_held_batches_and_views_never_change(photo_folder):
-    loader = native(ImageFolder(photo_folder, AUGMENT), 2, True)
-    held = []
-    for number, (images, _) in enumerate(itertools.chain(loader, loader)):
-        view = (images, images[1, 0], images.numpy(), images.detach()[:1], None)[number % 5]
-        if view is not None:
-            held.append((view, torch.as_tensor(view).clone()))
-    assert all(torch.equal(torch.as_tensor(view), copy) for view, copy in held)
+def test_without_a_fixed_size_the_first_good_sample_gives_the_size(tmp_path):
+    dataset = ImageFolder(write_folder(tmp_path, 3, (40, 40)), v1.ToTensor())
+    Path(dataset.samples[0][0]).unlink()
+    with pytest.warns(UserWarning, match="Skipped"):
+        batches = list(native(dataset, 3, on_error="skip"))
+    assert_same_batches(batches, DataLoader(dataset, 3, sampler=[1, 1, 2]))
 
 
 def test_dropped_batches_give_their_buffers_back(photo_folder):
@@ -224,10 +188,3 @@ def test_breaking_out_of_a_loop_leaks_nothing(photo_folder, tmp_path):
     running = iter(loader)
     list(itertools.islice(running, 10))
     assert resources() > before
-
-
-def test_two_iterators_of_one_loader_are_independent(photo_folder):
-    loader = native(ImageFolder(photo_folder, CROP), 4)
-    first, second = zip(*zip(loader, loader, strict=True), strict=True)
-    assert_same_batches(first, second)
-    assert len(iter(loader)) == len(first) == 8

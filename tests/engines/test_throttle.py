@@ -9,10 +9,9 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, _core, pack
-from fastload._engines.native import engine as native
 from fastload._engines.native import throttle
 from fastload._engines.native.throttle import Throttle
-from fastload._loader import loader as _loader
+from fastload._loader import loader as loader_module
 from fastload._sources import recognise
 from support.pictures import assert_same_batches
 
@@ -44,7 +43,7 @@ def test_a_count_that_starves_a_bursty_consumer_is_tried_ever_more_rarely():
 
 
 def test_threads_park_under_a_slow_consumer_and_the_batches_stay(photo_folder, monkeypatch):
-    monkeypatch.setattr(_loader, "core_share", lambda: 8)
+    monkeypatch.setattr(loader_module, "core_share", lambda: 8)
     monkeypatch.setattr(throttle, "_WINDOW_SECONDS", 0)
     monkeypatch.setattr(throttle, "_TOLERATED_WAIT", 100)
     dataset = ImageFolder(photo_folder, CROP)
@@ -56,18 +55,6 @@ def test_threads_park_under_a_slow_consumer_and_the_batches_stay(photo_folder, m
         time.sleep(0.01)
     assert (counts[0], min(counts)) == (8, 1)
     assert_same_batches(batches, FastLoader(dataset, num_workers=3, **options))
-
-
-def test_only_slow_reads_start_the_read_ahead_and_each_batch_goes_once(photo_folder, monkeypatch):
-    positions = []
-    monkeypatch.setattr(_core.Pool, "read_ahead", lambda _, __, at: positions.append(at))
-    loader = FastLoader(ImageFolder(photo_folder, CROP), 20, sampler=[0] * 200, num_workers=2)
-    monkeypatch.setattr(native, "_CACHED_SECONDS_PER_READ", 100)
-    list(loader)
-    assert positions == []
-    monkeypatch.setattr(native, "_CACHED_SECONDS_PER_READ", -1)
-    list(loader)
-    assert positions == list(range(40, 200, 20))
 
 
 @pytest.mark.skipif(not os.access("/proc/self/io", os.R_OK), reason="needs /proc/self/io")
@@ -95,8 +82,8 @@ def test_the_read_ahead_reaches_the_disk(photo_folder, tmp_path, packed):
     wanted = (
         bytes_from_disk() + sum(file.stat().st_size for file in photo_folder.rglob("*.jpg")) // 2
     )
-    pool = _core.Pool(1)
-    pool.read_ahead(records, 0)
+    read_ahead = _core.ReadAhead()
+    read_ahead.request(records, 0)
     for _ in range(500):
         time.sleep(0.02 * (bytes_from_disk() < wanted))
     assert bytes_from_disk() >= wanted

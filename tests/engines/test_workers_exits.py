@@ -17,7 +17,7 @@ import torch
 from torch.utils.data import default_collate
 
 from fastload import FastLoader
-from fastload._engines.python.workers import interrupts
+from fastload._platform import interrupts
 from support.toy_data import Filled
 
 SCRIPT = """
@@ -51,14 +51,6 @@ def test_ctrl_c_does_not_wait_for_slow_samples():
     process.send_signal(signal.SIGINT)
     # The workers share these pipes, so they too have gone when this returns.
     assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
-
-
-@pytest.fixture
-def default_sigint():
-    """A job that a shell runs in the background ignores it."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.usefixtures("default_sigint")

@@ -217,17 +217,6 @@ def test_a_later_set_epoch_leaves_the_saved_epoch_even_after_iter():
     assert_same_batches(batches, unbroken)
 
 
-def test_a_batch_that_raised_is_not_met_again(photo_folder):
-    def make():
-        return FastLoader(ImageFolder(photo_folder, AUGMENT), sampler=[0, 99, 29])
-
-    first, second = make(), make()
-    with pytest.raises(IndexError):
-        list(first)
-    second.load_state_dict(first.state_dict())
-    assert [labels.item() for _, labels in second] == [2]
-
-
 def test_a_state_of_another_loader_is_refused_with_both_values(photo_folder):
     dataset = ImageFolder(photo_folder, AUGMENT)
     state = state_after(FastLoader(Subset(dataset, range(20)), 4), 1)

@@ -3,7 +3,7 @@ import torch
 
 import fastload
 from fastload import FastLoader
-from fastload._loader import frameworks as _patch
+from fastload._loader import frameworks
 
 
 def test_the_patch_ends_with_its_block_and_leaves_torch_alone():
@@ -28,7 +28,7 @@ def test_a_bare_call_lasts():
 
 
 def test_frameworks_that_are_not_installed_are_not_imported(monkeypatch):
-    monkeypatch.setattr(_patch, "find_spec", lambda name: None)
-    monkeypatch.setattr(_patch, "import_module", pytest.fail)
+    monkeypatch.setattr(frameworks, "find_spec", lambda name: None)
+    monkeypatch.setattr(frameworks, "import_module", pytest.fail)
     with fastload.patch():
         pass

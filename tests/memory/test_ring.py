@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from fastload import FastLoader
-from fastload._device import pinning as pinner
+from fastload._device import pinning
 from fastload._device.driver import DriverError
 from fastload._engines.python.workers import engine as workers
-from fastload._loader import loader as _loader
+from fastload._loader import loader as loader_module
 from fastload._memory.ring import SlotRing
 from fastload._platform.shared_memory import Arena
 from support.toy_data import LARGE, Filled
@@ -26,7 +26,7 @@ MEGABYTE = 1 << 18  # In float32 values.
 
 
 def resident_bytes(loader):
-    return os.fstat(loader._workers_engine._ring.arena._descriptor).st_blocks * 512
+    return os.fstat(loader._engines["workers"]._ring.arena._descriptor).st_blocks * 512
 
 
 def test_slots_are_reused_within_and_across_epochs():
@@ -98,9 +98,6 @@ class StandInDriver:
     def unlock(self, address):
         self.locked.remove(address)
 
-    def may_be_called(self):
-        return True
-
     def fence(self):
         return []
 
@@ -112,8 +109,8 @@ class StandInDriver:
 def driver(monkeypatch):
     ring = SlotRing(Arena.create(), driver := StandInDriver())
     monkeypatch.setattr(workers, "locked_ring", lambda: ring)
-    monkeypatch.setattr(_loader, "can_pin", lambda: True)
-    monkeypatch.setattr(pinner, "pin", lambda batch: batch)
+    monkeypatch.setattr(loader_module, "can_pin", lambda: True)
+    monkeypatch.setattr(pinning, "pin", lambda batch: batch)
     return driver
 
 

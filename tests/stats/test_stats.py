@@ -9,7 +9,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
-from fastload._stats import loop_timer as stopwatch
+from fastload._stats import loop_timer
 
 CROP = v1.Compose([v1.RandomResizedCrop(32), v1.ToTensor()])
 
@@ -18,7 +18,7 @@ CROP = v1.Compose([v1.RandomResizedCrop(32), v1.ToTensor()])
 def clock(monkeypatch):
     """Time moves only when the test says so."""
     now = [100.0]
-    monkeypatch.setattr(stopwatch.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(loop_timer.time, "perf_counter", lambda: now[0])
     return lambda seconds: now.__setitem__(0, now[0] + seconds)
 
 

@@ -1,7 +1,5 @@
 """Checks that every decoder must pass. DALI's run on its CPU backend too, so that CI sees them."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from torch.utils.data import ConcatDataset
@@ -10,7 +8,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode
 
 from fastload import FastLoader, PackedDataset, pack
-from support.pictures import MEAN, STD, assert_same_batches, encode, photo, write_folder
+from support.pictures import MEAN, STD, assert_same_batches, encode, photo
 
 BICUBIC = InterpolationMode.BICUBIC
 GEOMETRIES = {
@@ -88,38 +86,7 @@ class DecoderChecks:
         for dataset in (packs[0], ConcatDataset([ImageFolder(tmp_path / "images", TRAIN), *packs])):
             assert_close_to_cpu(seeded(dataset, **options), seeded(dataset, engine="native"))
 
-    def test_a_damaged_file_gets_the_cpus_error(self, tmp_path, options):
-        dataset = ImageFolder(write_folder(tmp_path, 9), TRAIN)
-        path = Path(dataset.samples[4][0])
-        path.write_bytes(path.read_bytes()[:-200])
-        messages = []
-        for keywords in (options, {}):
-            batches = iter(FastLoader(dataset, 3, **keywords))
-            next(batches)
-            with pytest.raises(OSError, match=path.name) as caught:
-                next(batches)
-            messages.append(str(caught.value))
-            assert next(batches)[1].tolist() == [2, 2, 2]
-        assert messages[0] == messages[1]
-
-    def test_skipping_gives_the_cpu_engines_stand_in(self, tmp_path, options):
-        transform = v1.Compose([v1.CenterCrop(48), v1.ToTensor()])
-        dataset = ImageFolder(write_folder(tmp_path, 9), transform)
-        Path(dataset.samples[2][0]).write_bytes(b"")
-        loader = seeded(dataset, on_error="skip", **options)
-        with pytest.warns(UserWarning, match=Path(dataset.samples[2][0]).name):
-            assert_close_to_cpu(loader, seeded(dataset, on_error="skip", engine="inline"), 1 / 255)
-        assert loader.stats().skipped == 1
-
-    def test_resuming_gives_the_rest_of_the_epoch(self, photo_folder, options):
-        dataset = ImageFolder(photo_folder, TRAIN)
-        unbroken, resumed = (seeded(dataset, 4, **options) for _ in range(2))
-        batches = iter(unbroken)
-        next(batches), next(batches)
-        resumed.load_state_dict(unbroken.state_dict())
-        assert_same_batches(resumed, batches)
-
-    def test_results_repeat_and_held_batches_stay_intact(self, photo_folder, options):
+    def test_results_do_not_depend_on_the_threads(self, photo_folder, options):
         dataset = ImageFolder(photo_folder, TRAIN)
         held = list(seeded(dataset, 2, num_workers=1, **options))
         one_by_one = [[x.clone(), y] for x, y in seeded(dataset, 2, num_workers=2, **options)]

@@ -1,27 +1,97 @@
-"""What a loader asks of an engine for one epoch, beyond DataLoader's own arguments."""
+"""What a loader asks of an engine, and what every engine promises. tests/contract/ checks it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
+
+import torch
+from torch.utils.data import DataLoader, default_collate
 
 from fastload._device.placement import Placement
 from fastload._engines.base.pipeline import Pipeline
+from fastload._epoch.index_stream import IndexStream
+from fastload._platform.cores import core_share
 from fastload._stats.meter import Meter
 
 
 @dataclass(frozen=True)
 class Request:
-    # The compiled dataset, where it was recognised. Its transforms may have compiled only in part.
-    pipeline: Pipeline | None
-    threads: int
-    batches_ahead: int
-    # Stands for `pin_memory`: false if nothing can be pinned, and true if `device` is a GPU.
-    pinned: bool
-    timeout: float
-    skips_errors: bool
+    """A loader's settings, as they stand for one epoch."""
+
+    # For DataLoader's own arguments. Its sampler and its generator belong to the `Order`.
+    loader: DataLoader[Any]
+    # Compiles the dataset, once. An engine that runs it as written need not.
+    compile: Callable[[], Pipeline]
     placement: Placement
     meter: Meter
+    # Whether the user named the engine. It then serves even where another would be faster.
+    is_named: bool
+    skips_errors: bool
     # `threads` is then the most to use, and fewer will do while they keep the consumer fed.
-    adapts_threads: bool = False
-    # The loader's `collate_fn`, unless that is the default.
-    custom_collate: Callable[[Any], Any] | None = None
+    adapts_threads: bool
+    # Stands for `pin_memory`: false if nothing can be pinned, and true if `device` is a GPU.
+    pinned: bool = False
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """Its transforms may have compiled only in part. Raises Unsupported if there is none."""
+        return self.compile()
+
+    @cached_property
+    def threads(self) -> int:
+        return self.loader.num_workers or core_share()
+
+    @property
+    def custom_collate(self) -> Callable[[Any], Any] | None:
+        return None if self.loader.collate_fn is default_collate else self.loader.collate_fn
+
+
+@dataclass(frozen=True)
+class Order:
+    """Which samples an epoch holds, and what its random draws follow from."""
+
+    # Each batch's indices, from the sampler.
+    indices: IndexStream
+    # The core's draws for a sample depend on this key and on the sample's position in the epoch.
+    key: int
+    # The position of the first sample, which is not 0 in a resumed epoch.
+    first_position: int
+    # Torch's iterators draw their workers' base seed from this, in place of the loader's generator.
+    worker_seeds: torch.Generator
+
+    @classmethod
+    def of(cls, indices: IndexStream) -> "Order":
+        return cls(indices, indices.ledger.seed.key(), indices.first_position, indices.seed_source)
+
+
+class Batches(Protocol):
+    """One epoch. Dropping it closes it."""
+
+    def __len__(self) -> int: ...
+
+    def __next__(self) -> Any:
+        """Use up one batch: return it, or raise its error.
+
+        A batch has DataLoader's structure, is placed as requested, and never changes while held.
+        `StillDue` and `EpochFailed` use up none. Ctrl-C is postponed during the call, so waits and
+        the user's code belong in `interrupts.allowed`, and must lose nothing when cut short.
+        """
+
+    def close(self) -> None: ...
+
+
+class Engine(Protocol):
+    """One for each loader. It may keep buffers and workers between epochs.
+
+    It reports only through the request's meter, and handles bad samples only through `repair`.
+    """
+
+    def check(self, request: Request) -> None:
+        """Raise Unsupported, with the reason, unless it can give DataLoader's batches.
+
+        It loads no sample and changes nothing.
+        """
+
+    def open(self, request: Request, order: Order | None) -> Batches:
+        """Start an epoch. An IterableDataset has no order."""

@@ -1,22 +1,15 @@
-"""A dataset and its transforms in compiled form: what the decoding engines work from."""
+"""A dataset and its transforms in compiled form: what the core works from."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from torch.utils.data import DataLoader
 
-from fastload import _core
-from fastload._engines.native.collate import seeded
-from fastload._epoch.seeds import EpochSeed
-from fastload._errors import naming
-from fastload._recipe.compiler import Compiled
-from fastload._recipe.recipe import Recipe
-from fastload._sources import Node, Share, Source
-from fastload._storage.records import Records
-
-Result = TypeVar("Result")
+from fastload._engines.base.worker_init import workers_alter_data
+from fastload._errors import Unsupported
+from fastload._recipe.compiler import Compiled, compile_transform, name_of
+from fastload._recipe.recipe import Form, Recipe, all_levels
+from fastload._sources import Node, Source, recognise
 
 
 @dataclass(frozen=True)
@@ -26,48 +19,38 @@ class Pipeline:
     # About what fraction of the samples only Pillow decodes.
     foreign_share: float
 
+    @classmethod
+    def of(cls, dataset: Any) -> "Pipeline":
+        """Raises Unsupported if the dataset is not recognised."""
+        root = recognise(dataset)
+        sources = root.sources()
+        foreign = sum(source.foreign_share() * source.count() for source in sources)
+        return cls(
+            root,
+            {each: compile_transform(each.dataset.transform, _start(each)) for each in sources},
+            foreign / max(1, sum(source.count() for source in sources)),
+        )
+
     @property
     def recipes(self) -> list[Recipe]:
         return [each.recipe for each in self.compiled.values()]
 
-
-def targets_of(shares: list[Share], key: int, position: int) -> list[Any]:
-    """A batch's labels, in its order. A `target_transform` draws from generators of its own."""
-    if all(share.source.dataset.target_transform is None for share in shares):
-        return _in_order(shares)
-    with seeded(EpochSeed(~key, position).key()):
-        return _in_order(shares)
-
-
-def _in_order(shares: list[Share]) -> list[Any]:
-    if len(shares) == 1:
-        return shares[0].source.targets(shares[0].indices)
-    by_place: dict[int, Any] = {}
-    for source, indices, places in shares:
-        by_place.update(zip(places.tolist(), source.targets(indices), strict=True))
-    return [by_place[place] for place in range(len(by_place))]
+    def check_complete(self, loader: DataLoader[Any]) -> None:
+        """Raise Unsupported unless the core can make the loader's images with no Python."""
+        for compiled in self.compiled.values():
+            if compiled.obstacle is not None:
+                raise Unsupported(compiled.obstacle)
+            if compiled.recipe.form is Form.PIL:
+                raise Unsupported("the transform gives PIL images: end it with ToTensor")
+        if len({(recipe.dtype, recipe.channels) for recipe in self.recipes}) > 1:
+            raise Unsupported("the members of the ConcatDataset differ in dtype or channels")
+        if loader.batch_sampler is None:
+            raise Unsupported("batch_size=None leaves no batch to fill")
+        if workers_alter_data(loader):
+            name = name_of(loader.worker_init_fn)
+            raise Unsupported(f"worker_init_fn {name} may change the dataset")
 
 
-def sample_at(shares: list[Share], place: int) -> tuple[Source, int]:
-    """The source and the index behind one place in a batch."""
-    share = next(share for share in shares if place in share.places)
-    return share.source, int(share.indices[share.places == place][0])
-
-
-def with_sample(
-    source: Source, index: int, work: Callable[[Records | NDArray[np.uint8]], Result]
-) -> Result:
-    """Call `work` on a sample's record, or on Pillow's pixels if the core refuses that.
-
-    Any error names the sample's file.
-    """
-    try:
-        return work(source.locate(np.array([index], np.int64)))
-    except _core.Refusal:
-        pass
-    try:
-        return work(np.atleast_3d(np.asarray(source.load_image(index))))
-    except _core.Refusal as refusal:
-        raise ValueError(f"{source.describe(index)!r}: {refusal}") from None
-    except Exception as error:
-        raise naming(source.describe(index), error)  # noqa: B904 (`naming` sets the cause)
+def _start(source: Source) -> Recipe:
+    form = Form.TENSOR if source.loads_tensors else Form.PIL
+    return Recipe(form=form, size=source.size, table=all_levels(source.channels))

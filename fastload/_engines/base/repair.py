@@ -1,33 +1,125 @@
-"""`on_error="skip"`: which sample stands in for a bad one. Every engine shares it."""
+"""What every engine does about a bad sample.
 
+One that the core refuses gets a second try through Pillow. One that still fails raises an error
+that names its file or, with `on_error="skip"`, gives its place to the next good sample.
+"""
+
+import contextlib
+import time
 import warnings
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fastload import _core
+from fastload._engines.base.batch import Batch
+from fastload._engines.base.contract import Request
+from fastload._engines.base.user_code import seeded
+from fastload._errors import naming
+from fastload._sources import Source
 from fastload._stats.meter import Meter
+from fastload._storage.records import Records
+
+Result = TypeVar("Result")
+# Takes a place, and the bytes, width and height of its finished image.
+Put = Callable[[int, NDArray[np.uint8], int, int], None]
 
 
-def stand_ins(count: int, failures: Mapping[int, Exception], meter: Meter) -> list[int]:
-    """For each place in a batch, the place whose image and label it should hold.
+def with_sample(
+    source: Source, index: int, work: Callable[[Records | NDArray[np.uint8]], Result]
+) -> Result:
+    """Call `work` on a sample's record, or on Pillow's pixels if the core refuses that.
 
-    That is itself, or for a failure the next good one, cyclically. Each error must name its file.
-    Warns and counts; raises the first error if the batch has no good sample.
+    Any error names the sample's file.
     """
+    try:
+        return work(source.locate(np.array([index], np.int64)))
+    except _core.Refusal:
+        pass
+    try:
+        return work(np.atleast_3d(np.asarray(source.load_image(index))))
+    except _core.Refusal as refusal:
+        raise ValueError(f"{source.describe(index)!r}: {refusal}") from None
+    except Exception as error:
+        raise naming(source.describe(index), error)  # noqa: B904 (`naming` sets the cause)
+
+
+def redo(batch: Batch, refused: list[int], put: Put, threads: int, meter: Meter) -> None:
+    """Fill the places that the core left empty, or note what is wrong with their samples."""
+    redo_one = partial(_redo, batch, put, meter)
+    if len(refused) > 1 and threads > 1:
+        # Executors take no work once the main thread has ended; nothing else is raised here.
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(threads, "fastload") as helpers:
+            list(helpers.map(redo_one, refused))
+            return
+    for place in refused:
+        redo_one(place)
+
+
+def _redo(batch: Batch, put: Put, meter: Meter, place: int) -> None:
+    source, index = batch.sample_at(place)
+    if source.loads_tensors:
+        batch.left_to_dataset.add(place)
+        return
+    began = time.perf_counter()
+    run, position = batch.programs[source].run, batch.task.first_position + place
+    try:
+        if (given := source.stand_in(index)) != index:
+            batch.relabel(place, source.labels(np.array([given]))[0])
+            batch.replaced.add(place)
+        put(place, *with_sample(source, given, lambda sample: run(sample, batch.key, position)))
+    except Exception as error:
+        batch.failures[place] = error
+    meter.add(decode=time.perf_counter() - began)
+
+
+def targets_of(batch: Batch) -> list[Any]:
+    """Each place's label, through `target_transform`. A place where that raises is a failure."""
+    is_plain = all(share.source.dataset.target_transform is None for share in batch.shares)
+    if is_plain and len(batch.shares) == 1:
+        return batch.shares[0].source.transform_labels(batch.labels[0])
+    targets: list[Any] = [None] * len(batch)
+    with contextlib.nullcontext() if is_plain else seeded(~batch.key, batch.task.first_position):
+        for (source, indices, places), labels in zip(batch.shares, batch.labels, strict=True):
+            for index, place, label in zip(indices.tolist(), places.tolist(), labels, strict=True):
+                try:
+                    (targets[place],) = source.transform_labels([label])
+                except Exception as error:
+                    batch.failures.setdefault(place, naming(source.describe(index), error))
+    return targets
+
+
+def stand_ins(batch: Batch, request: Request) -> dict[int, int]:
+    """For each bad place, the place whose image and target it should hold instead.
+
+    Raises the batch's first error, unless errors are skipped and the batch has a good sample.
+    """
+    if batch.failures and not request.skips_errors:
+        raise batch.failures[min(batch.failures)]
+    return next_good_places(len(batch), batch.failures)
+
+
+def next_good_places(count: int, failures: Mapping[int, Exception]) -> dict[int, int]:
+    """For each failure, the next good place, cyclically. Raises the first if there is none."""
+    if not failures:
+        return {}
     if len(failures) == count:
         raise failures[0]
-    causes = [f"{type(error).__name__}: {error}" for _, error in sorted(failures.items())]
-    report_skipped(causes, meter)
-    return next_good_places(count, failures)
-
-
-def next_good_places(count: int, bad: Container[int]) -> list[int]:
-    """Each place itself, or for a bad one the next good one, cyclically. One must be good."""
-    order = list(range(count))
-    good = next(place for place in order if place not in bad)
+    good, chosen = next(place for place in range(count) if place not in failures), {}
     for place in reversed(range(count)):
-        if place not in bad:
+        if place in failures:
+            chosen[place] = good
+        else:
             good = place
-        order[place] = good
-    return order
+    return chosen
+
+
+def causes_of(failures: Mapping[int, Exception]) -> list[str]:
+    return [f"{type(error).__name__}: {error}" for _, error in sorted(failures.items())]
 
 
 def report_skipped(causes: list[str], meter: Meter) -> None:

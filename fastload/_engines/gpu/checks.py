@@ -1,10 +1,10 @@
-"""What the engines that decode on the GPU need, and the errors for when it is missing."""
+"""What the GPU decoders need, and the errors for when it is missing."""
 
 import importlib.util
 
 import torch
 
-from fastload._engines.base.pipeline import Pipeline
+from fastload._engines.base.contract import Request
 from fastload._errors import Unsupported
 from fastload._recipe.compiler import Compiled, compile_transform, name_of
 from fastload._recipe.recipe import Recipe
@@ -26,7 +26,7 @@ def check_machine(decode: str, device: object) -> None:
         )
     if device is not None and not isinstance(device, int) and "cuda" not in str(device):
         raise ValueError(
-            f"decode={decode!r} leaves batches on a GPU, not on device={device!r}. Pass "
+            f"decode={decode!r} leaves batches on a GPU, not on device={str(device)!r}. Pass "
             f"device='cuda', {fix}"
         )
     if decode == "dali" and not _is_installed("nvidia.dali"):
@@ -38,8 +38,15 @@ def check_machine(decode: str, device: object) -> None:
         raise ImportError(f"decode='nvjpeg' {lack}. Install fastload's `nvjpeg` extra, {fix}")
 
 
-def check_pipeline(pipeline: Pipeline) -> None:
+def check_pipeline(request: Request) -> None:
     """Raise Unsupported, naming the step, unless the recipes are crops, one resize and flips."""
+    pipeline = request.pipeline
+    pipeline.check_complete(request.loader)
+    if request.custom_collate is not None:
+        raise Unsupported(f"collate_fn {name_of(request.custom_collate)} would need the samples")
+    for source in pipeline.compiled:
+        if source.loads_tensors or source.size is not None:
+            raise Unsupported(f"{name_of(source.dataset)} has no JPEGs that Pillow would open")
     for compiled in pipeline.compiled.values():
         if _lack(compiled.recipe) is not None:
             raise Unsupported(_blame(compiled))

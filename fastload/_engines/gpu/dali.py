@@ -1,4 +1,4 @@
-"""The dali engine: NVIDIA DALI decodes and resizes, with crops and flips drawn by the core.
+"""The DALI decoder: NVIDIA DALI decodes and resizes, with crops and flips drawn by the core.
 
 Each batch in flight has a thread and a shallow pipeline of its own, so that a bad image, which
 breaks a pipeline, costs only its own batch.
@@ -10,68 +10,78 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent import futures
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._device.graph_capture import between_captures, relaxed
 from fastload._device.transfer import side_stream
+from fastload._engines.base.batch import Batch
 from fastload._engines.base.contract import Request
-from fastload._engines.base.prefetch import Collect, wait_for
+from fastload._engines.base.prefetch import Decoded, result_of
+from fastload._engines.base.waiting import wait_for
 from fastload._engines.gpu.dali_graph import STAGED, DaliError, Graph
-from fastload._engines.gpu.engine import Batch, GpuBatches
-from fastload._epoch.tasks import Task
+from fastload._engines.gpu.decoder import Decoding, Output
 from fastload._storage.records import Records
 
-_BATCHES_IN_FLIGHT = 4
+_THREADS = 4
+# DALI's own threads would spoil a CUDA graph capture, so a batch waits this long for one to end.
+# Not for ever, since the capturing thread may itself be waiting for the batch.
+_CAPTURE_SECONDS = 30
 
 # They outlast epochs, because building one takes far longer than a batch.
 _idle_graphs: defaultdict[torch.device, list[Graph]] = defaultdict(list)
 
-# The images, the places still to fill, and why DALI failed if it did.
-_Made = tuple[torch.Tensor, list[int], str]
+
+class _Decoding:
+    images: torch.Tensor
+    failure = ""
+    future: futures.Future[Decoded]
+
+    def wait(self, seconds: float) -> Decoded | BaseException | None:
+        return result_of(self.future, seconds)
 
 
-class DaliEngine:
-    def __init__(self, request: Request, key: int) -> None:
+class DaliDecoder:
+    batches_in_flight = _THREADS + 1
+
+    def __init__(self, request: Request, output: Output) -> None:
         assert request.placement.device is not None
+        self._placement, self._output = request.placement, output
         self._device = device = request.placement.device
         self._stream = side_stream(device) if request.placement.on_gpu else None
-        self._request = request
-        self._key = key
-        self._batches = GpuBatches(request, key)
-        self._gain, self._offset = self._batches.gain.to(device), self._batches.offset.to(device)
+        self._gain, self._offset = output.gain.to(device), output.offset.to(device)
         self._pool = _core.Pool(request.threads)
-        self._threads = futures.ThreadPoolExecutor(_BATCHES_IN_FLIGHT, "fastload")
+        self._threads = futures.ThreadPoolExecutor(_THREADS, "fastload")
 
-    def wants_more(self, batches: int, samples: int) -> bool:
-        return batches < max(_BATCHES_IN_FLIGHT + 1, self._request.batches_ahead)
-
-    def start(self, task: Task) -> Collect:
-        batch = self._batches.prepare(task)
+    def start(self, batch: Batch) -> Decoding:
+        decoding = _Decoding()
         try:
-            return partial(self._collect, batch, self._threads.submit(self._make, batch))
-        except RuntimeError:  # Executors stop taking work once the main thread has ended.
-            return lambda: self._batches.deliver(batch, *self._make(batch))
+            decoding.future = self._threads.submit(self._decode, batch, decoding)
+        except RuntimeError:  # Executors take no work once the main thread has ended.
+            decoding.future = futures.Future()
+            decoding.future.set_result(self._decode(batch, decoding))
+        return decoding
 
     def close(self) -> None:
         # Waits for the batches in hand, so that the next epoch finds their pipelines idle.
         self._threads.shutdown(cancel_futures=True)
         self._pool.close()
 
-    def _collect(self, batch: Batch, made: futures.Future[_Made]) -> list[Any]:
-        wait_for(lambda seconds: futures.wait([made], seconds).done or None, self._request.timeout)
-        return self._batches.deliver(batch, *made.result())
-
-    def _make(self, batch: Batch) -> _Made:
-        count, (width, height) = len(batch.task.indices), self._batches.size
-        with self._request.placement.on_stream(self._stream), self._borrow_graph() as graph:
-            began = time.perf_counter()
-            rows = graph.staging.stage(batch.parts, count, self._key, batch.task.first_position)
-            staged, read = np.frombuffer(rows, STAGED), time.perf_counter()
-            on_gpu, failure = staged["length"] > 0, ""
+    def _decode(self, batch: Batch, decoding: _Decoding) -> Decoded:
+        count, (width, height) = len(batch), self._output.size
+        with (
+            between_captures(_CAPTURE_SECONDS),
+            relaxed(),
+            self._placement.on_stream(self._stream),
+            self._borrow_graph() as graph,
+        ):
+            began = time.perf_counter_ns()
+            rows = graph.staging.stage(batch.parts, count, batch.key, batch.task.first_position)
+            staged, read = np.frombuffer(rows, STAGED), time.perf_counter_ns()
+            on_gpu = staged["length"] > 0
             shape, pinned = (count, height, width, 3), self._stream is not None
             rest = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=pinned)
             pixels = torch.empty_like(rest, device=self._device)
@@ -80,15 +90,14 @@ class DaliEngine:
                 graph.decode_into(pixels, staged)
             except DaliError as error:
                 jobs.append(self._start_on_cpu(batch, on_gpu, rest))
-                on_gpu, failure = np.zeros_like(on_gpu), str(error)
-            refused = [place for job in jobs for place in self._wait(job)]
-            images = self._finish(pixels, rest, ~on_gpu)
-        self._request.meter.add(
-            read=read - began,
-            decode=time.perf_counter() - read,
-            bytes_read=int(staged["length"].sum()),
+                on_gpu, decoding.failure = np.zeros_like(on_gpu), str(error)
+            on_cpu = [Decoded(*wait_for(partial(self._pool.wait, job), 0)) for job in jobs]
+            decoding.images = self._finish(pixels, rest, ~on_gpu)
+        return Decoded(
+            [place for each in on_cpu for place in each.refused],
+            [read - began, time.perf_counter_ns() - read, 0, 0],
+            int(staged["length"].sum()) + sum(each.bytes_read for each in on_cpu),
         )
-        return images, refused, failure
 
     @contextlib.contextmanager
     def _borrow_graph(self) -> Iterator[Graph]:
@@ -110,14 +119,8 @@ class DaliEngine:
             for program, records, places in batch.parts
             if (kept := chosen[places]).any()
         ]
-        size, position = self._batches.size, batch.task.first_position
-        return self._pool.submit(parts, rest.numpy().ravel(), size, self._key, position)
-
-    def _wait(self, job: _core.Job) -> list[int]:
-        while (outcome := self._pool.wait(job, 1.0)) is None:
-            pass
-        self._request.meter.add(bytes_read=outcome[2])
-        return outcome[0]
+        size, position = self._output.size, batch.task.first_position
+        return self._pool.submit(parts, rest.numpy().ravel(), size, batch.key, position)
 
     def _finish(
         self, pixels: torch.Tensor, rest: torch.Tensor, on_cpu: NDArray[np.bool_]
@@ -126,7 +129,7 @@ class DaliEngine:
             # One copy of them all costs less than a call for each.
             chosen = torch.from_numpy(on_cpu).to(self._device, non_blocking=True).view(-1, 1, 1, 1)
             pixels = torch.where(chosen, rest.to(self._device, non_blocking=True), pixels)
-        images, levels = self._batches.new_images(len(pixels)), pixels.permute(0, 3, 1, 2)
+        images, levels = self._output.allocate(len(pixels)), pixels.permute(0, 3, 1, 2)
         if images.is_floating_point():
             torch.addcmul(self._offset, levels, self._gain, out=images)
         else:
@@ -136,4 +139,4 @@ class DaliEngine:
         return images
 
 
-open_engine = DaliEngine
+open_decoder = DaliDecoder

@@ -1,25 +1,23 @@
-"""The nvjpeg engine: batched decodes on the card's JPEG hardware, then one fused kernel.
+"""The nvJPEG decoder: batched decodes on the card's JPEG hardware, then one fused kernel.
 
-Native threads do all of it (csrc/gpu_lane.h). Python only finds each batch its tensor.
+Native threads do all of it (csrc/gpu/lane.h). Python only finds each batch its tensor.
 """
 
 import contextlib
-from functools import cache, partial
+from functools import cache
 from importlib import metadata
-from typing import Any
 
 import torch
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from fastload import _core
+from fastload._engines.base.batch import Batch
 from fastload._engines.base.contract import Request
-from fastload._engines.base.prefetch import Collect, wait_for
-from fastload._engines.gpu.engine import Batch, GpuBatches
+from fastload._engines.base.prefetch import Decoded
+from fastload._engines.gpu.decoder import Decoder, Decoding, Output
 from fastload._engines.gpu.nvrtc import compile_kernel
-from fastload._epoch.tasks import Task
 from fastload._platform.cores import core_share
 
-_BATCHES_IN_FLIGHT = 6
 _DECODES_AT_ONCE = 2
 _ALLOW_HARDWARE = True
 # Cores kept for the training loop and for feeding the GPU.
@@ -28,20 +26,20 @@ _RESERVED_CORES = 3
 _CORES_PER_GPU = 20
 
 
-def open_engine(request: Request, key: int) -> "NvjpegEngine":
+def open_decoder(request: Request, output: Output) -> Decoder:
     try:
-        return NvjpegEngine(request, key)
+        return NvjpegDecoder(request, output)
     except _core.GpuError as error:
         raise _explained(str(error)) from error
 
 
-class NvjpegEngine:
-    def __init__(self, request: Request, key: int) -> None:
+class NvjpegDecoder:
+    batches_in_flight = 6
+
+    def __init__(self, request: Request, output: Output) -> None:
         device = request.placement.device
         assert device is not None
-        self._request = request
-        self._key = key
-        self._batches = batches = GpuBatches(request, key)
+        self._placement, self._output = request.placement, output
         self._stream = _allocation_stream(device)
         # The share follows from the machine, not from timing or `num_workers`, so results repeat.
         spare_cores = max(0, core_share() - _RESERVED_CORES)
@@ -49,42 +47,39 @@ class NvjpegEngine:
         request.meter.workers = threads = max(2, spare_cores)
         self._pool = _core.GpuPool(
             _gpu(device),
-            lanes=_BATCHES_IN_FLIGHT,
+            lanes=self.batches_in_flight,
             cpu_threads=threads,
-            kernel=_kernel(device, batches.dtype),
-            size=batches.size,
+            kernel=_kernel(device, output.dtype),
+            size=output.size,
             channels_last=request.placement.channels_last,
-            gain=batches.gain.flatten().tolist(),
-            offset=batches.offset.flatten().tolist(),
+            gain=output.gain.flatten().tolist(),
+            offset=output.offset.flatten().tolist(),
         )
 
-    def wants_more(self, batches: int, samples: int) -> bool:
-        return batches < max(_BATCHES_IN_FLIGHT, self._request.batches_ahead)
-
-    def start(self, task: Task) -> Collect:
-        batch, count = self._batches.prepare(task), len(task.indices)
-        with self._request.placement.on_stream(self._stream):
-            images = self._batches.new_images(count)
+    def start(self, batch: Batch) -> Decoding:
+        count, position = len(batch), batch.task.first_position
+        with self._placement.on_stream(self._stream):
+            images = self._output.allocate(count)
         for_gpu = count - int(count * self._cpu_share)
         job = self._pool.submit(
-            batch.parts, images, images.data_ptr(), count, for_gpu, self._key, task.first_position
+            batch.parts, images, images.data_ptr(), count, for_gpu, batch.key, position
         )
-        return partial(self._collect, batch, images, job)
+        return _Decoding(self._pool, job, images)
 
     def close(self) -> None:
         self._pool.close()
 
-    def _collect(self, batch: Batch, images: torch.Tensor, job: _core.GpuJob) -> list[Any]:
-        refused, nanoseconds, bytes_read, decode_failure, error = wait_for(
-            partial(self._pool.wait, job), self._request.timeout
-        )
-        if error:
-            raise _explained(error)
-        read, decode, transform, _ = (each / 1e9 for each in nanoseconds)
-        self._request.meter.add(
-            read=read, decode=decode, transform=transform, bytes_read=bytes_read
-        )
-        return self._batches.deliver(batch, images, refused, decode_failure)
+
+class _Decoding:
+    def __init__(self, pool: _core.GpuPool, job: _core.GpuJob, images: torch.Tensor) -> None:
+        self._pool, self._job = pool, job
+        self.images, self.failure = images, ""
+
+    def wait(self, seconds: float) -> Decoded | BaseException | None:
+        if (outcome := self._pool.wait(self._job, seconds)) is None:
+            return None
+        refused, nanoseconds, bytes_read, self.failure, error = outcome
+        return _explained(error) if error else Decoded(refused, nanoseconds, bytes_read)
 
 
 def _explained(cause: str) -> RuntimeError:

@@ -3,18 +3,18 @@
 import dis
 import functools
 import inspect
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from fastload._torch_private import register_collate
+from fastload._engines.base.contract import Request
+from fastload._errors import Unsupported
+from fastload._recipe.compiler import name_of
+from fastload._torch_private import collate_functions
 
 
 @dataclass(frozen=True)
@@ -29,25 +29,30 @@ def _unwrap(batch: list[Stacked], **_: Any) -> list[Any]:
     return [batch[0].images, default_collate(batch[0].targets)]
 
 
-register_collate(Stacked, _unwrap)
+def check_collate(request: Request) -> None:
+    """Raise Unsupported unless the loader's `collate_fn` can run on the training thread."""
+    if (collate := request.custom_collate) is None:
+        return
+    name, names = f"collate_fn {name_of(collate)}", _names_used(collate)
+    sizes = {recipe.size for recipe in request.pipeline.recipes}
+    has_workers = request.loader.num_workers > 0
+    if len(sizes) > 1 or None in sizes:
+        raise Unsupported(f"{name} may be given images of different sizes")
+    if has_workers and "get_worker_info" in names:
+        raise Unsupported(f"{name} expects to run in a worker")
+    # Work on each sample is slower on the training thread than in workers.
+    if has_workers and "default_collate" not in names and not request.is_named:
+        raise Unsupported(f"{name} is Python code that does not build on default_collate")
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Give Python code generators of its own, as a worker has, and leave the caller's unmoved."""
-    states = torch.get_rng_state(), random.getstate(), np.random.get_state(legacy=False)
-    try:
-        torch.default_generator.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        yield
-    finally:
-        torch.set_rng_state(states[0])
-        random.setstate(states[1])
-        np.random.set_state(states[2])
+def takes_stacked(function: Callable[..., Any]) -> bool:
+    if not only_default_collates(function) or (table := collate_functions()) is None:
+        return False
+    table[Stacked] = _unwrap
+    return True
 
 
-def names_used(function: Callable[..., Any]) -> set[str]:
+def _names_used(function: Callable[..., Any]) -> set[str]:
     """The global, enclosed and attribute names in a callable's code."""
     found = _plain_function(function)
     return set() if found is None else _names_in(found[0].__code__)

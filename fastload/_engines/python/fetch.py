@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from types import GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastload._engines.base.contract import Request
-from fastload._engines.base.repair import next_good_places
+from fastload._engines.base.repair import causes_of, next_good_places
+from fastload._engines.base.worker_init import workers_alter_data
 from fastload._engines.python.leading_steps import Head
-from fastload._errors import Unsupported, naming
+from fastload._errors import EpochFailed, Unsupported, naming
+from fastload._platform import interrupts
 from fastload._sources import Node, Source, recognise
 
 
@@ -26,13 +29,23 @@ class FetchOptions:
 
     @classmethod
     def of(cls, request: Request) -> "FetchOptions":
-        return cls(request.pipeline is not None, request.skips_errors)
+        return cls(_may_use_core(request), request.skips_errors)
 
 
-class _Failure:
-    def __init__(self, sample: str, error: Exception) -> None:
-        self.error = error
-        self.cause = f"{sample}: {type(error).__name__}: {error}"
+def _may_use_core(request: Request) -> bool:
+    """Only on a dataset that plainly opens RGB images, and never if the engine was named."""
+    try:
+        return not (request.is_named or workers_alter_data(request.loader)) and not any(
+            source.channels != 3 or source.loads_tensors or source.replaces_unreadable
+            for source in request.pipeline.compiled
+        )
+    except Unsupported:
+        return False
+
+
+class _Failure(NamedTuple):
+    sample: str
+    error: Exception
 
 
 class Samples:
@@ -40,7 +53,7 @@ class Samples:
 
     def __init__(self, fetcher: Any, options: FetchOptions) -> None:
         self.collate: Callable[[Any], Any] = fetcher.collate_fn
-        # Why each sample was skipped.
+        # Why each sample was skipped. The caller empties it before each batch.
         self.skipped: list[str] = []
         fetcher.collate_fn = _unchanged
         self._fetcher, self._dataset = fetcher, fetcher.dataset
@@ -51,19 +64,22 @@ class Samples:
                 self._root = recognise(self._dataset)
         sources = self._root.sources() if self._root else []
         self._heads = {source: Head.of(source) for source in sources}
-        self._is_stream = hasattr(fetcher, "dataset_iter")
-        if self._is_stream and self._skips:
+        self.is_stream = hasattr(fetcher, "dataset_iter")
+        if self.is_stream and self._skips:
             fetcher.dataset_iter = _Surviving(fetcher.dataset_iter)
+        # What a stream has given towards the next batch, and how the last try at it ended.
+        self._taken: list[Any] = []
+        self._was_interrupted = self._has_ended = False
 
     def fetcher(self) -> Callable[[Any], Any]:
         """The function from a sampler's indices to what `collate` takes."""
         if self._root is not None:
             return self._images
-        if not self._is_stream and _has_known_files(self._dataset):
+        if self.is_stream:
+            return self._from_stream
+        if _has_known_files(self._dataset):
             return self._in_python
-        if not self._skips:
-            return self._fetcher.fetch  # type: ignore[no-any-return]
-        return self._from_stream if self._is_stream else self._by_index
+        return self._by_index if self._skips else self._fetcher.fetch
 
     def take_bytes_read(self) -> int:
         """Known only for what the core has decoded."""
@@ -71,10 +87,6 @@ class Samples:
         for head in filter(None, self._heads.values()):
             total, head.bytes_read = total + head.bytes_read, 0
         return total
-
-    def take_skipped(self) -> list[str]:
-        skipped, self.skipped = self.skipped, []
-        return skipped
 
     def _images(self, indices: Any) -> Any:
         assert self._root is not None
@@ -120,7 +132,28 @@ class Samples:
             raise named  # noqa: B904 (`naming` sets the cause)
 
     def _from_stream(self, indices: Any) -> Any:
-        return self._mended(self._fetcher.fetch(indices))
+        """As torch's fetcher, except that samples taken before a Ctrl-C stay for the next try."""
+        fetcher = self._fetcher
+        count, before = len(indices) if fetcher.auto_collation else 1, len(self._taken)
+        try:
+            if not self._has_ended:
+                self._taken.extend(islice(fetcher.dataset_iter, count - before))
+        except Exception:
+            self._taken = []
+            raise
+        except BaseException as interrupt:
+            self._was_interrupted = True
+            interrupts.mark_retryable(interrupt)
+            raise
+        if self._was_interrupted and len(self._taken) == before:
+            raise EpochFailed(RuntimeError("the interrupt ended the dataset's generator"))
+        samples, self._taken, self._was_interrupted = self._taken, [], False
+        self._has_ended = len(samples) < count
+        if not samples or (self._has_ended and fetcher.drop_last):
+            raise StopIteration
+        if not fetcher.auto_collation:
+            return samples[0]
+        return self._mended(samples) if self._skips else samples
 
     def _by_index(self, indices: Any) -> Any:
         in_bulk = getattr(self._dataset, "__getitems__", None)
@@ -138,12 +171,12 @@ class Samples:
     def _mended(self, samples: list[Any]) -> list[Any]:
         """Put the next good sample, cyclically, in the place of each failure."""
         failures = {at: each for at, each in enumerate(samples) if isinstance(each, _Failure)}
-        if not failures:
-            return samples
-        if len(failures) == len(samples):
-            raise failures[0].error
-        self.skipped += [failure.cause for failure in failures.values()]
-        return [samples[place] for place in next_good_places(len(samples), failures)]
+        errors = {place: failure.error for place, failure in failures.items()}
+        for place, good in next_good_places(len(samples), errors).items():
+            samples[place] = samples[good]
+        for failure, cause in zip(failures.values(), causes_of(errors), strict=True):
+            self.skipped.append(f"{failure.sample}: {cause}")
+        return samples
 
 
 class _Surviving(Iterator[Any]):

@@ -16,7 +16,7 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from fastload._engines.base.pipeline import with_sample
+from fastload._engines.base.repair import with_sample
 from fastload._recipe.compiler import compile_transform, flatten
 from fastload._recipe.op import Op
 from fastload._recipe.recipe import Form, Recipe

@@ -14,6 +14,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from fastload._platform import interrupts
+
 _LENGTH = struct.Struct("<Q")
 _READ_BYTES = 1 << 18
 
@@ -77,7 +79,9 @@ class Receiver:
     def receive(self, timeout: float) -> tuple[int, Any] | None:
         """None if no whole message has come, which may be before the timeout."""
         if not self._ready:
-            for key, _ in self._selector.select(timeout):
+            with interrupts.allowed:
+                readable = self._selector.select(timeout)
+            for key, _ in readable:
                 self._read(key.fileobj, *key.data)
         return self._ready.popleft() if self._ready else None
 

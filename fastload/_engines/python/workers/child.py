@@ -17,7 +17,7 @@ from fastload._engines.python.workers.messages import Grant, Need, Parcel
 from fastload._engines.python.workers.slot_writer import SlotWriter
 from fastload._platform.shared_memory import Arena
 from fastload._stats.stage_timer import StageTimer
-from fastload._torch_private.worker import (
+from fastload._torch_private.worker_loop import (
     ParentWatch,
     Restart,
     make_sendable,
@@ -132,7 +132,7 @@ class _Fetcher:
     def __init__(self, samples: Samples, writer: SlotWriter, queues: _Queues) -> None:
         self._samples, self._writer, self._queues = samples, writer, queues
         self._fetch = samples.fetcher()
-        self._watch = StageTimer()
+        self._timer = StageTimer()
 
     def fetch(self, indices: Any) -> Parcel:
         try:
@@ -149,15 +149,15 @@ class _Fetcher:
             self._writer.begin()
 
     def _make_parcel(self, indices: Any) -> Parcel:
-        samples, writer, watch = self._samples, self._writer, self._watch
+        samples, writer, timer = self._samples, self._writer, self._timer
         self._queues.seconds_waited = 0.0
-        watch.start()
+        timer.start()
+        samples.skipped = []
         fetched = self._fetch(indices)
-        watch.samples_fetched()
-        skipped = samples.take_skipped()
+        timer.samples_fetched()
         # Any other function might keep what it stacks, and the slot will be written again.
         writer.stacks_in_slot = samples.collate is default_collate
         parcel = writer.finish(samples.collate(fetched))
-        watch.leave_out(self._queues.seconds_waited)
-        totals = watch.take() | {"bytes_read": samples.take_bytes_read()} if watch.stop() else None
-        return Parcel(*parcel[:4], totals, skipped)
+        timer.leave_out(self._queues.seconds_waited)
+        totals = timer.take() | {"bytes_read": samples.take_bytes_read()} if timer.stop() else None
+        return Parcel(*parcel[:4], totals, samples.skipped)

@@ -1,47 +1,71 @@
 """The workers engine: the dataset runs in worker processes, which fill slots of a shared ring.
 
-Torch's iterator and worker loop still run the epoch. `link` and `process` stand in for their
-queues, `packing` lays a batch out, and `grants` decides which batch may use which slot.
+Torch's iterator and worker loop still run the epoch. `parent` and `child` stand in for their
+queues, `serialise` lays a batch out, and `slot_schedule` decides which batch may use which slot.
 """
 
 import os
+import warnings
 from collections import deque
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
 
-from torch.utils.data import DataLoader
-
-from fastload._engines.base.contract import Request
-from fastload._engines.python.workers.parent import Link
+from fastload._device.transfer import placed
+from fastload._engines.base.contract import Batches, Order, Request
+from fastload._engines.python import stock
+from fastload._errors import Unsupported
 from fastload._memory.ring import SlotRing, locked_ring, plain_ring, ring_budget
-from fastload._torch_private.iterators import WorkersIterator, open_workers
+from fastload._torch_private import requirements
 
 
 class WorkersEngine:
-    """One for each loader. It keeps the slots from epoch to epoch; a copy starts without."""
+    """It keeps the slots from epoch to epoch."""
 
     def __init__(self) -> None:
         self._ring: SlotRing | None = None
         self._latest_sizes: deque[int] = deque(maxlen=32)
 
-    def __reduce__(self) -> tuple[type["WorkersEngine"], tuple[()]]:
-        return WorkersEngine, ()
+    def check(self, request: Request) -> None:
+        if request.loader.num_workers == 0:
+            raise Unsupported("it needs num_workers > 0")
 
-    def open_epoch(self, loader: DataLoader[Any], request: Request) -> Iterator[Any]:
-        return open_workers(loader, partial(self._start, loader, request))
+    def open(self, request: Request, order: Order | None) -> Batches:
+        if order and order.first_position and not request.loader.in_order:
+            message = "With in_order=False, batches near the saved place may repeat or be left out."
+            warnings.warn(message, stacklevel=2)
+        is_ours = requirements.are_met(requirements.WORKERS, stock.CONSEQUENCE)
+        batches = self._open(request, order) if is_ours else stock.StockBatches(request, order)
+        return placed(batches, request.placement)
 
-    def _start(self, loader: DataLoader[Any], request: Request) -> WorkersIterator:
+    def _open(self, request: Request, order: Order | None) -> Batches:
+        # Imported only once the private names that they use are known to be there.
+        from fastload._engines.python.workers.parent import Parent
+        from fastload._torch_private.iterator import Overridden
+        from fastload._torch_private.workers_iterator import (
+            WorkersIterator,
+            keep_workers,
+            kept_workers,
+        )
+
+        loader = request.loader
         ring = locked_ring() if request.pinned else None
         pin_thread = request.pinned and ring is None
-        if ring is None:
-            if self._ring is None or self._ring.owner != os.getpid():
-                self._ring = plain_ring()
-            ring = self._ring
-        if ring is not None:
-            ring.budget = ring_budget()
-        link = Link(loader, request, ring, self._latest_sizes, pin_thread=pin_thread)
+        if ring := ring or self._plain_ring():
+            ring.budget, request.meter.ring_usage = ring_budget(), ring.usage
+        indices, seeds = (order.indices, order.worker_seeds) if order else (None, None)
+        settings = Overridden(loader, indices, seeds, pin_memory=pin_thread)
+        workers = kept_workers(loader) if loader.persistent_workers else None
+        if workers is not None and workers.restart(settings):
+            return workers
+        parent = Parent(request, ring, self._latest_sizes, pin_thread=pin_thread)
+        vars(settings)["multiprocessing_context"] = parent
         try:
-            return WorkersIterator(loader, link, pin_thread=pin_thread)
+            workers = WorkersIterator(settings, parent)
         finally:
-            link.workers_started()
+            parent.workers_started()
+        if loader.persistent_workers:
+            keep_workers(loader, workers)
+        return workers
+
+    def _plain_ring(self) -> SlotRing | None:
+        if self._ring is None or self._ring.owner != os.getpid():
+            self._ring = plain_ring()
+        return self._ring

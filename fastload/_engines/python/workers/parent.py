@@ -7,44 +7,47 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
 import torch.multiprocessing
-from torch.utils.data import DataLoader
 
+from fastload._device.modes import default_modes
 from fastload._device.pinning import Pinner
 from fastload._engines.base.contract import Request
 from fastload._engines.base.repair import report_skipped
+from fastload._engines.base.waiting import wait_for
 from fastload._engines.python.fetch import FetchOptions
-from fastload._engines.python.workers import child, interrupts
+from fastload._engines.python.workers import child
 from fastload._engines.python.workers.channel import Receiver, Sender
 from fastload._engines.python.workers.messages import Grant, Need, Parcel
 from fastload._engines.python.workers.serialise import unpack
-from fastload._engines.python.workers.slot_schedule import Grants
+from fastload._engines.python.workers.slot_schedule import SlotSchedule
 from fastload._memory.ring import SlotRing
-from fastload._torch_private.worker import Exhausted, Restart, caught, loop_arguments
+from fastload._platform import interrupts
+from fastload._torch_private.worker_loop import Exhausted, Restart, caught, loop_arguments
 
 _GPU_POLL_SECONDS = 0.001
 _OURSELVES = -1
-# Collected in a cycle with their iterator, a link's queues would close before it could say goodbye
-# through them, and it would wait five seconds for each worker.
-_OPEN_LINKS: set["Link"] = set()
+# Keeps them from the garbage collector. In a cycle with their iterator, their queues would close
+# before it could tell the workers to stop, and it would wait five seconds for each.
+_OPEN: set["Parent"] = set()
 
 
-class Link:
+class Parent:
     """Poses as a multiprocessing context. With no ring, torch's shared memory carries batches."""
 
     def __init__(
         self,
-        loader: DataLoader[Any],
         request: Request,
         ring: SlotRing | None,
         sizes: deque[int],
         *,
         pin_thread: bool,
     ) -> None:
+        loader = request.loader
+        self._timeout = loader.timeout
         self._context = loader.multiprocessing_context or torch.multiprocessing
         self._options, self._meter = FetchOptions.of(request), request.meter
         self._pins, self._pin_thread = request.pinned, pin_thread
@@ -53,7 +56,7 @@ class Link:
         self._spare_bytes = ring.budget // (self._prefetch * loader.num_workers) if ring else 0
         self._task_queues: list[Any] = []
         send = partial(_send_grant, self._task_queues)
-        self._grants = Grants(ring, sizes, send) if ring else None
+        self._schedule = SlotSchedule(ring, sizes, send) if ring else None
         self._lock = threading.RLock()  # Torch's pin thread may be the one that receives.
         self._receiver = Receiver()
         self._wake = self._receiver.connect(_OURSELVES)
@@ -69,7 +72,7 @@ class Link:
         """Torch asks for the queue of results, then for each worker's queue of tasks."""
         if not self._has_results:
             self._has_results = True
-            _OPEN_LINKS.add(self)
+            _OPEN.add(self)
             interrupts.listen(self)
             return _Results(self)
         self._task_queues.append(self._context.Queue())
@@ -79,15 +82,15 @@ class Link:
         self.workers_started()
         self._paused_collector = gc.isenabled()
         gc.disable()
-        worker, grants = len(self._processes), self._grants
+        worker, schedule = len(self._processes), self._schedule
         self._their_socket = self._receiver.connect(worker)
         setup = child.Setup(
             self._options,
             self._their_socket,
-            grants.ring.arena if grants else None,
+            schedule.ring.arena if schedule else None,
             self._pins and not self._pin_thread,
             self._paused_collector,
-            grants.spare_regions(self._prefetch) if grants else [],
+            schedule.spare_regions(self._prefetch) if schedule else [],
             self._spare_bytes,
         )
         arguments = loop_arguments(args, index_queue=self._task_queues[worker], data_queue=None)
@@ -103,23 +106,25 @@ class Link:
             gc.enable()
 
     def sending(self, worker: int, message: Any) -> None:
-        if message is None or self._grants is None:
+        if message is None or self._schedule is None:
             return
         with self._lock:
             if isinstance(message, Restart):
-                self._grants.restarting(worker)
+                self._schedule.restarting(worker)
             elif worker not in self._exhausted:
-                self._grants.add(message[0], worker)
+                self._schedule.add(message[0], worker)
                 self._grant()
+
+    def wait(self, poll: Callable[[float], Any]) -> Any:
+        return wait_for(poll, self._timeout)
 
     def settle(self, undelivered: Container[int]) -> None:
         """Put the slots of delivered and dropped batches back to work."""
-        grants = self._grants
-        if grants is not None and grants.in_use:
+        schedule = self._schedule
+        if schedule is not None and schedule.in_use:
             with self._lock:
-                grants.delivered_all_but(undelivered)
-                grants.grant()
-            self._meter.ring_bytes, self._meter.ring_bytes_in_use = grants.ring.gauges()
+                schedule.delivered_all_but(undelivered)
+                schedule.grant()
 
     def finish(self, batch: Any) -> Any:
         if type(batch) is _Arrival:
@@ -129,7 +134,7 @@ class Link:
         if (
             not self._pins
             or self._pin_thread
-            or (self._grants and self._grants.ring.locking_failed)
+            or (self._schedule and self._schedule.ring.locking_failed)
         ):
             return batch
         return self._pin(batch)  # The small fields: those in the slot are pinned already.
@@ -138,7 +143,7 @@ class Link:
         """The next answer for torch's iterator, or `queue.Empty`."""
         deadline = time.monotonic() + timeout
         while True:
-            polls = self._grants is not None and self._grants.awaits_gpu
+            polls = self._schedule is not None and self._schedule.awaits_gpu
             received = self._receiver.receive(min(timeout, _GPU_POLL_SECONDS) if polls else timeout)
             if received is not None and (answer := self._interpret(*received)) is not None:
                 return answer
@@ -151,7 +156,7 @@ class Link:
         Sender(self._wake).send(answer)
 
     def close(self) -> None:
-        _OPEN_LINKS.discard(self)
+        _OPEN.discard(self)
         interrupts.stop_listening(self)
         self._receiver.close()
         self._wake.close()
@@ -159,13 +164,13 @@ class Link:
             if each.is_alive():  # It ignored being terminated, and might still write to a slot.
                 each.kill()
                 each.join()
-        if self._grants is not None:
-            self._grants.close()
+        if self._schedule is not None:
+            self._schedule.close()
 
     def _grant(self) -> None:
-        if self._grants is not None and self._grants.in_use:
+        if self._schedule is not None and self._schedule.in_use:
             with self._lock:
-                self._grants.grant()
+                self._schedule.grant()
 
     def _interpret(self, worker: int, message: Any) -> tuple[Any, Any] | None:
         if message is None:
@@ -177,8 +182,8 @@ class Link:
             return message  # type: ignore[no-any-return]
         with self._lock:
             if type(message) is Need:
-                assert self._grants is not None
-                self._grants.expect(message.size)
+                assert self._schedule is not None
+                self._schedule.expect(message.size)
                 return None
             if len(message) > 2:
                 return message[0], self._open(message[0], Parcel(*message[1:]))
@@ -191,21 +196,22 @@ class Link:
             self._exhausted.discard(worker)
         elif isinstance(result, Exhausted):
             self._exhausted.add(worker)
-        if self._grants is None:
+        if self._schedule is None:
             return
         if isinstance(task, Restart):
-            self._grants.restarted(worker)
+            self._schedule.restarted(worker)
         elif isinstance(result, Exhausted):
-            self._grants.drop(worker)
+            self._schedule.drop(worker)
         else:
-            self._grants.answered(task, None, 0)
+            self._schedule.answered(task, None, 0)
 
     def _open(self, task: int, parcel: Parcel) -> Any:
         if parcel.totals:
             self._meter.add(**parcel.totals)
-        slot = self._grants.answered(task, parcel.region, parcel.size) if self._grants else None
+        slot = self._schedule.answered(task, parcel.region, parcel.size) if self._schedule else None
         try:
-            batch = unpack(parcel, slot)
+            with default_modes():  # It may have come ahead of its turn.
+                batch = unpack(parcel, slot)
         except Exception:
             return caught("while unpickling a batch from a DataLoader worker")
         if parcel.skipped or self._pin_thread:
@@ -242,23 +248,23 @@ class _Arrival:
 
 
 class _Tasks:
-    def __init__(self, link: Link, worker: int, tasks: Any) -> None:
-        self._link, self._worker, self._tasks = link, worker, tasks
+    def __init__(self, parent: Parent, worker: int, tasks: Any) -> None:
+        self._parent, self._worker, self._tasks = parent, worker, tasks
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tasks, name)
 
     def put(self, message: Any) -> None:
-        self._link.sending(self._worker, message)
+        self._parent.sending(self._worker, message)
         self._tasks.put(message)
 
 
 class _Results:
-    def __init__(self, link: Link) -> None:
-        self.get, self.put = link.receive, link.wake
+    def __init__(self, parent: Parent) -> None:
+        self.get, self.put = parent.receive, parent.wake
 
     def cancel_join_thread(self) -> None:
         """There is no such thread."""
 
     def close(self) -> None:
-        """The link closes the sockets, once the workers have gone."""
+        """The parent closes the sockets, once the workers have gone."""

@@ -11,7 +11,7 @@ import torch
 
 from fastload._engines.python.workers.messages import Parcel
 from fastload._platform.shared_memory import Bytes, Span
-from fastload._torch_private.worker import is_thin_subclass, without_subclass
+from fastload._torch_private.worker_loop import is_thin_subclass, without_subclass
 
 # Up to this size a buffer travels inside the pickle, which is quicker than using a slot.
 INLINE_BYTES = 64 << 10

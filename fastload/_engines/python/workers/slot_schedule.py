@@ -22,7 +22,7 @@ class _Task:
     has_arrived: bool = False
 
 
-class Grants:
+class SlotSchedule:
     """Not thread-safe. It plans for the largest of `sizes`, those of the latest batches."""
 
     def __init__(

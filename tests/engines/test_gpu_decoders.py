@@ -7,6 +7,8 @@ from torchvision.datasets import ImageFolder
 
 from support.gpu_decoding import TRAIN, DecoderChecks, assert_close_to_cpu, seeded
 
+pytestmark = pytest.mark.gpu
+
 
 class OnTheGpu(DecoderChecks):
     def test_gpu_memory_is_flat_across_epochs(self, photo_folder, options):

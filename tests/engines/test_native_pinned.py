@@ -1,9 +1,12 @@
+import pytest
 import torch
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
 from support.pictures import assert_same_batches
+
+pytestmark = pytest.mark.gpu
 
 AUGMENT = v1.Compose([v1.RandomResizedCrop(224), v1.ToTensor()])
 

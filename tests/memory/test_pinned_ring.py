@@ -10,6 +10,8 @@ from fastload._device.driver import Driver, DriverError
 from fastload._memory import ring
 from support.toy_data import Filled
 
+pytestmark = pytest.mark.gpu
+
 COUNT, LENGTH = 24, 1 << 20
 KEPT_RINGS = []
 

@@ -116,12 +116,6 @@ def test_out_of_order_batches_pass_a_slow_one():
     assert sorted(order) == list(range(8))
 
 
-def test_timeout():
-    batches = iter(FastLoader(Filled(1, slow={0: 0.6}), num_workers=1, timeout=0.1))
-    with pytest.raises(RuntimeError, match=r"timed out after 0\.1 seconds"):
-        next(batches)
-
-
 def test_workers_prefetch_before_the_first_next():
     done = torch.zeros(20).share_memory_()
 

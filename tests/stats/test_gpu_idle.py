@@ -9,6 +9,8 @@ import torch
 
 from fastload import FastLoader
 
+pytestmark = pytest.mark.gpu
+
 
 def slow_loader(seconds, **options):
     def collate(batch):

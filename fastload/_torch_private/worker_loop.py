@@ -1,4 +1,4 @@
-"""Torch's worker loop: its messages, and seams for another fetcher and other queues."""
+"""Torch's worker loop: its messages, and the means to give it our fetcher and queues."""
 
 import inspect
 import pickle
@@ -9,7 +9,8 @@ import torch
 from torch._utils import ExceptionWrapper
 from torch.utils.data import _DatasetKind
 from torch.utils.data._utils import worker
-from torch.utils.data._utils.collate import default_collate_fn_map
+
+from fastload._torch_private import collate_functions
 
 # Sent to a persistent worker, and echoed by it, between epochs.
 Restart = worker._ResumeIteration
@@ -57,7 +58,9 @@ def run_loop(arguments: dict[str, Any], wrap: Callable[[Any], Any]) -> None:
 
 def replace_stacking(stack: Callable[[Any], torch.Tensor | None]) -> None:
     """Let `stack` join tensors for `default_collate` in this process, unless it returns None."""
-    original = default_collate_fn_map[torch.Tensor]
+    if (table := collate_functions()) is None:
+        return
+    original = table[torch.Tensor]
     if original.__module__ != "torch.utils.data._utils.collate":
         return  # The user has registered a function of their own.
 
@@ -65,7 +68,7 @@ def replace_stacking(stack: Callable[[Any], torch.Tensor | None]) -> None:
         stacked = stack(batch)
         return original(batch, collate_fn_map=collate_fn_map) if stacked is None else stacked
 
-    default_collate_fn_map[torch.Tensor] = collate_tensors
+    table[torch.Tensor] = collate_tensors
 
 
 def is_thin_subclass(kind: type[torch.Tensor]) -> bool:

@@ -1,10 +1,13 @@
 import re
 
+import pytest
 import torch
 
 from fastload._diagnose.bench.race import Settings
 from fastload._diagnose.bench.run import Diagnosis, run_bench
 from fastload._diagnose.doctor import examine
+
+pytestmark = pytest.mark.gpu
 
 
 def test_the_doctor_measures_the_gpu():

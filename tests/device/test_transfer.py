@@ -6,6 +6,8 @@ from torchvision.datasets import ImageFolder
 from fastload import FastLoader
 from support.placing import PlacementChecks
 
+pytestmark = pytest.mark.gpu
+
 
 class TestOnTheGpu(PlacementChecks):
     @pytest.fixture

@@ -7,7 +7,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode
 
 from fastload import FastLoader
-from fastload._engines.gpu import checks as gpu_support
+from fastload._engines.gpu import checks
 
 CROP = v1.RandomResizedCrop(32)
 decoders = pytest.mark.parametrize("decode", ["dali", "nvjpeg"])
@@ -46,7 +46,7 @@ def test_a_missing_gpu(photo_folder, monkeypatch, decode, device):
 @decoders
 def test_a_missing_package_and_a_cpu_device(photo_folder, monkeypatch, decode):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(gpu_support, "_is_installed", lambda module: False)
+    monkeypatch.setattr(checks, "_is_installed", lambda module: False)
     with pytest.raises(ImportError, match=f"decode='{decode}' needs.*`{decode}` extra"):
         FastLoader(dataset(photo_folder, CROP), decode=decode)
     with pytest.raises(ValueError, match=f"decode='{decode}' leaves batches on a GPU"):

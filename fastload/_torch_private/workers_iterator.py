@@ -1,0 +1,104 @@
+"""Torch's multiprocessing iterator, with our transport in place of its queues."""
+
+import os
+import sys
+from collections.abc import Callable, Container
+from typing import Any, Protocol
+
+from torch.utils.data import DataLoader
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
+
+from fastload._errors import EpochFailed, StillDue
+from fastload._platform import interrupts
+from fastload._torch_private.iterator import Overridden, QuickNext
+
+
+class Transport(Protocol):
+    """Also stands for the multiprocessing context, so that it makes the queues and processes."""
+
+    # Whether Ctrl-C has come since the last batch.
+    was_interrupted: bool
+
+    def wait(self, poll: Callable[[float], Any]) -> Any: ...
+    def settle(self, undelivered: Container[int]) -> None: ...
+    def finish(self, batch: Any) -> Any: ...
+    def close(self) -> None: ...
+
+
+class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
+    def __init__(self, loader: Overridden, transport: Transport) -> None:
+        self._transport = transport
+        self._owner = os.getpid()
+        self._shutdown = True  # Until torch has made something to shut down.
+        self._workers_status = [True] * loader.num_workers  # For when one fails to start.
+        loader.check_worker_number_rationality()
+        super().__init__(loader)
+        self._profile_name = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+
+    def restart(self, loader: Overridden) -> bool:
+        """Give persistent workers a new epoch. False if they are not all there to take it."""
+        if self._shutdown or not all(worker.is_alive() for worker in self._workers):
+            self.close()
+            return False
+        self._index_sampler = loader._index_sampler
+        try:
+            self._reset(loader)
+        except BaseException:
+            self.close()  # Their late answers would pass for those to the next restart.
+            raise
+        return True
+
+    def close(self) -> None:
+        self._shutdown_workers()
+
+    def _next_data(self) -> Any:
+        self._transport.settle(self._task_info)
+        try:
+            batch = super()._next_data()
+        except KeyboardInterrupt:
+            self._transport.was_interrupted = True
+            raise
+        except RuntimeError as error:
+            # Torch's SIGCHLD handler reports a worker's death from wherever this thread was.
+            if any(worker.exitcode for worker in self._workers):
+                raise EpochFailed(error) from None
+            raise
+        self._transport.was_interrupted = False
+        self._transport.settle(self._task_info)
+        return self._transport.finish(batch)
+
+    def _get_data(self) -> Any:
+        return self._transport.wait(self._poll)
+
+    def _poll(self, seconds: float) -> Any:
+        interrupts.check()
+        pin_thread = getattr(self, "_pin_memory_thread", None)
+        try:
+            if pin_thread is not None and not pin_thread.is_alive():
+                raise RuntimeError("Pin memory thread exited unexpectedly")
+            return self._try_get_data(seconds)[1]
+        except Exception as error:
+            # Left to itself, torch would go on without a dead worker's batches.
+            can_go_on = interrupts.is_retryable(error) and not isinstance(error, RuntimeError)
+            raise (StillDue if can_go_on else EpochFailed)(error) from None
+
+    def _shutdown_workers(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # A forked child's copy must leave the workers to their parent.
+        if self._shutdown or is_exiting() or os.getpid() != self._owner:
+            return
+        if self._transport.was_interrupted:
+            # Torch would give each of them five seconds to finish its batch.
+            for worker in self._workers:
+                worker.terminate()
+        super()._shutdown_workers()
+        if self._shutdown:  # Torch does nothing once the interpreter is exiting.
+            self._transport.close()
+
+
+def kept_workers(loader: DataLoader[Any]) -> WorkersIterator | None:
+    return loader._iterator if isinstance(loader._iterator, WorkersIterator) else None
+
+
+def keep_workers(loader: DataLoader[Any], workers: WorkersIterator) -> None:
+    """Frameworks look for persistent workers on the loader, in order to stop them."""
+    loader._iterator = workers

@@ -1,8 +1,0 @@
-import pytest
-import torch
-
-
-@pytest.fixture(autouse=True)
-def needs_a_gpu():
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU: run scripts/test-gpu.sh on a machine that has one")
