@@ -1,4 +1,5 @@
-// Pixel storage shared by every stage. Pixels are RGBX, four bytes each; the fourth is ignored.
+// What every stage passes around: views of pixels, scratch memory, and the error for a bad sample.
+// Pixels are RGBX, four bytes each; the fourth is ignored. A channel's value, 0 to 255, is a level.
 #pragma once
 
 #include <cstddef>
@@ -17,8 +18,8 @@ namespace fastload {
 
 constexpr int kPixelBytes = 4;
 
-// A sample that the core will not serve. The caller hands it to Pillow, which either decodes it
-// or raises the error that the stock loader would have.
+// Thrown for a sample that the core will not make. The caller hands it to Pillow, which either
+// decodes it or raises the error that the stock loader would have.
 struct Refusal : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -46,6 +47,8 @@ struct BasicView {
 
 using View = BasicView<uint8_t>;
 using FloatView = BasicView<float>;
+
+inline uint32_t* pixels_of(View image, int y) { return reinterpret_cast<uint32_t*>(image.row(y)); }
 
 // Scratch memory that only grows, so that steady state allocates nothing. Growing loses the
 // contents. Vector kernels may read up to kSlack bytes past the end of any row in it.

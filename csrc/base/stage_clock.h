@@ -1,4 +1,4 @@
-// Splits one thread's time among the stages of a sample.
+// Measures how long one thread spends in each stage of a sample, for the loader's statistics.
 #pragma once
 
 #include <array>

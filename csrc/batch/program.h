@@ -1,7 +1,6 @@
-// Everything that happens to one sample, from its record to its place in the batch.
+// The work for one sample: read its record, run the ops, and write the result into the batch.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "io/reader.h"

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <type_traits>
 #include <utility>
 
 namespace fastload {
@@ -39,9 +40,6 @@ void call(const char* name, Arguments... arguments) {
     throw GpuError(std::string(name) + ": " + (meaning ? meaning : "unknown error"));
   }
 }
-
-// Freeing waits for the whole GPU, so it had better be rare.
-size_t with_headroom(size_t bytes) { return bytes + bytes / 3; }
 
 }  // namespace
 
@@ -92,23 +90,20 @@ void Stream::wait() const {
   call("cuEventSynchronize", event_);
 }
 
-uint64_t DeviceBuffer::reserve(size_t bytes) {
-  if (bytes > capacity_) {
-    if (std::exchange(capacity_, 0)) call("cuMemFree_v2", address_);
-    call("cuMemAlloc_v2", &address_, with_headroom(bytes));
-    capacity_ = with_headroom(bytes);
-  }
+template <class Address>
+Address Memory<Address>::reserve(size_t bytes) {
+  if (bytes <= capacity_) return address_;
+  constexpr bool kIsPinned = std::is_pointer_v<Address>;
+  if (std::exchange(capacity_, 0)) call(kIsPinned ? "cuMemFreeHost" : "cuMemFree_v2", address_);
+  // Freeing waits for the whole GPU, so spare room keeps it rare.
+  const size_t capacity = bytes + bytes / 3;
+  kIsPinned ? call("cuMemHostAlloc", &address_, capacity, 0u)
+            : call("cuMemAlloc_v2", &address_, capacity);
+  capacity_ = capacity;
   return address_;
 }
-
-uint8_t* PinnedBuffer::reserve(size_t bytes) {
-  if (bytes > capacity_) {
-    if (std::exchange(capacity_, 0)) call("cuMemFreeHost", address_);
-    call("cuMemHostAlloc", &address_, with_headroom(bytes), 0u);
-    capacity_ = with_headroom(bytes);
-  }
-  return static_cast<uint8_t*>(address_);
-}
+template class Memory<uint64_t>;
+template class Memory<uint8_t*>;
 
 }  // namespace cuda
 }  // namespace fastload

@@ -13,7 +13,7 @@ struct GpuError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Loaded for good: unloading a CUDA library is not safe.
+// Never unloaded: that is not safe for a CUDA library.
 class SharedLibrary {
  public:
   explicit SharedLibrary(const std::string& path);
@@ -64,24 +64,18 @@ class Stream {
   void* event_ = nullptr;
 };
 
-// Both only grow, and growing loses the contents.
-class DeviceBuffer {
+// Memory that only grows. Growing loses the contents.
+template <class Address>
+class Memory {
  public:
-  uint64_t reserve(size_t bytes);
+  Address reserve(size_t bytes);
 
  private:
-  uint64_t address_ = 0;
+  Address address_{};
   size_t capacity_ = 0;
 };
-
-class PinnedBuffer {
- public:
-  uint8_t* reserve(size_t bytes);
-
- private:
-  void* address_ = nullptr;
-  size_t capacity_ = 0;
-};
+using DeviceBuffer = Memory<uint64_t>;
+using PinnedBuffer = Memory<uint8_t*>;
 
 }  // namespace cuda
 }  // namespace fastload

@@ -20,8 +20,7 @@ class Finally {
   std::function<void()> action_;
 };
 
-// The samples of a job that the CPU pool makes. The destructor waits, since the pool writes to
-// `target`.
+// The samples of a job that the CPU pool makes. The destructor waits until they are written.
 class CpuWork {
  public:
   CpuWork(const GpuJob& job, Pool& pool, uint8_t* target, const std::vector<bool>& is_chosen)
@@ -182,8 +181,7 @@ void Gpu::run(GpuJob& job, Pool& pool) {
   lane->run(job, *this, pool);
 }
 
-// nvJPEG spins while it waits for the hardware, so only enough decodes run at once to keep that
-// busy.
+// Only a few decodes run at once, because nvJPEG burns a core while it waits for the hardware.
 void Gpu::decode(NvjpegBatch& batch, const cuda::Stream& stream) {
   NvjpegState state;
   {

@@ -13,8 +13,7 @@ struct FinishKernel {
   BatchLayout layout;
 };
 
-// The programs of `parts` must give interleaved RGB bytes. Refused places are left holding
-// anything.
+// The programs of `parts` must give interleaved RGB bytes. Refused places may hold anything.
 struct GpuJob : Batch {
   size_t count = 0;
   size_t for_gpu = 0;     // The places from here on are the CPU's share.

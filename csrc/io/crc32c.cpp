@@ -44,7 +44,8 @@ uint32_t update_portable(uint32_t crc, const uint8_t* data, size_t size) {
 
 constexpr size_t kLaneBytes = 1024;
 
-// A CRC is linear, so moving one past a lane of zeros takes one look-up for each of its bytes.
+// A lane is a run of bytes that is summed by itself. A CRC is linear, so extending one by a lane of
+// zeros takes one look-up for each of its four bytes.
 std::array<Table, 4> make_lane_tables() {
   const std::array<uint8_t, kLaneBytes> zeros{};
   std::array<Table, 4> tables{};

@@ -6,8 +6,7 @@
 namespace fastload {
 namespace {
 
-// Advising the kernel takes no time, but opening a cold file does, so a folder needs several
-// threads.
+// A request returns at once, but opening a cold file does not, so a folder needs several threads.
 constexpr int kThreads = 4;
 constexpr size_t kExtentsPerJob = 32;
 // Neighbours in a shard are padded to whole pages, so records this close are asked for as one.

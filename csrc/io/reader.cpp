@@ -16,7 +16,7 @@ namespace {
 // Larger files go to Pillow, which looks at the header before it reads the rest.
 constexpr size_t kMaxFileBytes = size_t{256} << 20;
 
-// Most descriptors belong to the training program.
+// How many shards may stay open. Most file descriptors are left for the training program.
 size_t descriptor_allowance() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return 16;
@@ -101,7 +101,7 @@ std::shared_ptr<Reader::File> Reader::open_shard(const std::string& path) {
   }
   auto file = std::make_shared<File>(path);  // Unlocked: on network storage this takes a while.
   std::lock_guard lock(mutex_);
-  // Shuffled reads have no pattern to exploit, so any victim will do.
+  // Shuffled reads have no pattern to exploit, so it does not matter which is closed.
   if (shards_.size() >= max_open_) shards_.erase(shards_.begin());
   shards_.emplace(path, file);
   return file;

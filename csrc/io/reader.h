@@ -1,4 +1,4 @@
-// Gets a record's bytes with pread, which comes up short on a cut file where mmap would crash.
+// Reads a record's bytes, and checks them. It uses pread, since mmap crashes on a truncated file.
 #pragma once
 
 #include <mutex>

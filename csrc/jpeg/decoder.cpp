@@ -19,7 +19,7 @@ bool is_harmless_in_scan(const jpeg_error_mgr& warning) {
 }  // namespace
 
 Size JpegDecoder::open(Bytes bytes) {
-  // A reused decoder would lend the last image's tables to one that lacks its own.
+  // A reused decoder would apply the last image's tables to one that lacks its own.
   jpeg_destroy_decompress(&info_);
   info_.err = errors_.manager();
   errors_.tolerate(is_harmless_in_header);
@@ -52,7 +52,7 @@ bool JpegDecoder::is_plain_baseline() const {
   });
 }
 
-// A decode that stops above the cut would never notice a truncated file.
+// Checked first, since decoding only the top rows would never notice a truncated file.
 bool JpegDecoder::has_end_marker() const {
   const uint8_t* scan = info_.src->next_input_byte;
   for (size_t end = info_.src->bytes_in_buffer; end >= 2; --end) {
@@ -79,7 +79,7 @@ bool JpegDecoder::needs_block_smoothing() const {
   });
 }
 
-Rect JpegDecoder::with_context(Rect region) const {
+Rect JpegDecoder::with_margin(Rect region) const {
   const int width = static_cast<int>(info_.image_width);
   if (!has_common_sampling()) return {0, 0, width, region.y + region.height};
   if (info_.max_h_samp_factor == 1) return region;
@@ -107,7 +107,7 @@ void JpegDecoder::read_rows(View rows) {
 View JpegDecoder::decode(Rect region, Buffer& buffer) {
   if (!is_decodable()) throw Refusal("only Pillow decodes this kind of JPEG");
   if (!has_end_marker()) throw Refusal("Premature end of JPEG file");
-  const Rect wanted = with_context(region);
+  const Rect wanted = with_margin(region);
   JDIMENSION left = wanted.x, width = wanted.width;
   info_.out_color_space = JCS_EXT_RGBX;
   const bool is_plain = is_plain_baseline();
@@ -117,18 +117,19 @@ View JpegDecoder::decode(Rect region, Buffer& buffer) {
     if (width < info_.output_width) jpeg_crop_scanline(&info_, &left, &width);
   });
   if (needs_block_smoothing()) throw Refusal("the progressive JPEG lacks its last scans");
-  const bool is_ours =
+  const bool uses_our_huffman =
       is_plain && huffman_.take_over(info_, static_cast<int>(left), static_cast<int>(left + width));
   if (wanted.y > 0) errors_.guard([&] { jpeg_skip_scanlines(&info_, wanted.y); });
-  // libjpeg-turbo writes aligned rows past the cache, from where the resize must fetch them back.
+  // libjpeg-turbo bypasses the cache when it writes aligned rows, which slows the resize after it.
   constexpr int kMisalignment = 4;
   const Rect place{kMisalignment, 0, static_cast<int>(width), wanted.height};
   const View rows = buffer.image({place.x + place.width, place.height}).crop(place);
   read_rows(rows);
   // Garbled data often decodes without complaint, but seldom ends just where the file does.
   const bool read_to_the_end = info_.output_scanline == info_.output_height;
-  if (!is_ours && read_to_the_end) errors_.guard([&] { jpeg_finish_decompress(&info_); });
-  if (is_ours && (!huffman_.is_sound() || (read_to_the_end && !huffman_.used_all_data()))) {
+  if (!uses_our_huffman && read_to_the_end) errors_.guard([&] { jpeg_finish_decompress(&info_); });
+  if (uses_our_huffman &&
+      (!huffman_.is_sound() || (read_to_the_end && !huffman_.used_all_data()))) {
     throw Refusal("Corrupt JPEG data: the scan does not fit the image");
   }
   return rows.crop(

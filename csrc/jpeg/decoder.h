@@ -1,4 +1,4 @@
-// Decodes part of a JPEG to the very pixels that Pillow gives for the whole of it.
+// Decodes part of a JPEG to exactly the pixels that Pillow gives when it decodes all of it.
 #pragma once
 
 #include "base/image.h"
@@ -33,14 +33,14 @@ class JpegDecoder {
   // The view lies in `buffer`.
   View decode(Rect region, Buffer& buffer);
 
-  // Entropy-decodes the whole image, for the sake of the errors alone.
+  // Entropy-decodes the whole image, only to find errors.
   void check(Buffer& buffer);
 
  private:
   bool has_end_marker() const;
   bool has_common_sampling() const;
   bool needs_block_smoothing() const;
-  Rect with_context(Rect region) const;
+  Rect with_margin(Rect region) const;
   void read_rows(View rows);
 
   HuffmanDecoder huffman_;

@@ -1,6 +1,6 @@
+// Encodes the images that go into a pack.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "base/image.h"

@@ -20,7 +20,7 @@ class JpegErrors {
 
   jpeg_error_mgr* manager() { return &manager_; }
 
-  // libjpeg meets damaged data with a warning and invented pixels. Which warnings may pass
+  // On damaged data, libjpeg only warns and makes up pixels. Which warnings may pass
   // depends on the caller; the rest are errors.
   void tolerate(bool (*is_harmless)(const jpeg_error_mgr&)) { is_harmless_ = is_harmless; }
 

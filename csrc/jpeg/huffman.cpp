@@ -19,7 +19,7 @@ namespace {
 
 // Below this, building the tables takes longer than they save.
 constexpr size_t kMinScanBytes = 1024;
-// The end of the data is checked once an MCU, and no MCU is longer than this.
+// The end of the data is checked once for each MCU (group of blocks), and none is longer than this.
 constexpr size_t kOverrunBytes = D_MAX_BLOCKS_IN_MCU * DCTSIZE2 * 4;
 constexpr unsigned kLast = DCTSIZE2 - 1;
 
@@ -77,7 +77,7 @@ struct HuffmanLoops {
         is_bad = true;
         step = Step::of(1, DCTSIZE2, 0);
       }
-      // A long symbol would overdraw the window, so all but its last bit are taken here.
+      // A long symbol might empty the window, so all but its last bit are taken here.
       const auto value = static_cast<unsigned>(bits.window >> (64 - step.bits()));
       drop(bits, step.bits() - 1);
       refill(bits);
@@ -212,9 +212,5 @@ bool HuffmanDecoder::take_over(jpeg_decompress_struct& info, int left, int right
 }
 
 int64_t HuffmanDecoder::bits_left() const { return 8 * (end_ - bits_.next) + (bits_.count & 63); }
-
-bool HuffmanDecoder::is_sound() const { return !met_bad_code_ && bits_left() >= 0; }
-
-bool HuffmanDecoder::used_all_data() const { return bits_left() < 8; }
 
 }  // namespace fastload

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <array>
-#include <memory>
 
 #include "base/image.h"
 #include "jpeg/huffman_tables.h"
@@ -19,11 +18,11 @@ class HuffmanDecoder {
   // to `right` will be right. False, with nothing changed, if libjpeg-turbo should do the work.
   bool take_over(jpeg_decompress_struct& info, int left, int right);
 
-  // Whether all that was decoded made sense.
-  bool is_sound() const;
+  // False after an invalid code, or after reading past the end of the scan.
+  bool is_sound() const { return !met_bad_code_ && bits_left() >= 0; }
 
   // Meaningful after the last row.
-  bool used_all_data() const;
+  bool used_all_data() const { return bits_left() < 8; }
 
  private:
   struct Bits {

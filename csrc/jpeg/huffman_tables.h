@@ -23,7 +23,7 @@ struct Step {
 
   // Code and value together. 0 if the code is too long for the table.
   unsigned bits() const { return word & 0xff; }
-  // Through the block's coefficients; past its end for the end-of-block symbol.
+  // How many coefficients it moves on by; past the block's end for the end-of-block symbol.
   unsigned advance() const { return word >> 8 & 0xff; }
   // Added to the symbol's bits, gives the value's position in kValues, modulo 2^16.
   unsigned bias() const { return word >> 16; }

@@ -94,7 +94,7 @@ View Canvas::unmirrored_pixels() {
 }
 
 FloatView Canvas::unmirrored_fractions() {
-  // The resize on floats changed nothing, and the pending one is an earlier, rounded one.
+  // If the resize on floats kept the size, what is pending is an earlier resize, which must round.
   if (pending_.method.passes != Passes::kUnrounded) unmirrored_pixels();
   return resizer_.run_unrounded(fetch_for_resize(), buffers_[1 - current_]);
 }
@@ -103,8 +103,7 @@ View Canvas::pixels() {
   const View view = unmirrored_pixels();
   if (pending_.mirrored) {
     for (int y = 0; y < view.height; ++y) {
-      auto* row = reinterpret_cast<uint32_t*>(view.row(y));
-      std::reverse(row, row + view.width);
+      std::reverse(pixels_of(view, y), pixels_of(view, y) + view.width);
     }
     pending_.mirrored = false;
   }

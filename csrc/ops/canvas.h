@@ -5,7 +5,6 @@
 // last until the next call that changes it.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "base/image.h"
@@ -49,10 +48,10 @@ class Canvas {
   // Does the pending work. The result may be changed in place.
   View pixels();
 
-  // As pixels(), but leaves a pending flip to a caller who gets it for free or does not care.
+  // As pixels(), but leaves a flip pending, for callers that do it themselves or need none.
   View unmirrored_pixels();
 
-  // As unmirrored_pixels(), keeping the fractions of the pending resize. It ends the sample.
+  // As unmirrored_pixels(), without rounding the pending resize. No op may follow.
   FloatView unmirrored_fractions();
 
   // For ops that cannot work in place: fill a spare view from pixels(), then adopt it.

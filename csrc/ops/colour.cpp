@@ -1,8 +1,8 @@
-// Ops that change colours. Left and right are alike to them, so most leave a flip pending.
+// The ops that change colours. Most give the same result before or after a horizontal flip, and so
+// leave one pending.
 #include <algorithm>
 #include <array>
 
-#include "ops/magnitude.h"
 #include "ops/op.h"
 #include "pixels/blur.h"
 #include "pixels/colour.h"
@@ -13,13 +13,17 @@ namespace {
 using Table = std::array<uint8_t, 256>;
 using Histogram = std::array<int, 256>;
 
-Library library_of(const OpSpec& spec) { return library_named(spec.word("library")); }
+Library library_of(const OpSpec& spec) {
+  return spec.choice<Library>("library", {{"pillow", Library::kPillow},
+                                          {"tensor-v1", Library::kTensorV1},
+                                          {"tensor-v2", Library::kTensorV2}});
+}
 
-// `adjust(image, amount, library)` works in place.
+// `adjust(image, magnitude, library)` works in place.
 template <class Adjust>
 Op adjusting(const OpSpec& spec, Adjust adjust) {
-  return [=, amount = amount_of(spec), library = library_of(spec)](Canvas& canvas, Rng& rng) {
-    adjust(canvas.unmirrored_pixels(), amount(rng), library);
+  return [=, magnitude = magnitude_of(spec), library = library_of(spec)](Canvas& canvas, Rng& rng) {
+    adjust(canvas.unmirrored_pixels(), magnitude(rng), library);
   };
 }
 
@@ -44,22 +48,22 @@ Op saturation(const OpSpec& spec) { return adjusting(spec, adjust_saturation); }
 Op hue(const OpSpec& spec) { return adjusting(spec, adjust_hue); }
 
 Op sharpness(const OpSpec& spec) {
-  return [amount = amount_of(spec), library = library_of(spec)](Canvas& canvas, Rng& rng) {
+  return [magnitude = magnitude_of(spec), library = library_of(spec)](Canvas& canvas, Rng& rng) {
     const View source = canvas.pixels(), target = canvas.spare(source.size());
-    adjust_sharpness(source, target, amount(rng), library);
+    adjust_sharpness(source, target, magnitude(rng), library);
     canvas.adopt(target);
   };
 }
 
 Op blur(const OpSpec& spec) {
   const Size kernel{spec.integer("kernel", 0), spec.integer("kernel", 1)};
-  return [=, sigma = amount_of(spec)](Canvas& canvas, Rng& rng) {
+  return [=, sigma = magnitude_of(spec)](Canvas& canvas, Rng& rng) {
     gaussian_blur(canvas.unmirrored_pixels(), kernel, sigma(rng), canvas.scratch);
   };
 }
 
 Op pillow_blur(const OpSpec& spec) {
-  return [sigma = amount_of(spec)](Canvas& canvas, Rng& rng) {
+  return [sigma = magnitude_of(spec)](Canvas& canvas, Rng& rng) {
     box_blur(canvas.unmirrored_pixels(), sigma(rng), canvas.scratch);
   };
 }
@@ -96,11 +100,11 @@ void look_up(View image, const Table& red, const Table& green, const Table& blue
   });
 }
 
-// `curve(level, amount)` gives the new level.
+// `curve(level, magnitude)` gives the new level.
 template <class Curve>
 Op by_curve(const OpSpec& spec, Curve curve) {
-  return adjusting(spec, [=](View image, double amount, Library) {
-    const Table table = table_of([&](int level) { return curve(level, amount); });
+  return adjusting(spec, [=](View image, double magnitude, Library) {
+    const Table table = table_of([&](int level) { return curve(level, magnitude); });
     look_up(image, table, table, table);
   });
 }

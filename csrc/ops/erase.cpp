@@ -1,9 +1,8 @@
-// RandomErasing, torchvision's and timm's.
+// The ops that erase random rectangles, for torchvision's and timm's RandomErasing.
 #include <algorithm>
 #include <cmath>
 
 #include "ops/op.h"
-#include "pixels/padding.h"
 
 namespace fastload {
 namespace {
@@ -11,27 +10,27 @@ namespace {
 // Calls `erase(canvas, rng, rect)` for a random number of rectangles, which share the area.
 template <class Erase>
 Op erasing(const OpSpec& spec, Erase erase) {
-  const double min_area = spec.number("scale", 0), max_area = spec.number("scale", 1);
-  const double min_log = spec.number("log_ratio", 0), max_log = spec.number("log_ratio", 1);
+  const Range scale = spec.range("scale"), log_ratio = spec.range("log_ratio");
   const int fewest = spec.integer("count", 0), most = spec.integer("count", 1);
   return [=](Canvas& canvas, Rng& rng) {
     const Size image = canvas.size();
     const int count = fewest + rng.below(most - fewest + 1);
     for (int number = 0; number < count; ++number) {
       for (int attempt = 0; attempt < 10; ++attempt) {
-        const double area = rng.uniform(min_area, max_area) * image.width * image.height / count;
-        const double ratio = std::exp(rng.uniform(min_log, max_log));
+        const double area = scale(rng) * image.width * image.height / count;
+        const double ratio = std::exp(log_ratio(rng));
         const double height = std::nearbyint(std::sqrt(area * ratio));
         const double width = std::nearbyint(std::sqrt(area / ratio));
         if (!(height < image.height && width < image.width)) continue;
         erase(canvas, rng,
-              anywhere({static_cast<int>(width), static_cast<int>(height)}, image, rng));
+              random_place({static_cast<int>(width), static_cast<int>(height)}, image, rng));
         break;
       }
     }
   };
 }
 
+// Erases with a colour, in the image itself.
 Op erase_levels(const OpSpec& spec) {
   return erasing(spec, [fill = spec.pixel("fill")](Canvas& canvas, Rng&, Rect rect) {
     const View area = canvas.pixels().crop(rect);
@@ -39,16 +38,22 @@ Op erase_levels(const OpSpec& spec) {
   });
 }
 
-// Only crops and flips may follow. Without `per_pixel`, noise is drawn once for each channel.
+// Erases with values of the output's dtype, so only crops and flips may follow. Without
+// `per_pixel`, noise is drawn once for each channel.
 Op erase_values(const OpSpec& spec) {
-  Patch ink{{}, element_named(spec.word("dtype")), {}, {}, 0};
-  for (size_t c = 0; c < std::min(ink.value.size(), spec.list("value").size()); ++c) {
-    ink.value[c] = spec.number("value", c);
-    ink.spread[c] = spec.number("spread", c);
+  const auto element = spec.choice<Element>("dtype", {{"uint8", Element::kUint8},
+                                                      {"float16", Element::kFloat16},
+                                                      {"bfloat16", Element::kBfloat16},
+                                                      {"float32", Element::kFloat32},
+                                                      {"float64", Element::kFloat64}});
+  Patch fill{{}, element, {}, {}, 0};
+  for (size_t c = 0; c < std::min(fill.value.size(), spec.list("value").size()); ++c) {
+    fill.value[c] = spec.number("value", c);
+    fill.spread[c] = spec.number("spread", c);
   }
   const bool per_pixel = spec.integer("per_pixel");
   return erasing(spec, [=](Canvas& canvas, Rng& rng, Rect rect) {
-    Patch& patch = canvas.patches.emplace_back(ink);
+    Patch& patch = canvas.patches.emplace_back(fill);
     patch.rect = rect;
     patch.seed = rng.bits();
     for (size_t c = 0; c < patch.value.size() && !per_pixel; ++c) {

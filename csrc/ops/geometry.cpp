@@ -1,4 +1,4 @@
-// Crops, padding, resizes and flips, with torchvision's rounding and distributions.
+// The ops that crop, pad, resize and flip, with torchvision's rounding and distributions.
 #include <algorithm>
 #include <cmath>
 
@@ -15,8 +15,21 @@ int round_even(double value) { return to_side(std::nearbyint(value)); }
 
 Size size_of(const OpSpec& spec) { return {spec.integer("width"), spec.integer("height")}; }
 
+Range log_of(Range range) { return {std::log(range.low), std::log(range.high)}; }
+
 ResizeMethod method_of(const OpSpec& spec) {
-  return {filter_named(spec.word("filter")), passes_named(spec.word("passes"))};
+  return {spec.choice<Filter>("filter", {{"nearest", Filter::kNearest},
+                                         {"tensor-nearest", Filter::kTensorNearest},
+                                         {"tensor-nearest-exact", Filter::kTensorNearestExact},
+                                         {"box", Filter::kBox},
+                                         {"bilinear", Filter::kBilinear},
+                                         {"aliased-bilinear", Filter::kAliasedBilinear},
+                                         {"hamming", Filter::kHamming},
+                                         {"bicubic", Filter::kBicubic},
+                                         {"lanczos", Filter::kLanczos}}),
+          spec.choice<Passes>("passes", {{"horizontal-first", Passes::kHorizontalFirst},
+                                         {"cheaper-first", Passes::kCheaperFirst},
+                                         {"unrounded", Passes::kUnrounded}})};
 }
 
 Op resize(const OpSpec& spec) {
@@ -48,18 +61,15 @@ Op resize_to_fit(const OpSpec& spec) {
 Op resize_keeping_ratio(const OpSpec& spec) {
   const double longest = spec.number("longest");
   const double zoom_chance = spec.number("zoom_chance"), warp_chance = spec.number("warp_chance");
-  const double min_zoom = spec.number("zoom", 0), max_zoom = spec.number("zoom", 1);
-  const double min_ratio = spec.number("ratio", 0), max_ratio = spec.number("ratio", 1);
+  const Range zooms = spec.range("zoom"), log_ratio = log_of(spec.range("ratio"));
   const bool zooms_area = spec.integer("zooms_area");
   return [=, size = size_of(spec), method = method_of(spec)](Canvas& canvas, Rng& rng) {
     const double width = canvas.size().width, height = canvas.size().height;
     const double across = width / size.width, down = height / size.height;
     const double shrink = std::max(across, down) * longest + std::min(across, down) * (1 - longest);
-    double zoom = rng.chance(zoom_chance) ? rng.uniform(min_zoom, max_zoom) : 1, stretch = 1;
+    double zoom = rng.chance(zoom_chance) ? zooms(rng) : 1, stretch = 1;
     if (zooms_area) zoom = 1 / std::sqrt(zoom);
-    if (rng.chance(warp_chance)) {
-      stretch = std::exp(rng.uniform(std::log(min_ratio), std::log(max_ratio)) / 2);
-    }
+    if (rng.chance(warp_chance)) stretch = std::exp(log_ratio(rng) / 2);
     canvas.resize({round_even(width * (zoom * stretch) / shrink),
                    round_even(height * (zoom / stretch) / shrink)},
                   method);
@@ -72,14 +82,17 @@ void pad_canvas(Canvas& canvas, Size size, int left, int top, Border border, uin
   canvas.adopt(padded);
 }
 
-// Adds `sides` (left, top, right, bottom). What then still lacks to `width` and `height` is shared
-// between both sides, or with `doubles` is added to each.
+// Adds `sides` (left, top, right, bottom). If the image is still short of `width` or `height`, the
+// shortfall is split between both sides, or with `doubles` is added to each.
 Op pad_sides(const OpSpec& spec) {
   const Size before{spec.integer("sides", 0), spec.integer("sides", 1)};
   const Size after{spec.integer("sides", 2), spec.integer("sides", 3)};
-  const Border border = border_named(spec.word("mode"));
+  const auto border = spec.choice<Border>("mode", {{"constant", Border::kConstant},
+                                                   {"edge", Border::kEdge},
+                                                   {"reflect", Border::kReflect},
+                                                   {"symmetric", Border::kSymmetric}});
   const bool doubles = spec.integer("doubles");
-  // Torch reflects a tensor only once, whereas NumPy goes on.
+  // Torch reflects a tensor only once, whereas NumPy repeats the reflection.
   const bool is_limited = spec.integer("is_tensor") && border >= Border::kReflect;
   const auto widen = [=](int64_t side, int64_t first, int64_t last, int64_t least) {
     const int64_t lack = std::max<int64_t>(0, least - first - side - last);
@@ -140,28 +153,27 @@ Op random_crop(const OpSpec& spec) {
                     std::to_string(image.height) + ", " + std::to_string(image.width) +
                     "); resize first, or set pad_if_needed=True");
     }
-    canvas.crop(anywhere(size, image, rng));
+    canvas.crop(random_place(size, image, rng));
   };
 }
 
 // The crop of RandomResizedCrop: ten tries at a random area and shape, then the centre.
 Op random_area_crop(const OpSpec& spec) {
-  const double min_area = spec.number("scale", 0), max_area = spec.number("scale", 1);
-  const double min_ratio = spec.number("ratio", 0), max_ratio = spec.number("ratio", 1);
+  const Range scale = spec.range("scale"), ratios = spec.range("ratio"), log_ratio = log_of(ratios);
   return [=](Canvas& canvas, Rng& rng) {
     const auto [width, height] = canvas.size();
     for (int attempt = 0; attempt < 10; ++attempt) {
-      const double area = static_cast<double>(width) * height * rng.uniform(min_area, max_area);
-      const double ratio = std::exp(rng.uniform(std::log(min_ratio), std::log(max_ratio)));
+      const double area = static_cast<double>(width) * height * scale(rng);
+      const double ratio = std::exp(log_ratio(rng));
       const Size crop{round_even(std::sqrt(area * ratio)), round_even(std::sqrt(area / ratio))};
       if (crop.width > 0 && crop.width <= width && crop.height > 0 && crop.height <= height) {
-        return canvas.crop(anywhere(crop, {width, height}, rng));
+        return canvas.crop(random_place(crop, {width, height}, rng));
       }
     }
     Size crop{width, height};
     const double ratio = static_cast<double>(width) / height;
-    if (ratio < min_ratio) crop.height = round_even(width / min_ratio);
-    if (ratio > max_ratio) crop.width = round_even(height * max_ratio);
+    if (ratio < ratios.low) crop.height = round_even(width / ratios.low);
+    if (ratio > ratios.high) crop.width = round_even(height * ratios.high);
     canvas.crop({(width - crop.width) / 2, (height - crop.height) / 2, crop.width, crop.height});
   };
 }

@@ -1,12 +1,13 @@
-#include "ops/magnitude.h"
-
+// The ways to draw an op's magnitude. fastload/_recipe/rules/arguments.py describes them.
 #include <algorithm>
+
+#include "ops/op.h"
 
 namespace fastload {
 namespace {
 
-// timm's: a level out of 10, with noise, and then a straight line from levels to amounts.
-Amount by_level(const OpSpec& spec) {
+// As in timm: a level from 0 to 10, with noise added, is mapped linearly to a magnitude.
+Magnitude by_level(const OpSpec& spec) {
   const double level = spec.number("level"), noise = spec.number("noise");
   const double top = spec.number("top_level");
   const double gain = spec.number("gain"), offset = spec.number("offset");
@@ -23,19 +24,15 @@ Amount by_level(const OpSpec& spec) {
 
 }  // namespace
 
-Amount amount_of(const OpSpec& spec) {
+Magnitude magnitude_of(const OpSpec& spec) {
   if (spec.numbers.count("then_up_to")) {
-    // Between a constant and a multiple of the level's amount.
+    // Between a constant and a multiple of the level's magnitude.
     const double low = spec.number("then_up_to", 0), times = spec.number("then_up_to", 1);
     return [=, first = by_level(spec)](Rng& rng) { return rng.uniform(low, times * first(rng)); };
   }
   if (spec.numbers.count("level")) return by_level(spec);
-  if (spec.numbers.count("between")) {
-    return [low = spec.number("between", 0), high = spec.number("between", 1)](Rng& rng) {
-      return rng.uniform(low, high);
-    };
-  }
-  if (spec.list("one_of").empty()) throw std::invalid_argument(spec.name + " needs an amount");
+  if (spec.numbers.count("between")) return spec.range("between");
+  if (spec.list("one_of").empty()) throw std::invalid_argument(spec.name + " needs a magnitude");
   return [values = spec.list("one_of")](Rng& rng) {
     return values[rng.below(static_cast<int>(values.size()))];
   };

@@ -1,9 +1,8 @@
-// Rotations, shears and shifts: each draws an affine map for warp.h.
+// The ops that rotate, shear and shift. Each draws an affine map for pixels/warp.h.
 #include <algorithm>
 #include <cmath>
 #include <optional>
 
-#include "ops/magnitude.h"
 #include "ops/op.h"
 #include "pixels/warp.h"
 
@@ -11,21 +10,28 @@ namespace fastload {
 namespace {
 
 constexpr double kRadiansPerDegree = 3.14159265358979323846 / 180;
-// Torchvision's shares are float32, so a whole number of pixels may come out just short.
+// Torchvision gives a shift as a float32 fraction, so whole pixels may come out just short.
 constexpr double kFloatSlack = 1 + 2e-7;
 
 struct Point {
   double x, y;
 };
 
-// What every op here shares. With several samplings, each image draws one.
+Sampling sampling_of(const OpSpec& spec, const char* key) {
+  return spec.choice<Sampling>(key, {{"nearest", Sampling::kNearest},
+                                     {"bilinear", Sampling::kBilinear},
+                                     {"bicubic", Sampling::kBicubic},
+                                     {"tensor-nearest", Sampling::kTensorNearest},
+                                     {"tensor-bilinear", Sampling::kTensorBilinear},
+                                     {"tensor-bilinear-filled", Sampling::kTensorBilinearFilled}});
+}
+
+// Applies a map with an op's fill and sampling. Given two samplings, it draws one for each image.
 class Warper {
  public:
   explicit Warper(const OpSpec& spec) : fill_(spec.pixel("fill")) {
-    samplings_.push_back(sampling_named(spec.word("sampling")));
-    if (spec.words.count("or_sampling")) {
-      samplings_.push_back(sampling_named(spec.word("or_sampling")));
-    }
+    samplings_.push_back(sampling_of(spec, "sampling"));
+    if (spec.words.count("or_sampling")) samplings_.push_back(sampling_of(spec, "or_sampling"));
     if (spec.numbers.count("centre"))
       centre_ = {spec.number("centre", 0), spec.number("centre", 1)};
   }
@@ -71,7 +77,7 @@ Size bounds(const Affine& map, Size size) {
 // Anticlockwise, in degrees.
 Op rotate(const OpSpec& spec) {
   const bool expands = spec.integer("expand");
-  return [=, angle = amount_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
+  return [=, angle = magnitude_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     double degrees = std::fmod(angle(rng), 360);
     if (degrees < 0) degrees += 360;
     // Rounded as in Pillow, which makes quarter turns exact.
@@ -93,20 +99,20 @@ Op rotate(const OpSpec& spec) {
 // By a slope, about the top left corner.
 Op shear(const OpSpec& spec) {
   const bool is_vertical = spec.word("axis") == "y";
-  return [=, slope = amount_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
+  return [=, slope = magnitude_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     Affine map;
     (is_vertical ? map.yx : map.xy) = slope(rng);
     warper(canvas, rng, map, canvas.size());
   };
 }
 
-// Up or to the left, by pixels or by a share of the side.
+// Up or to the left, by pixels or by a fraction of the side.
 Op shift(const OpSpec& spec) {
   const bool is_vertical = spec.word("axis") == "y";
   const bool is_share = spec.integer("is_share"), whole_pixels = spec.integer("whole_pixels");
-  return [=, amount = amount_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
+  return [=, magnitude = magnitude_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     const Size size = canvas.size();
-    const double pixels = amount(rng) * (!is_share ? 1 : is_vertical ? size.height : size.width);
+    const double pixels = magnitude(rng) * (!is_share ? 1 : is_vertical ? size.height : size.width);
     Affine map;
     (is_vertical ? map.y0 : map.x0) = whole_pixels ? std::trunc(pixels * kFloatSlack) : pixels;
     warper(canvas, rng, map, size);
@@ -114,13 +120,8 @@ Op shift(const OpSpec& spec) {
 }
 
 Op random_affine(const OpSpec& spec) {
-  const auto between = [&](const char* key) {
-    return [low = spec.number(key, 0), high = spec.number(key, 1)](Rng& rng) {
-      return rng.uniform(low, high);
-    };
-  };
-  const auto degrees = between("degrees"), scale = between("scale");
-  const auto shear_x = between("shear_x"), shear_y = between("shear_y");
+  const Range degrees = spec.range("degrees"), scale = spec.range("scale");
+  const Range shear_x = spec.range("shear_x"), shear_y = spec.range("shear_y");
   const Point reach{spec.number("translate", 0), spec.number("translate", 1)};
   return [=, warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     const Size size = canvas.size();

@@ -30,7 +30,7 @@ Ints luma(Ints pixels, Library library) {
   return as<Ints>(fused(blue, 0.114f, fused(green, 0.587f, red)));
 }
 
-// `factor` parts of an image and the rest of a duller one.
+// factor * image + (1 - factor) * dull, where `dull` is a grey, flat or smoothed copy.
 struct Blend {
   explicit Blend(double factor)
       : own(static_cast<float>(factor)), rest(static_cast<float>(1 - factor)) {}
@@ -80,13 +80,6 @@ Ints smoothed(const uint8_t* centre, std::ptrdiff_t stride) {
 
 }  // namespace
 
-Library library_named(const std::string& name) {
-  if (name == "pillow") return Library::kPillow;
-  if (name == "tensor-v1") return Library::kTensorV1;
-  if (name == "tensor-v2") return Library::kTensorV2;
-  throw std::invalid_argument("there is no library named " + name);
-}
-
 void to_grey(View image, Library library) {
   for_library(library, [&](auto known) {
     change_pixels(image, [=](Ints pixels) { return luma(pixels, known) * 0x010101; });
@@ -126,7 +119,7 @@ void adjust_sharpness(View source, View target, double factor, Library library) 
     std::memcpy(target.row(y), source.row(y), static_cast<size_t>(source.width) * kPixelBytes);
   }
   if (source.width < 3 || source.height < 3) return;
-  // The border is its own smoothing. Only v1 still blends the two, which can lose a level.
+  // The border is not smoothed. Only v1 still blends it with itself, which can lose a level.
   if (library == Library::kTensorV1) {
     change_pixels(target, [=](Ints pixels) {
       return from_channels(

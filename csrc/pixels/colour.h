@@ -1,7 +1,5 @@
-// Colour adjustments in place, rounding as the library being matched does.
+// Adjusts colours and sharpness, rounding exactly as Pillow or torchvision does.
 #pragma once
-
-#include <string>
 
 #include "base/image.h"
 
@@ -10,9 +8,7 @@ namespace fastload {
 // Whose arithmetic: Pillow's, or that of either torchvision API on a uint8 tensor.
 enum class Library { kPillow, kTensorV1, kTensorV2 };
 
-// Throws std::invalid_argument for an unknown name.
-Library library_named(const std::string& name);
-
+// All but the last work in place.
 void to_grey(View image, Library library);
 void adjust_brightness(View image, double factor);
 void adjust_saturation(View image, double factor, Library library);

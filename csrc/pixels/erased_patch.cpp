@@ -79,15 +79,6 @@ void paint_as(const Patch& patch, const SampleLayout& layout, uint8_t* sample, E
 
 }  // namespace
 
-Element element_named(const std::string& name) {
-  if (name == "uint8") return Element::kUint8;
-  if (name == "float16") return Element::kFloat16;
-  if (name == "bfloat16") return Element::kBfloat16;
-  if (name == "float32") return Element::kFloat32;
-  if (name == "float64") return Element::kFloat64;
-  throw std::invalid_argument("the core cannot erase in " + name);
-}
-
 void Patch::crop(Rect window) {
   const int left = std::clamp(rect.x - window.x, 0, window.width);
   const int top = std::clamp(rect.y - window.y, 0, window.height);

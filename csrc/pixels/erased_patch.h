@@ -1,18 +1,14 @@
-// An erased rectangle whose values are no levels, and so is painted over the finished sample.
+// A rectangle erased after conversion or normalisation. Its values need not be levels from 0 to
+// 255, so it is painted over the finished sample.
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <string>
 
 #include "base/image.h"
 
 namespace fastload {
 
 enum class Element { kUint8, kFloat16, kBfloat16, kFloat32, kFloat64 };
-
-// By torch's names. Throws std::invalid_argument for an unknown one.
-Element element_named(const std::string& name);
 
 // How the elements of a finished sample lie in memory.
 struct SampleLayout {

@@ -1,4 +1,4 @@
-// Turning the hue: to hue, saturation and value, and back.
+// Shifts the hue of an image, by converting to hue, saturation and value, and back.
 #include "pixels/colour.h"
 #include "pixels/vectors.h"
 
@@ -6,8 +6,8 @@ namespace fastload {
 namespace {
 
 // A colour's largest and smallest channels, and its hue in sixths of a turn: start + plus - minus.
-struct Hexagon {
-  Hexagon(Floats red, Floats green, Floats blue)
+struct Hsv {
+  Hsv(Floats red, Floats green, Floats blue)
       : top(at_least(at_least(red, green), blue)), range(top - at_most(at_most(red, green), blue)) {
     const Ints is_red = red == top, is_green = green == top;
     const Floats divisor = range > 0 ? range : Floats{} + 1;
@@ -33,7 +33,7 @@ Ints arrange(Ints sixth, Ints high, Ints middle, Ints low) {
 // Pillow rounds hue and saturation down to bytes. A step of hue is up to six levels, so the mix of
 // floats and doubles before that rounding has to be Pillow's own.
 Ints turn_bytes(Ints pixels, int steps) {
-  const Hexagon colour(levels(pixels, 0), levels(pixels, 1), levels(pixels, 2));
+  const Hsv colour(levels(pixels, 0), levels(pixels, 1), levels(pixels, 2));
   const Floats sixths =
       as<Floats>(as<Doubles>(colour.start) + as<Doubles>(colour.plus) - as<Doubles>(colour.minus));
   const Floats wrap = sixths < 0 ? Floats{} + 1 : Floats{};
@@ -54,7 +54,7 @@ Ints turn_bytes(Ints pixels, int steps) {
 Ints turn_floats(Ints pixels, float turns) {
   const auto unit = [&](int c) { return levels(pixels, c) * (1.0f / 255); };
   const auto fraction = [](Floats value) { return value - as<Floats>(as<Ints>(value)); };
-  const Hexagon colour(unit(0), unit(1), unit(2));
+  const Hsv colour(unit(0), unit(1), unit(2));
   const Floats hue = fraction((colour.start + colour.plus - colour.minus) * (1.0f / 6) + 1) + turns;
   const Floats sixths = fraction(hue < 0 ? hue + 1 : hue) * 6;
   const Ints sixth = as<Ints>(sixths);

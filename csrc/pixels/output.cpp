@@ -1,10 +1,8 @@
 #include "pixels/output.h"
 
+#include <array>
 #include <cmath>
 #include <cstring>
-#include <stdexcept>
-
-#include "pixels/output_avx2.h"
 
 namespace fastload {
 namespace {

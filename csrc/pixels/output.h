@@ -1,12 +1,11 @@
 // The last stage: flips, converts and lays out a sample in one pass, straight into its batch.
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <vector>
 
 #include "base/image.h"
 #include "pixels/erased_patch.h"
+#include "platform/simd.h"
 
 namespace fastload {
 
@@ -55,5 +54,12 @@ class Output {
   bool is_identity_;
   std::vector<Formula> formulas_;
 };
+
+// The common layouts in AVX2, for images at least this wide. They write nothing outside the sample.
+constexpr int kMinVectorWidth = 16;
+void write_float_planes_avx2(View image, bool mirrored, const std::vector<Formula>& formulas,
+                             float* target);
+FASTLOAD_AVX2 void write_byte_planes_avx2(View image, bool mirrored, int channels, uint8_t* target);
+FASTLOAD_AVX2 void write_rgb_avx2(View image, bool mirrored, uint8_t* target);
 
 }  // namespace fastload

@@ -1,5 +1,6 @@
-// A row whose width is no multiple of the vector ends with a step that overlaps the one before.
-#include "pixels/output_avx2.h"
+// The output stage's common layouts in AVX2. Where a row is not a whole number of vectors, its last
+// step overlaps the one before.
+#include "pixels/output.h"
 
 #ifdef FASTLOAD_X86
 
@@ -46,7 +47,10 @@ FASTLOAD_AVX2 void float_planes(View image, const std::vector<Formula>& formulas
   if (kStream) _mm_sfence();
 }
 
-FASTLOAD_AVX2 void byte_planes(View image, bool mirrored, int channels, uint8_t* target) {
+}  // namespace
+
+FASTLOAD_AVX2 void write_byte_planes_avx2(View image, bool mirrored, int channels,
+                                          uint8_t* target) {
   const int width = image.width;
   const size_t plane = static_cast<size_t>(width) * image.height;
   const __m256i by_channel = _mm256_broadcastsi128_si256(
@@ -71,7 +75,7 @@ FASTLOAD_AVX2 void byte_planes(View image, bool mirrored, int channels, uint8_t*
   }
 }
 
-FASTLOAD_AVX2 void rgb(View image, bool mirrored, uint8_t* target) {
+FASTLOAD_AVX2 void write_rgb_avx2(View image, bool mirrored, uint8_t* target) {
   const int width = image.width;
   const __m256i drop_fourth = _mm256_broadcastsi128_si256(
       _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
@@ -88,8 +92,6 @@ FASTLOAD_AVX2 void rgb(View image, bool mirrored, uint8_t* target) {
   }
 }
 
-}  // namespace
-
 void write_float_planes_avx2(View image, bool mirrored, const std::vector<Formula>& formulas,
                              float* target) {
   // Streaming stores skip reading the batch's old contents and leave the cache to the decoder.
@@ -99,12 +101,6 @@ void write_float_planes_avx2(View image, bool mirrored, const std::vector<Formul
       {float_planes<true, false>, float_planes<true, true>}};
   kernels[aligned][mirrored](image, formulas, target);
 }
-
-void write_byte_planes_avx2(View image, bool mirrored, int channels, uint8_t* target) {
-  byte_planes(image, mirrored, channels, target);
-}
-
-void write_rgb_avx2(View image, bool mirrored, uint8_t* target) { rgb(image, mirrored, target); }
 
 }  // namespace fastload
 

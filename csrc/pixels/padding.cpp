@@ -15,14 +15,6 @@ int fold(int position, int length, Border border) {
 
 }  // namespace
 
-Border border_named(const std::string& name) {
-  if (name == "constant") return Border::kConstant;
-  if (name == "edge") return Border::kEdge;
-  if (name == "reflect") return Border::kReflect;
-  if (name == "symmetric") return Border::kSymmetric;
-  throw std::invalid_argument("there is no padding mode named " + name);
-}
-
 void pad(View source, View target, int left, int top, Border border, uint32_t fill) {
   const int right = left + source.width, bottom = top + source.height;
   const bool is_constant = border == Border::kConstant;

@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
-#include "pixels/resize_avx2.h"
+#include "platform/simd.h"
 
 namespace fastload {
 namespace {
 
 uint8_t to_byte(int value) { return static_cast<uint8_t>(std::clamp(value, 0, 255)); }
 
-void across_portable(View source, View target, const Taps& taps) {
+void resize_across(View source, View target, const Taps& taps, [[maybe_unused]] Buffer& scratch) {
+#ifdef FASTLOAD_X86
+  if (use_avx2()) return resize_across_avx2(source, target, taps, scratch);
+#endif
   const int half = 1 << (taps.shift - 1);
   for (int y = 0; y < target.height; ++y) {
     uint8_t* out = target.row(y);
@@ -26,7 +29,10 @@ void across_portable(View source, View target, const Taps& taps) {
   }
 }
 
-void down_portable(View source, View target, const Taps& taps) {
+void resize_down(View source, View target, const Taps& taps) {
+#ifdef FASTLOAD_X86
+  if (use_avx2()) return resize_down_avx2(source, target, taps);
+#endif
   constexpr int kChunk = 32;  // A fixed length, which compilers vectorise.
   const int shift = taps.shift;
   for (int y = 0; y < target.height; ++y) {
@@ -46,13 +52,6 @@ void down_portable(View source, View target, const Taps& taps) {
 
 }  // namespace
 
-Passes passes_named(const std::string& name) {
-  if (name == "horizontal-first") return Passes::kHorizontalFirst;
-  if (name == "cheaper-first") return Passes::kCheaperFirst;
-  if (name == "unrounded") return Passes::kUnrounded;
-  throw std::invalid_argument("unknown order of passes: " + name);
-}
-
 Rect Resizer::plan(Size from, Size to, Rect window, ResizeMethod method) {
   columns_.compute(method.filter, from.width, to.width, window.x, window.width);
   rows_.compute(method.filter, from.height, to.height, window.y, window.height);
@@ -65,30 +64,6 @@ Rect Resizer::plan(Size from, Size to, Rect window, ResizeMethod method) {
   return {columns_.begin, rows_.begin, columns_.end - columns_.begin, rows_.end - rows_.begin};
 }
 
-View Resizer::across(View source, Buffer& target) {
-  const View result = target.image({columns_.outputs(), source.height});
-#ifdef FASTLOAD_X86
-  if (use_avx2()) {
-    resize_across_avx2(source, result, columns_, kernel_scratch_);
-    return result;
-  }
-#endif
-  across_portable(source, result, columns_);
-  return result;
-}
-
-View Resizer::down(View source, Buffer& target) const {
-  const View result = target.image({source.width, rows_.outputs()});
-#ifdef FASTLOAD_X86
-  if (use_avx2()) {
-    resize_down_avx2(source, result, rows_);
-    return result;
-  }
-#endif
-  down_portable(source, result, rows_);
-  return result;
-}
-
 View Resizer::run(View source, Buffer& target) {
   if (unrounded_) {
     const FloatView exact = run_unrounded(source, float_result_);
@@ -99,6 +74,16 @@ View Resizer::run(View source, Buffer& target) {
     }
     return result;
   }
+  const auto across = [&](View from, Buffer& buffer) {
+    const View to = buffer.image({columns_.outputs(), from.height});
+    resize_across(from, to, columns_, kernel_scratch_);
+    return to;
+  };
+  const auto down = [&](View from, Buffer& buffer) {
+    const View to = buffer.image({from.width, rows_.outputs()});
+    resize_down(from, to, rows_);
+    return to;
+  };
   if (!changes_width_) return down(source, target);
   if (!changes_height_) return across(source, target);
   return vertical_first_ ? across(down(source, between_), target)

@@ -6,15 +6,12 @@
 
 namespace fastload {
 
-// How the library being matched goes through its two passes. Rounding between them shows.
+// The order of the two passes in the library being matched. It matters, as the first is rounded.
 enum class Passes {
   kHorizontalFirst,  // Pillow up to 12, Pillow-SIMD, and torch on uint8.
   kCheaperFirst,     // Pillow 13, which goes vertically first when that saves work.
   kUnrounded,        // Torch on floats.
 };
-
-// Throws std::invalid_argument for an unknown name.
-Passes passes_named(const std::string& name);
 
 struct ResizeMethod {
   Filter filter = Filter::kBilinear;
@@ -32,9 +29,6 @@ class Resizer {
   FloatView run_unrounded(View source, Buffer& target);
 
  private:
-  View across(View source, Buffer& target);
-  View down(View source, Buffer& target) const;
-
   Taps columns_, rows_;
   bool changes_width_ = false;
   bool changes_height_ = false;
@@ -42,5 +36,9 @@ class Resizer {
   bool unrounded_ = false;
   Buffer between_, float_result_, kernel_scratch_;
 };
+
+// The two passes in AVX2. Both views must lie in a Buffer, and `target` must fill its own.
+void resize_across_avx2(View source, View target, const Taps& taps, Buffer& scratch);
+void resize_down_avx2(View source, View target, const Taps& taps);
 
 }  // namespace fastload

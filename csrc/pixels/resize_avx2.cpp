@@ -1,6 +1,7 @@
-// Both passes set two neighbouring taps side by side as 16-bit numbers, so that one vpmaddwd
-// multiplies and adds the pair for eight channels.
-#include "pixels/resize_avx2.h"
+// The two passes of a resize in AVX2. Both set two neighbouring taps side by side as 16-bit
+// numbers, so that one vpmaddwd multiplies and adds the pair for eight channels.
+#include "pixels/resize.h"
+#include "platform/simd.h"
 
 #ifdef FASTLOAD_X86
 

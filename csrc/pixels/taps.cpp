@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <stdexcept>
 #include <type_traits>
 
 namespace fastload {
@@ -44,23 +42,6 @@ inline double weight_at(Filter filter, double offset) {
 }
 
 }  // namespace
-
-Filter filter_named(const std::string& name) {
-  static const std::map<std::string, Filter> filters = {
-      {"nearest", Filter::kNearest},
-      {"tensor-nearest", Filter::kTensorNearest},
-      {"tensor-nearest-exact", Filter::kTensorNearestExact},
-      {"box", Filter::kBox},
-      {"bilinear", Filter::kBilinear},
-      {"aliased-bilinear", Filter::kAliasedBilinear},
-      {"hamming", Filter::kHamming},
-      {"bicubic", Filter::kBicubic},
-      {"lanczos", Filter::kLanczos},
-  };
-  const auto found = filters.find(name);
-  if (found == filters.end()) throw std::invalid_argument("unknown filter: " + name);
-  return found->second;
-}
 
 void Taps::compute(Filter filter, int from, int to, int first, int outputs) {
   starts.resize(outputs);
@@ -132,7 +113,7 @@ void Taps::quantise() {
   fixed.resize(weights.size());
   // Rounding the running total makes each row sum to exactly one, so flat areas stay flat.
   for (size_t row = 0; row < weights.size(); row += stride) {
-    double total = 1;  // The head start keeps it positive, so that the cast rounds down.
+    double total = 1;  // Starting at 1 keeps it positive, so that the cast rounds down.
     int previous = 1 << shift;
     for (int t = 0; t < stride; ++t) {
       total += weights[row + t];

@@ -1,8 +1,8 @@
-// The weights of a resize along one axis, by the rules that Pillow and torch share.
+// The taps of a resize along one axis: which source pixels make each output pixel, and with what
+// weights. They follow the rules that Pillow and torch share.
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 namespace fastload {
@@ -18,9 +18,6 @@ enum class Filter {
   kBicubic,
   kLanczos,
 };
-
-// Throws std::invalid_argument for an unknown name.
-Filter filter_named(const std::string& name);
 
 // Output pixel i is the sum over t < count of weight(i, t) * source[begin + starts[i] + t].
 struct Taps {

@@ -1,5 +1,5 @@
-// Eight pixels at a time, in the compiler's own vectors. A kernel is written once and compiled
-// twice, for AVX2 and for any CPU, so the two give the same bytes.
+// Helpers for kernels that work on eight pixels at a time, in the compiler's vector types. A kernel
+// is written once and compiled twice, for AVX2 and for any CPU, so the two give the same bytes.
 #pragma once
 
 #include <algorithm>

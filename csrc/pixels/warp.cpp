@@ -1,7 +1,6 @@
 #include "pixels/warp.h"
 
 #include <cmath>
-#include <map>
 
 #include "pixels/padding.h"
 #include "pixels/vectors.h"
@@ -9,7 +8,7 @@
 namespace fastload {
 namespace {
 
-// Interpolation reads a copy with this wide a border, and so checks no bounds.
+// Interpolation reads a frame, a copy with a border this wide, and so checks no bounds.
 constexpr int kFrame = 2;
 
 View framed(View source, Border border, Buffer& scratch) {
@@ -31,7 +30,7 @@ bool fits_fixed_point(const Affine& map, Size size) {
   return true;
 }
 
-// Pillow steps along in doubles for a map that is upright or huge.
+// Pillow steps along in doubles for a map that has no rotation or shear, or is huge.
 void nearest_in_doubles(View source, View target, const Affine& map, uint32_t fill) {
   double row_x = map.x_of(0.5, 0.5), row_y = map.y_of(0.5, 0.5);
   for (int row = 0; row < target.height; ++row, row_x += map.xy, row_y += map.yy) {
@@ -45,7 +44,7 @@ void nearest_in_doubles(View source, View target, const Affine& map, uint32_t fi
   }
 }
 
-// For any other it steps in 65536ths of a pixel, and the error of that picks other pixels.
+// For any other map it steps in 65536ths of a pixel. That rounding decides which pixels it picks.
 void nearest_in_fixed_point(View source, View target, const Affine& map, uint32_t fill) {
   const auto fixed = [](double value) {
     return static_cast<int64_t>(std::floor(value * 65536 + 0.5));
@@ -235,18 +234,6 @@ void warp_tensor(View source, View target, const Affine& map, Sampling sampling,
 }
 
 }  // namespace
-
-Sampling sampling_named(const std::string& name) {
-  static const std::map<std::string, Sampling> all = {
-      {"nearest", Sampling::kNearest},
-      {"bilinear", Sampling::kBilinear},
-      {"bicubic", Sampling::kBicubic},
-      {"tensor-nearest", Sampling::kTensorNearest},
-      {"tensor-bilinear", Sampling::kTensorBilinear},
-      {"tensor-bilinear-filled", Sampling::kTensorBilinearFilled}};
-  if (!all.count(name)) throw std::invalid_argument("there is no sampling named " + name);
-  return all.at(name);
-}
 
 void warp(View source, View target, const Affine& map, Sampling sampling, uint32_t fill,
           Buffer& scratch) {

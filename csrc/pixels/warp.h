@@ -1,8 +1,6 @@
 // Affine maps of an image, sampled as Pillow's transform() or torch's grid_sample() does.
 #pragma once
 
-#include <string>
-
 #include "base/image.h"
 
 namespace fastload {
@@ -24,9 +22,6 @@ enum class Sampling {
   kTensorBilinear,        // Fades to black past the edge.
   kTensorBilinearFilled,  // The same, and then fades to the fill.
 };
-
-// Throws std::invalid_argument for an unknown name.
-Sampling sampling_named(const std::string& name);
 
 // Fills `target`. Points outside the source take the pixel `fill`. Any map is safe, NaN included.
 void warp(View source, View target, const Affine& map, Sampling sampling, uint32_t fill,

@@ -1,5 +1,7 @@
-// Run-time choice between the AVX2 kernels and their portable twins, which give the same bytes.
+// Chooses at run time between the AVX2 kernels and the portable ones, which give the same bytes.
 #pragma once
+
+#include <atomic>
 
 #if defined(__x86_64__) && !defined(FASTLOAD_PORTABLE)
 #define FASTLOAD_X86 1
@@ -7,13 +9,27 @@
 // Per function, not per file: inline library code compiled for AVX2 could otherwise be linked
 // into the portable path.
 #define FASTLOAD_AVX2 __attribute__((target("avx2,fma,bmi,bmi2")))
+#else
+#define FASTLOAD_AVX2
 #endif
 
 namespace fastload {
 
-bool use_avx2();
+inline bool cpu_has_avx2() {
+#ifdef FASTLOAD_X86
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+         __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+#else
+  return false;
+#endif
+}
+
+inline std::atomic<bool> avx2_in_use{cpu_has_avx2()};
+
+inline bool use_avx2() { return avx2_in_use.load(std::memory_order_relaxed); }
 
 // Turns the AVX2 kernels off, or back on where the CPU has them.
-void allow_simd(bool allowed);
+inline void allow_simd(bool allowed) { avx2_in_use = allowed && cpu_has_avx2(); }
 
 }  // namespace fastload
