@@ -31,11 +31,8 @@ def _fastload() -> None:
 
 
 # The commands, in the order that --help lists them.
-app.command()(pack)
-app.command()(info)
-app.command()(verify)
-app.command()(bench)
-app.command()(doctor)
+for command in (pack, info, verify, bench, doctor):
+    app.command()(command)
 
 
 def main() -> None:

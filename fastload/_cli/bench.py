@@ -1,4 +1,4 @@
-"""`fastload bench`."""
+"""`fastload bench`: its arguments. `bench_report` prints its results."""
 
 import sys
 from dataclasses import asdict

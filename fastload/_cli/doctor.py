@@ -1,4 +1,4 @@
-"""`fastload doctor`."""
+"""`fastload doctor`: its arguments and its list of checks."""
 
 import textwrap
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""How commands describe a pack's settings and its report."""
+"""Prints a pack's settings, skipped files and warnings, for `pack` and `info`."""
 
 from collections import defaultdict
 from itertools import count

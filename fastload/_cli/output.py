@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Annotated, Any, TextIO
 
 import typer
-from rich.console import Console
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
@@ -15,11 +14,6 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one 
 def printable(text: object) -> str:
     """Escape control characters and undecodable bytes, so that a name cannot drive the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-
-
-def console(*, stderr: bool = False) -> Console:
-    """A rich console that takes strings as plain text. Style them with `rich.text.Text`."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def say(line: object = "", *, file: TextIO | None = None) -> None:

@@ -86,14 +86,14 @@ def pack(
       fastload pack imagenet/val val.lmdb --labels LOC_val_solution.csv
       torchrun --nproc-per-node 4 -m fastload pack imagenet/ out.lmdb
     """
-    from fastload._packer import pack as packer
+    import fastload
     from fastload._packer.ranks import launched_rank
 
     with reporting_errors(as_json):
-        quiet = distributed and launched_rank().number > 0  # Rank 0 speaks for all.
+        quiet = distributed and launched_rank().number > 0  # Only rank 0 prints.
         try:
             with showing_progress("Listing files", "Packing", quiet=quiet) as progress:
-                summary = packer.pack(
+                summary = fastload.pack(
                     src,
                     dst,
                     size=_parse_size(size),

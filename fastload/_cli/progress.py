@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fastload._cli.output import console, say
+from fastload._cli.output import say
 
 _BAR_SECONDS = 0.1
 _LOG_SECONDS = 10.0
@@ -17,8 +18,11 @@ _LOG_SECONDS = 10.0
 def showing_progress(
     before: str, during: str, *, quiet: bool = False
 ) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, and a line now and then in a log."""
-    screen = console(stderr=True)
+    """Yield `update(done, total)`: a bar on a terminal, or a line now and then in a log.
+
+    The bar's title is `before` until the first update, and `during` from then on.
+    """
+    screen = Console(stderr=True, markup=False, emoji=False, highlight=False)
     bar = Progress(
         TextColumn("{task.description}"),
         BarColumn(),

@@ -1,4 +1,4 @@
-"""`fastload verify`: its arguments and its verdict."""
+"""`fastload verify`: its arguments and its list of damage."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -25,22 +25,22 @@ def verify(
     Example:
       fastload verify out.lmdb
     """
-    from fastload._pack.verify import verify as check
+    from fastload._pack.verify import verify_pack
 
     with reporting_errors(as_json), showing_progress("Opening", "Checking") as progress:
-        verdict = check(pack, threads, progress)
-    faults = len(verdict.damage)
+        result = verify_pack(pack, threads, progress)
+    faults = len(result.damage)
     if as_json:
-        print_json({"ok": not faults} | asdict(verdict))
+        print_json({"ok": not faults} | asdict(result))
     elif faults:
         say(f"{pack} is damaged. Faults: {faults:,}.")
-        for fault in verdict.damage[:_SHOWN]:
+        for fault in result.damage[:_SHOWN]:
             say(f"  {fault}")
         if faults > _SHOWN:
             say(f"  and {faults - _SHOWN:,} more, which --json lists")
         say("Restore those files from a copy, or pack again with --overwrite.")
     else:
-        size = filesize.decimal(verdict.bytes)
-        say(f"{pack} is sound: {verdict.records:,} records, {verdict.shards:,} shards, {size}.")
+        size = filesize.decimal(result.bytes)
+        say(f"{pack} is sound: {result.records:,} records, {result.shards:,} shards, {size}.")
     if faults:
         raise typer.Exit(1)

@@ -1,7 +1,7 @@
 """Find where an LMDB 0.9 file (64-bit, little-endian) keeps each value.
 
-LMDB itself does not tell, and it maps the file, so a cut shard would kill the process with SIGBUS.
-This walk uses pread and trusts nothing that it reads.
+LMDB's API gives no file offsets, and it maps the file, so a truncated shard would kill the process
+with SIGBUS. This module walks the B-tree with pread instead, and checks all that it reads.
 """
 
 import os

@@ -15,7 +15,7 @@ from fastload._pack.format import Codec
 from fastload._pack.reader import open_split
 from fastload._storage.records import Records
 
-Sample = tuple[str, Any]
+Entry = tuple[str, Any]
 
 _SAMPLE_LISTS = ("_first_list", "samples", "imgs")
 
@@ -28,7 +28,7 @@ class _Selection(NamedTuple):
 
 
 class PackedDataset(Dataset[tuple[Any, Any]]):
-    """The images of a pack made by `fastload pack`. It stands where `ImageFolder` stood.
+    """The images of a pack made by `fastload pack`. It is a drop-in for `ImageFolder`.
 
     Args:
         root: The pack's directory. `"out.lmdb/train"` means `"out.lmdb"` with `split="train"`.
@@ -38,6 +38,10 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
 
     `samples`, `imgs` and `targets` are plain lists, built on first use. As in ImageFolder,
     `samples` alone decides what is loaded: assign or edit it to filter, reorder or relabel.
+
+    Example:
+        dataset = PackedDataset("out.lmdb", transform, split="train")
+        loader = FastLoader(dataset, batch_size=256, shuffle=True)
     """
 
     def __init__(
@@ -59,12 +63,12 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
 
     @cached_property
-    def samples(self) -> list[Sample]:
+    def samples(self) -> list[Entry]:
         """The (source path, label) of each sample."""
         return self._first_list
 
     @cached_property
-    def imgs(self) -> list[Sample]:
+    def imgs(self) -> list[Entry]:
         """The list that `samples` starts as."""
         return self._first_list
 
@@ -133,10 +137,11 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         slots, listed = self._reader.disk_slots(), self._listed()
         return slots if listed is None else slots[[self._number(path) for path, _ in listed]]
 
-    # The index serves until the user holds a list of samples, which they may edit at any time.
+    # Samples come from the pack's index until `samples` or `imgs` is first used. From then on
+    # they come from that list, which the user may edit at any time.
 
-    def _listed(self) -> Sequence[Sample] | None:
-        listed: Sequence[Sample] | None = vars(self).get("samples", vars(self).get("_first_list"))
+    def _listed(self) -> Sequence[Entry] | None:
+        listed: Sequence[Entry] | None = vars(self).get("samples", vars(self).get("_first_list"))
         return listed
 
     def _entry(self, index: int) -> tuple[int, Any]:
@@ -164,14 +169,11 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         return {path: number for number, path in enumerate(self._reader.paths())}
 
     @cached_property
-    def _first_list(self) -> list[Sample]:
-        return self._packed_samples()
-
-    def _packed_samples(self) -> list[Sample]:
+    def _first_list(self) -> list[Entry]:
         return list(zip(self._numbers, self._packed_labels(), strict=True))
 
     def _packed_labels(self) -> list[int]:
-        # One int object a class, not one a sample. NO_LABEL picks the last.
+        # Samples share one int object a class, to save memory. NO_LABEL (-1) indexes the last.
         labels = np.array([*range(len(self._reader.classes)), -1], dtype=object)
         return list(labels[self._reader.rows["label"]])
 
@@ -203,7 +205,7 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         }
         vars(self).update({name: lists[id(v)] for name, v in state.items() if id(v) in lists})
 
-    def _is_unedited(self, listed: list[Sample]) -> bool:
+    def _is_unedited(self, listed: list[Entry]) -> bool:
         shrunk = self._shrink(listed)
         return (
             isinstance(shrunk, _Selection)

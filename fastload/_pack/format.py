@@ -1,14 +1,17 @@
-"""Version 1 of the pack format: names, the index row and the manifest. See docs/format.md."""
+"""The pack format, version 1: file names, index rows and the manifest.
+
+docs/reference/format.md specifies it.
+"""
 
 import json
 import os
 import re
 import stat
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from enum import IntEnum
 from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
@@ -27,7 +30,7 @@ UNFINISHED = ".fastload-unfinished"
 SHARD_NAME = re.compile(r"shard-[0-9]+-[0-9]+")
 SHARD_ID_KEY = b"id"
 NO_LABEL = -1
-MAX_CLASSES = 1 << 22  # Where labels are numbers, each number below the largest is a class.
+MAX_CLASSES = 1 << 22  # Numeric labels make a class of every number up to the largest.
 
 INDEX_ROW = np.dtype(
     [
@@ -44,8 +47,8 @@ INDEX_ROW = np.dtype(
 )
 
 
-# The files that a record may hold, by Pillow's names: those that it decodes itself. It hands others
-# to a program (EPS to Ghostscript) or a handler (WMF), or opens whatever they wrap (IPTC).
+# The image formats that a record may hold: those that Pillow decodes itself. Others could run code,
+# since Pillow hands them to a program (EPS) or a handler (WMF), or opens what they wrap (IPTC).
 IMAGE_FORMATS = frozenset(
     {"AVIF", "BLP", "BMP", "CUR", "DCX", "DDS", "DIB", "FITS", "FLI", "FTEX", "GBR", "GIF", "ICNS"}
     | {"ICO", "IM", "IMT", "JPEG", "JPEG2000", "MCIDAS", "MPO", "MSP", "PCD", "PCX", "PIXAR", "PNG"}
@@ -128,7 +131,7 @@ def open_regular(path: str | bytes | Path) -> BufferedReader:
 
 
 def member(pack: Path, *names: str) -> Path:
-    """The path of a pack's file, which no link may lead out of the pack. `pack` is resolved."""
+    """The path of a file in a resolved pack. Raises if a link leads it out of the pack."""
     path = pack.joinpath(*names)
     if not Path(os.path.realpath(path)).is_relative_to(pack):
         raise DamagedPackError(
@@ -164,64 +167,44 @@ def read_manifest(pack: Path) -> Manifest:
     if fields.pop("checksum", None) != _checksum(fields) or version != VERSION:
         raise DamagedPackError(f"{damaged}: its checksum does not match. Restore it from a copy.")
     try:
-        return _parse_manifest(fields)
+        manifest: Manifest = _parse(Manifest, fields)
+        _check_manifest(manifest)
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedPackError(f"{damaged}: {error!r}") from None
+    return manifest
 
 
 def _checksum(fields: dict[str, Any]) -> int:
     return _core.crc32c(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())
 
 
-def _parse_manifest(fields: dict[str, Any]) -> Manifest:
-    classes = _field(fields, "classes", list)
-    if not all(isinstance(name, str) for name in classes):
+def _parse(kind: Any, fields: dict[str, Any]) -> Any:
+    """Build one of this module's dataclasses from JSON, checking each value's declared type."""
+    values = {}
+    for name, declared in kind.__annotations__.items():
+        value = fields[name]
+        if is_dataclass(declared):
+            value = _parse(declared, value)
+        elif type(value) is not (get_origin(declared) or declared) or (
+            declared is int and value < 0
+        ):
+            raise ValueError(f"{name!r} cannot be {value!r}")
+        elif isinstance(value, list) and is_dataclass(item := get_args(declared)[0]):
+            value = [_parse(item, each) for each in value]
+        values[name] = value
+    return kind(**values)
+
+
+def _check_manifest(manifest: Manifest) -> None:
+    """Names become paths, so none may lead out of the pack."""
+    if not all(isinstance(name, str) for name in manifest.classes):
         raise TypeError("class names must be strings")
-    return Manifest(
-        settings=_field(fields, "settings", dict),
-        classes=classes,
-        splits=[_parse_split(split) for split in _field(fields, "splits", list)],
-        report=_parse_check(fields["report"]),
-    )
-
-
-def _parse_split(fields: dict[str, Any]) -> Split:
-    split = Split(
-        name=_field(fields, "name", str),
-        source=_field(fields, "source", str),
-        samples=_field(fields, "samples", int),
-        skipped=_field(fields, "skipped", int),
-        labelled=_field(fields, "labelled", bool),
-        originals=_field(fields, "originals", bool),
-        index=_parse_check(fields["index"]),
-        paths=_parse_check(fields["paths"]),
-        shards=[_parse_shard(shard) for shard in _field(fields, "shards", list)],
-    )
-    if split.name.startswith(".") or "/" in split.name or "\0" in split.name:
-        raise ValueError(f"{split.name!r} cannot name a split")
-    records = sum(shard.records for shard in split.shards)
-    if records != split.samples or split.index.bytes != records * INDEX_ROW.itemsize:
-        raise ValueError(f"the counts of split {split.name!r} disagree")
-    return split
-
-
-def _parse_shard(fields: dict[str, Any]) -> Shard:
-    if not SHARD_NAME.fullmatch(fields["name"]):
-        raise ValueError(f"{fields['name']!r} cannot name a shard")
-    return Shard(
-        name=fields["name"],
-        id=_field(fields, "id", str),
-        records=_field(fields, "records", int),
-        bytes=_field(fields, "bytes", int),
-    )
-
-
-def _parse_check(fields: dict[str, Any]) -> FileCheck:
-    return FileCheck(_field(fields, "bytes", int), _field(fields, "checksum", int))
-
-
-def _field(fields: dict[str, Any], name: str, kind: type) -> Any:
-    value = fields[name]
-    if type(value) is not kind or (isinstance(value, int) and value < 0):
-        raise ValueError(f"{name!r} cannot be {value!r}")
-    return value
+    for split in manifest.splits:
+        for shard in split.shards:
+            if not SHARD_NAME.fullmatch(shard.name):
+                raise ValueError(f"{shard.name!r} cannot name a shard")
+        if split.name.startswith(".") or "/" in split.name or "\0" in split.name:
+            raise ValueError(f"{split.name!r} cannot name a split")
+        records = sum(shard.records for shard in split.shards)
+        if records != split.samples or split.index.bytes != records * INDEX_ROW.itemsize:
+            raise ValueError(f"the counts of split {split.name!r} disagree")

@@ -15,7 +15,7 @@ from PIL import Image
 
 from fastload import _core
 from fastload._pack import format as fmt
-from fastload._pack.btree import find_values
+from fastload._pack.btree import Place, find_values
 from fastload._pack.format import Codec, DamagedPackError
 from fastload._storage.faults import raise_if_machine_fault
 from fastload._storage.records import ROW, Kind, Records
@@ -87,7 +87,7 @@ class SplitReader:
             for shard in split.shards
         ]
         self._first_records = np.cumsum([0, *(shard.records for shard in split.shards)])
-        # Offsets found again in rewritten shards, in disk order. Untouched zeros cost no memory.
+        # Records' offsets in rewritten shards, in disk order, else 0. Unwritten pages are free.
         self._new_offsets = np.zeros(split.samples, np.uint64)
         self._any_moved = False
         self._paths: tuple[NDArray[np.uint8], NDArray[np.intp]] | None = None
@@ -121,7 +121,7 @@ class SplitReader:
         return names
 
     def describe(self, sample: int) -> str:
-        """A sample's path for a message, which damage to the paths must not hide."""
+        """A sample's path for a message, or its number if paths.bin is damaged too."""
         try:
             return self.path(sample)
         except (OSError, IndexError):
@@ -187,7 +187,7 @@ class SplitReader:
         return data
 
     def _check_rows(self) -> None:
-        """A checksum does not vouch for an index that another program wrote."""
+        """Check the rows' values: an index from another program may be wrong despite its CRC."""
         counts = np.array([*(shard.records for shard in self.split.shards), 0])
         for start in range(0, len(self.rows), _ROWS_AT_ONCE):
             rows = self.rows[start : start + _ROWS_AT_ONCE]
@@ -201,11 +201,10 @@ class SplitReader:
                 )
 
     def _find_offsets_again(self, fd: int, shard: int) -> None:
-        """Follow the shard's own tree, since a compacting copy moves every record."""
+        """Look the offsets up in the shard's B-tree: `mdb_copy -c` moves every record."""
         entry = self.split.shards[shard]
         places = find_values(fd)
-        offset, length = places.get(fmt.SHARD_ID_KEY, (0, 0))
-        if read_range(fd, offset, length) != entry.id.encode():
+        if not has_id(fd, places, entry):
             raise ValueError("another shard has been swapped in for it")
         try:
             offsets = [places[fmt.record_key(record)][0] for record in range(entry.records)]
@@ -235,6 +234,11 @@ def read_checked(pack: Path, folder: str, name: str, check: fmt.FileCheck) -> ND
             if whole and _core.crc32c(data.data) == check.checksum:
                 return data
     raise DamagedPackError(f"{path} does not match its size and checksum. {_REMEDY}")
+
+
+def has_id(fd: int, places: dict[bytes, Place], shard: fmt.Shard) -> bool:
+    """Whether an open shard stores the id that the manifest gives it."""
+    return read_range(fd, *places.get(fmt.SHARD_ID_KEY, (0, 0))) == shard.id.encode()
 
 
 def read_range(fd: int, offset: int, length: int) -> bytes:

@@ -1,4 +1,4 @@
-"""A pack's report: what was skipped, left out or stored with a loss."""
+"""Reads and writes a pack's report: the files that were skipped, left out or degraded."""
 
 import json
 from collections.abc import Iterable

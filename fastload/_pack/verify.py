@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,12 +13,12 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._pack import format as fmt
 from fastload._pack.btree import Place, find_values
-from fastload._pack.reader import SplitReader, read_range, select_splits
+from fastload._pack.reader import SplitReader, has_id, read_range, select_splits
 from fastload._pack.report import read_report
 
 
 @dataclass
-class Verdict:
+class Verification:
     """How much was checked, and a sentence for each fault."""
 
     records: int = 0
@@ -26,46 +27,45 @@ class Verdict:
     damage: list[str] = field(default_factory=list)
 
 
-def verify(
+def verify_pack(
     root: str | os.PathLike[str], threads: int, progress: Callable[[int, int], object]
-) -> Verdict:
+) -> Verification:
     """Check a pack, or the split that `root` names. Raises if the manifest itself is unsound."""
     pack, manifest, splits = select_splits(root)
-    verdict = Verdict()
-    try:
+    result = Verification()
+    with _noting_errors(result.damage):
         read_report(pack, manifest)
-    except OSError as error:
-        verdict.damage.append(str(error))
     total = sum(split.samples for split in splits)
     progress(0, total)
     pool = ThreadPoolExecutor(threads, "fastload-verify")
     try:
         for split in splits:
-            reader = _open(partial(SplitReader, pack, manifest.classes, split), verdict.damage)
+            reader = None
+            with _noting_errors(result.damage):
+                reader = SplitReader(pack, manifest.classes, split)
+                reader.read_paths()
             if reader is None:
                 continue
             order = np.argsort(reader.disk_slots())
             starts = np.searchsorted(reader.rows["shard"][order], range(1, len(split.shards)))
             faults = pool.map(partial(_check_shard, reader), split.shards, np.split(order, starts))
             for shard, found in zip(split.shards, faults, strict=True):
-                verdict.damage += found
-                verdict.records += shard.records
-                verdict.shards += 1
-                verdict.bytes += shard.bytes
-                progress(verdict.records, total)
+                result.damage += found
+                result.records += shard.records
+                result.shards += 1
+                result.bytes += shard.bytes
+                progress(result.records, total)
     finally:
         pool.shutdown(cancel_futures=True)
-    return verdict
+    return result
 
 
-def _open(make: Callable[[], SplitReader], damage: list[str]) -> SplitReader | None:
-    reader = None
+@contextmanager
+def _noting_errors(damage: list[str]) -> Iterator[None]:
     try:
-        reader = make()
-        reader.read_paths()
+        yield
     except OSError as error:
         damage.append(str(error))
-    return reader
 
 
 def _check_shard(reader: SplitReader, shard: fmt.Shard, samples: NDArray[np.intp]) -> list[str]:
@@ -81,10 +81,7 @@ def _check_shard(reader: SplitReader, shard: fmt.Shard, samples: NDArray[np.intp
             except ValueError as error:  # The index may still lead to most records.
                 faults.append(f"Shard {directory}: {error}")
                 places = None
-            if (
-                places
-                and read_range(fd, *places.get(fmt.SHARD_ID_KEY, (0, 0))) != shard.id.encode()
-            ):
+            if places and not has_id(fd, places, shard):
                 raise ValueError("its id is wrong, so it is garbled or was swapped for another")
             faults += _check_records(reader, fd, samples, places)
     except (OSError, ValueError) as error:

@@ -1,1 +1,6 @@
-"""Writes packs."""
+"""Writes packs.
+
+`inputs/` lists the source, and `jobs` cuts the list into jobs. `runner` converts each job's files
+and writes its shards, then a receipt that marks the job as done, so that a stopped run can resume.
+`assemble` makes the index and the manifest from the receipts.
+"""

@@ -10,14 +10,16 @@ import numpy as np
 from fastload import _core
 from fastload._pack import format as fmt
 from fastload._pack.report import Finding, encode_report
-from fastload._packer.inputs.splits import Source, SourceSplit
-from fastload._packer.jobs import Job, keeps_originals
-from fastload._packer.settings import Settings
+from fastload._packer.inputs.splits import SourceListing, SourceSplit
+from fastload._packer.jobs import ShardJob, keeps_originals
+from fastload._packer.settings import PackSettings
 from fastload._packer.workspace import Workspace
 
 
-def assemble(workspace: Workspace, source: Source, jobs: list[Job], settings: Settings) -> None:
-    """Make the pack whole."""
+def assemble(
+    workspace: Workspace, source: SourceListing, jobs: list[ShardJob], settings: PackSettings
+) -> None:
+    """Finish the pack. Readers take it for whole once the manifest exists."""
     _require_a_record(workspace, jobs)
     findings = list(source.findings)
     splits = []
@@ -31,7 +33,7 @@ def assemble(workspace: Workspace, source: Source, jobs: list[Job], settings: Se
     workspace.write(workspace.root / fmt.MANIFEST, fmt.encode_manifest(manifest))
 
 
-def _require_a_record(workspace: Workspace, jobs: list[Job]) -> None:
+def _require_a_record(workspace: Workspace, jobs: list[ShardJob]) -> None:
     if any(workspace.load_receipt(job).shards for job in jobs):
         return
     split = jobs[0].split
@@ -46,9 +48,9 @@ def _require_a_record(workspace: Workspace, jobs: list[Job]) -> None:
 def _write_split(
     workspace: Workspace,
     split: SourceSplit,
-    jobs: list[Job],
+    jobs: list[ShardJob],
     classes: list[str],
-    settings: Settings,
+    settings: PackSettings,
 ) -> tuple[fmt.Split, list[Finding]]:
     rows = np.zeros(len(split.files), fmt.INDEX_ROW)
     stored = np.ones(len(split.files), bool)

@@ -3,7 +3,6 @@
 import io
 import os
 import stat
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +11,15 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fastload import _core
 from fastload._pack.format import IMAGE_FORMATS, Codec
-from fastload._packer.inputs.caffe import Database
+from fastload._packer.inputs.splits import SourceSplit
 from fastload._packer.jpeg_damage import find_damage
-from fastload._packer.settings import Settings
+from fastload._packer.settings import PackSettings
 from fastload._storage.faults import raise_if_machine_fault
 
 MAX_FILE_BYTES = 1 << 30
 MAX_PIXELS = 178_956_970  # Where Pillow, and so ImageFolder, refuses by default.
 _MAX_JPEG_SIDE = 65500
-_HEADER_SLACK = 4096  # The first scan marker may be chance bytes in a colour profile.
+_HEADER_SLACK = 4096  # Bytes searched past the first scan marker, which may be a false match.
 _DEEP_MODES = ("I", "F")  # And "I;16" with its variants.
 
 # A small image that only Pillow decodes is stored as pixels, which is as exact and lets the native
@@ -49,27 +48,15 @@ def shrunk_size(width: int, height: int, size: int | None) -> tuple[int, int]:
     return int(size * width / height), size
 
 
-def convert_file(path: str, settings: Settings) -> Record | str:
-    """A file's record, or the reason why it has none."""
-    return _or_reason(lambda: _from_bytes(_read(path), settings), path)
-
-
-def convert_datum(database: Database, position: int, settings: Settings) -> Record | str:
-    """The record of an entry in a Caffe database, or the reason why it has none."""
-
-    def convert() -> Record:
-        image = database.load(position, MAX_FILE_BYTES)
+def convert_sample(split: SourceSplit, position: int, settings: PackSettings) -> Record | str:
+    """The record of a file or of a Caffe database's entry, or the reason why it has none."""
+    path = split.file_of(position)
+    try:
+        image = split.database.load(position, MAX_FILE_BYTES) if split.database else _read(path)
         if isinstance(image, bytes):
             return _from_bytes(image, settings)
         _check_pixel_count(image.shape[1], image.shape[0])
-        return _from_changed(image, settings, as_pixels=True)
-
-    return _or_reason(convert, database.file)
-
-
-def _or_reason(convert: Callable[[], Record], path: str) -> Record | str:
-    try:
-        return convert()
+        return _from_decoded(image, settings, as_pixels=True)
     except UnidentifiedImageError:
         return "not an image that Pillow can read"
     except Exception as error:  # Pillow's decoders raise nearly every type.
@@ -96,7 +83,7 @@ def _read(path: str) -> bytes:
     return data
 
 
-def _from_bytes(data: bytes, settings: Settings) -> Record:
+def _from_bytes(data: bytes, settings: PackSettings) -> Record:
     size = _core.jpeg_size(data)
     if not size:
         return _from_other(data, settings)
@@ -110,7 +97,7 @@ def _from_bytes(data: bytes, settings: Settings) -> Record:
     return record._replace(remark=_rotation_remark(orientation, settings))
 
 
-def _from_jpeg(data: bytes, size: tuple[int, int], settings: Settings) -> Record:
+def _from_jpeg(data: bytes, size: tuple[int, int], settings: PackSettings) -> Record:
     target = shrunk_size(*size, settings.size)
     if target == size and not settings.raw:
         if _core.check_jpeg(data):
@@ -125,24 +112,24 @@ def _from_jpeg(data: bytes, size: tuple[int, int], settings: Settings) -> Record
     return _from_pixels(pixels, settings)
 
 
-def _from_other(data: bytes, settings: Settings) -> Record:
+def _from_other(data: bytes, settings: PackSettings) -> Record:
     image = _decode_checked(data)
     orientation = _orientation(image)
     remark = _clipping_remark(image) or _rotation_remark(orientation, settings)
-    turn = orientation is not None and settings.apply_exif
-    rgb = _upright(image.convert("RGB"), orientation) if turn else image.convert("RGB")
+    rotates = orientation is not None and settings.apply_exif
+    rgb = _upright(image.convert("RGB"), orientation) if rotates else image.convert("RGB")
     compact = 3 * rgb.width * rgb.height <= max(_RAW_BYTES, _RAW_GROWTH * len(data))
-    as_pixels = settings.raw or (settings.size is not None and (compact or turn))
-    must_change = turn or image.format not in IMAGE_FORMATS
+    as_pixels = settings.raw or (settings.size is not None and (compact or rotates))
+    must_change = rotates or image.format not in IMAGE_FORMATS
     if must_change or as_pixels or shrunk_size(*rgb.size, settings.size) != rgb.size:
-        record = _from_changed(np.array(rgb), settings, as_pixels)
+        record = _from_decoded(np.array(rgb), settings, as_pixels)
     else:
         record = _record(data, rgb.size, Codec.OTHER)
     return record._replace(remark=remark)
 
 
-def _from_changed(pixels: NDArray[np.uint8], settings: Settings, as_pixels: bool) -> Record:
-    """The record of pixels that no file holds. Only shrinking may lose anything."""
+def _from_decoded(pixels: NDArray[np.uint8], settings: PackSettings, as_pixels: bool) -> Record:
+    """The record of decoded pixels. It is lossless unless they must be shrunk."""
     size = pixels.shape[1], pixels.shape[0]
     target = shrunk_size(*size, settings.size)
     if target != size:
@@ -154,7 +141,7 @@ def _from_changed(pixels: NDArray[np.uint8], settings: Settings, as_pixels: bool
     return _record(png.getvalue(), size, Codec.OTHER)
 
 
-def _from_pixels(pixels: NDArray[np.uint8], settings: Settings) -> Record:
+def _from_pixels(pixels: NDArray[np.uint8], settings: PackSettings) -> Record:
     size = pixels.shape[1], pixels.shape[0]
     if settings.raw or max(size) > _MAX_JPEG_SIDE:
         return _record(pixels.tobytes(), size, Codec.RAW)
@@ -178,7 +165,7 @@ def _open(data: bytes) -> Image.Image:
 def _decode_checked(data: bytes) -> Image.Image:
     image = _open(data)
     _check_pixel_count(*image.size)
-    # Pillow reads a garbled JPEG without a word.
+    # Pillow decodes a garbled JPEG without any error.
     if image.format in ("JPEG", "MPO") and (damage := find_damage(data)):
         raise ValueError(damage)
     image.load()
@@ -197,12 +184,12 @@ def _orientation(image: Image.Image) -> int | None:
 
 
 def _upright(image: Image.Image, orientation: int | None) -> Image.Image:
-    bare = Image.frombytes("RGB", image.size, image.tobytes())  # No broken tags to trip over.
+    bare = Image.frombytes("RGB", image.size, image.tobytes())  # Drops tags that may be broken.
     bare.getexif()[ExifTags.Base.Orientation] = orientation
     return ImageOps.exif_transpose(bare)
 
 
-def _rotation_remark(orientation: int | None, settings: Settings) -> tuple[str, str] | None:
+def _rotation_remark(orientation: int | None, settings: PackSettings) -> tuple[str, str] | None:
     if orientation is None:
         return None
     state = "applied" if settings.apply_exif else "not applied"
@@ -210,7 +197,7 @@ def _rotation_remark(orientation: int | None, settings: Settings) -> tuple[str, 
 
 
 def _clipping_remark(image: Image.Image) -> tuple[str, str] | None:
-    """Pillow turns a deep image into RGB by cutting its values to 0..255, not by scaling them."""
+    """Pillow makes RGB of a 16-bit or float image by clipping to 0..255, not by scaling."""
     if image.mode.partition(";")[0] not in _DEEP_MODES:
         return None
     values = np.asarray(image)

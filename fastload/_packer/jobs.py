@@ -1,4 +1,8 @@
-"""Cut a pack into jobs: runs of files that become whole shards, whoever packs them and when."""
+"""Cuts a pack into jobs, and writes a job's shards.
+
+A job is a run of files that becomes whole shards. It gives the same shards on any rank and in any
+run, so jobs are the unit of resuming and of sharing work.
+"""
 
 import hashlib
 import os
@@ -11,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._pack import format as fmt
-from fastload._packer.convert import Record, convert_datum, convert_file
+from fastload._packer.convert import Record
 from fastload._packer.inputs.splits import SourceSplit
-from fastload._packer.settings import Settings
+from fastload._packer.settings import PackSettings
 from fastload._packer.shard import ShardWriter, sync_directory
 
 # A job has one file for this many bytes of shard size. Records' sizes are not known beforehand, so
@@ -22,13 +26,13 @@ _BYTES_A_FILE = 64 << 10
 
 
 @dataclass(frozen=True)
-class Job:
+class ShardJob:
     """Some of a split's files, by their positions in it, in disk order."""
 
     split: SourceSplit
     number: int
     positions: NDArray[np.int64]
-    settings: Settings
+    settings: PackSettings
 
     @property
     def shard_prefix(self) -> str:
@@ -36,19 +40,12 @@ class Job:
         return f"shard-{self.number:05d}-"
 
     def stamp(self, position: int) -> bytes:
-        """Something that changes when a sample's source does."""
-        database = self.split.database
+        """The size, time and mode of a sample's file, to notice a change between runs."""
         try:
-            status = os.stat(database.file if database else self.split.path(position))  # noqa: PTH116
+            status = os.stat(self.split.file_of(position))  # noqa: PTH116
         except OSError:
             return b"missing"
         return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_mode)
-
-    def convert(self, position: int) -> Record | str:
-        """A sample's record, or the reason why it has none."""
-        if self.split.database:
-            return convert_datum(self.split.database, position, self.settings)
-        return convert_file(self.split.path(position), self.settings)
 
 
 class Receipt(NamedTuple):
@@ -61,22 +58,22 @@ class Receipt(NamedTuple):
     stamps: str
 
 
-def keeps_originals(split: SourceSplit, settings: Settings) -> bool:
+def keeps_originals(split: SourceSplit, settings: PackSettings) -> bool:
     """Whether every record of a split is its file's own bytes, but for EXIF rotations."""
     unchanged = settings.size is None and not settings.raw
     return unchanged or (split.for_evaluation and settings.keep_eval)
 
 
-def plan_jobs(split: SourceSplit, settings: Settings) -> list[Job]:
+def plan_jobs(split: SourceSplit, settings: PackSettings) -> list[ShardJob]:
     """A split's jobs, which depend on nothing but its number of files and the settings."""
     count = len(split.files)
-    # RandomState's stream is frozen, so every NumPy version gives this order.
+    # NumPy never changes RandomState's numbers, so every version gives this order.
     order = np.random.RandomState(0).permutation(count) if settings.shuffle else np.arange(count)
     if keeps_originals(split, settings):
         settings = replace(settings, size=None, raw=False)
     step = settings.shard_size // _BYTES_A_FILE
     return [
-        Job(split, number, order[start : start + step], settings)
+        ShardJob(split, number, order[start : start + step], settings)
         for number, start in enumerate(range(0, count, step))
     ]
 
@@ -89,7 +86,7 @@ def digest(stamps: Iterable[bytes]) -> str:
 class JobWriter:
     """Takes the outcome of each of a job's files, in order, and writes the job's shards."""
 
-    def __init__(self, job: Job, directory: Path) -> None:
+    def __init__(self, job: ShardJob, directory: Path) -> None:
         self._job = job
         self._directory = directory
         self._shards: list[ShardWriter] = []

@@ -1,8 +1,8 @@
-"""Tell a damaged JPEG from a sound one with padding, of which libjpeg says the same thing.
+"""Tells a damaged JPEG from a sound one with padding. libjpeg gives one warning for both.
 
 "N extraneous bytes before marker" means that the image was complete before its data ran out.
-Either the encoder padded it, or garbling made the decoder count blocks that were never there, and
-what is left over is the true end of the picture. docs/packing.md states the rule and its limits.
+Either the encoder padded it, or garbling made the decoder count blocks that were never there, so
+that the extra bytes are the picture's real end. docs/guide/packing.md has the rule and its limits.
 """
 
 import io
@@ -25,7 +25,7 @@ _MAX_GAPS = 16  # An encoder that has padded this often pads everywhere.
 
 
 def find_damage(data: bytes) -> str | None:
-    """What is wrong with a JPEG's coded data. None leaves the last word to Pillow."""
+    """What is wrong with a JPEG's coded data. With None, Pillow may still refuse it."""
     for _ in range(_MAX_GAPS):
         complaint = _core.check_jpeg(data)
         if not complaint or not complaint.startswith(_DAMAGE):
@@ -88,7 +88,7 @@ def _ends_in_ones(data: bytes, cut: int) -> bool:
     last = data[cut - 1]
     if data[cut - 2 : cut] == b"\xff\x00":
         return True
-    raised = last | (last + 1)  # Its lowest zero bit: if that is in use, so are all but ones.
+    raised = last | (last + 1)  # Sets its lowest zero bit. If that matters, all unused bits are 1.
     changed = data[: cut - 1] + (b"\xff\x00" if raised == 0xFF else bytes([raised])) + data[cut:]
     return _core.check_jpeg(changed) != _core.check_jpeg(data) or _pixels(changed) != _pixels(data)
 

@@ -13,7 +13,7 @@ _SHARD_FILES = {fmt.SHARD_FILE, "lock.mdb"}  # LMDB's tools leave the second.
 _CLUTTER = {".DS_Store"}
 
 
-def successor(pack: Path) -> Path:
+def replacement_path(pack: Path) -> Path:
     """Where a pack's replacement is built."""
     return pack.with_name(f".{pack.name}.fastload-new")
 
@@ -21,14 +21,14 @@ def successor(pack: Path) -> Path:
 def needs_replacing(dst: Path) -> bool:
     """Whether `dst` is a whole pack. Raises if it is one that must not be replaced."""
     pack = Path(os.path.realpath(dst))
-    if pack.name and _predecessor(pack).is_dir() and not pack.exists():
-        _predecessor(pack).rename(pack)  # Killed between the two steps of `swap_in`.
+    if pack.name and _backup_path(pack).is_dir() and not pack.exists():
+        _backup_path(pack).rename(pack)  # Killed between the two steps of `swap_in`.
     if not (pack / fmt.MANIFEST).exists():
         return False
     try:
         fmt.read_manifest(pack)
     except (OSError, ValueError) as error:
-        # A damaged pack is just what people pack again, so its other files may vouch for it.
+        # People repack damaged packs, so a report and shards are proof enough that this is one.
         if not (pack / fmt.REPORT).exists() or not any(pack.glob(f"**/shard-*/{fmt.SHARD_FILE}")):
             raise FileExistsError(f"{dst} is not a pack, so it is not overwritten.") from error
     require_only_a_pack(pack)
@@ -55,7 +55,7 @@ def require_only_a_pack(root: Path) -> None:
 def swap_in(new: Path, pack: Path) -> None:
     """Put a whole pack in the place of an old one, and only then delete that."""
     require_only_a_pack(pack)  # Packing may have taken hours.
-    old = _predecessor(pack)
+    old = _backup_path(pack)
     shutil.rmtree(old, ignore_errors=True)
     pack.rename(old)
     try:
@@ -67,5 +67,5 @@ def swap_in(new: Path, pack: Path) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def _predecessor(pack: Path) -> Path:
+def _backup_path(pack: Path) -> Path:
     return pack.with_name(f".{pack.name}.fastload-old")

@@ -1,4 +1,4 @@
-"""`pack`: from a folder of images to a pack."""
+"""`pack`, the public function that turns a folder of images into a pack."""
 
 import os
 import time
@@ -15,12 +15,12 @@ from fastload._pack import format as fmt
 from fastload._pack.report import of_kind, read_report, summarise_warnings
 from fastload._packer.assemble import assemble
 from fastload._packer.inputs.caffe import database_file
-from fastload._packer.inputs.splits import Source, read_source
-from fastload._packer.jobs import Job, plan_jobs
+from fastload._packer.inputs.splits import SourceListing, read_source
+from fastload._packer.jobs import ShardJob, plan_jobs
 from fastload._packer.overwrite import needs_replacing
 from fastload._packer.ranks import ALONE, Rank, follow, launched_rank, lead
 from fastload._packer.runner import run_jobs, strict_error
-from fastload._packer.settings import Settings, check_range
+from fastload._packer.settings import PackSettings, check_range
 from fastload._packer.workspace import Workspace, check_destination, claim, plan_digest
 from fastload._platform.cores import core_share, usable_cores
 
@@ -99,6 +99,10 @@ def pack(
         distributed: Share the work with the other ranks of torchrun or srun, which must all call.
         threads: How many files to convert at once. None uses every core.
         progress: Called with the number of files done and the total.
+
+    Example:
+        summary = fastload.pack("imagenet/", "out.lmdb", size=256)
+        print(summary.samples, summary.skipped)
     """
     started = time.perf_counter()
     # Not a Path: samples keep the spelling that ImageFolder would give them.
@@ -106,7 +110,7 @@ def pack(
     destination = Path(dst).expanduser()
     if size == "auto":
         size = None if database_file(source_path) else DEFAULT_SIZE
-    settings = Settings(
+    settings = PackSettings(
         size=size,
         quality=quality,
         subsampling=subsampling,
@@ -129,49 +133,47 @@ def pack(
     if strict and (unreadable := of_kind("skipped", source.findings)):
         raise strict_error(*unreadable[0])
 
-    # Later, a shortage of descriptors could make Pillow take a decoder for missing, for good.
+    # Load Pillow's plugins now. If it ran out of descriptors doing so later, it would never retry.
     Image.init()
     workspace = Workspace(destination, source, replacing=replacing)
     run = _Run(workspace, source, settings, threads, strict, progress or (lambda done, total: None))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")  # They name no file.
+        warnings.filterwarnings("ignore", module=r"PIL\.")  # Pillow's warnings name no file.
         resumed = run.lead(rank, overwrite) if rank.number == 0 else run.follow(rank)
     return _summarise(destination, time.perf_counter() - started, resumed)
 
 
+@dataclass
 class _Run:
-    """One process's part in a pack. `lead` and `follow` give the files that were done already."""
+    """One process's part in a pack. `lead` and `follow` return how many files were done before."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        source: Source,
-        settings: Settings,
-        threads: int,
-        strict: bool,
-        progress: Callable[[int, int], object],
-    ) -> None:
-        self._workspace, self._source, self._settings = workspace, source, settings
-        self._threads, self._strict, self._progress = threads, strict, progress
-        self._jobs = [job for split in source.splits for job in plan_jobs(split, settings)]
-        self._plan = plan_digest(source, settings)
+    workspace: Workspace
+    source: SourceListing
+    settings: PackSettings
+    threads: int
+    strict: bool
+    progress: Callable[[int, int], object]
+
+    def __post_init__(self) -> None:
+        self._jobs = [
+            job for split in self.source.splits for job in plan_jobs(split, self.settings)
+        ]
+        self._plan = plan_digest(self.source, self.settings)
 
     def lead(self, rank: Rank, restart: bool) -> int:
-        workspace = self._workspace
         with (
-            claim(workspace, self._plan, restart=restart, tidy=rank == ALONE),
-            lead(workspace, rank, self._plan) as leader,
+            claim(self.workspace, self._plan, restart=restart, tidy=rank == ALONE),
+            lead(self.workspace, rank, self._plan) as leader,
         ):
-            undone = {*map(id, workspace.jobs_left(self._jobs, redo_skipped=self._strict))}
-            left = [number for number, job in enumerate(self._jobs) if id(job) in undone]
+            left = self.workspace.jobs_left(self._jobs, redo_skipped=self.strict)
             self._pack(leader.share_out(left), left, leader.check)
             while unclaimed := leader.wait():
                 self._pack(unclaimed, left, leader.check)
-            assemble(workspace, self._source, self._jobs, self._settings)
+            assemble(self.workspace, self.source, self._jobs, self.settings)
         return self._resumed(left)
 
     def follow(self, rank: Rank) -> int:
-        with follow(self._workspace, rank, self._plan) as follower:
+        with follow(self.workspace, rank, self._plan) as follower:
             share, left = follower.join()
             self._pack(share, left, follower.check)
         return self._resumed(left)
@@ -184,16 +186,16 @@ class _Run:
 
         def advance() -> None:
             check()
-            self._progress(next(done), total)
+            self.progress(next(done), total)
 
-        self._progress(resumed, total)
-        run_jobs(jobs, self._workspace, self._threads, self._strict, advance)
+        self.progress(resumed, total)
+        run_jobs(jobs, self.workspace, self.threads, self.strict, advance)
 
     def _resumed(self, left: list[int]) -> int:
         return _files(self._jobs) - _files([self._jobs[number] for number in left])
 
 
-def _files(jobs: list[Job]) -> int:
+def _files(jobs: list[ShardJob]) -> int:
     return sum(len(job.positions) for job in jobs)
 
 

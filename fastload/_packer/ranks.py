@@ -1,9 +1,11 @@
-"""Share a pack's jobs among the ranks of a launcher, through files on the shared disk alone.
+"""Shares a pack's jobs among the ranks of a launcher, through files on the shared disk alone.
 
-Rank 0 leads: it owns the workspace, deals out the jobs and writes the manifest. Each rank posts
-its state in a file every beat, so one that fails or falls silent stops the rest. Another rank
-writes shards only once the leader has posted its token, which a file left by an earlier run cannot
-hold; so the leader may safely do the share of a rank that never came.
+Rank 0 is the leader: it owns the workspace, assigns the jobs and writes the manifest. At every
+heartbeat each rank rewrites its status file, so one that fails or stops writing stops the rest.
+
+Each process has a random token. A follower writes shards only once it sees its token in the
+leader's status, where no earlier run can have put it. So the leader may safely do the jobs of a
+rank that never started.
 """
 
 import fcntl
@@ -23,7 +25,7 @@ import psutil
 from fastload._pack import format as fmt
 from fastload._packer.workspace import Workspace
 
-BEAT_SECONDS = 0.25
+HEARTBEAT_SECONDS = 0.25
 SILENCE_SECONDS = 90.0  # NFS may show a stale file for 60 s.
 LATE_SECONDS = 60.0  # How long the leader, once idle, waits for a rank to appear.
 LEADER_SECONDS = 600.0  # How long the others wait for the leader, which may still be listing.
@@ -32,7 +34,7 @@ _RESUME = "Run the same command again to go on from the finished shards."
 # SLURM_NTASKS would not do: it is also set in a batch script, which is a single process.
 _LAUNCHERS = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"))
 
-Post = dict[str, Any]
+Status = dict[str, Any]
 
 
 class Rank(NamedTuple):
@@ -57,14 +59,14 @@ def launched_rank() -> Rank:
 
 
 class _Member:
-    """Posts this rank's state and watches the others', on a thread of its own."""
+    """Publishes this rank's status and watches the others', on a thread of its own."""
 
     def __init__(self, workspace: Workspace, rank: Rank, plan: str) -> None:
         self._workspace, self._rank = workspace, rank
         self._token = uuid.uuid4().hex
-        self._state: Post = {"token": self._token, "plan": f"{plan} {rank.of}", "beat": 0}
+        self._state: Status = {"token": self._token, "plan": f"{plan} {rank.of}", "beat": 0}
         self._state |= {"machine": _machine(), "pid": os.getpid()}
-        self._heard: dict[str, tuple[int, float]] = {}
+        self._last_change: dict[str, tuple[int, float]] = {}
         self._error: Exception | None = None
         self._mutex = threading.Lock()
 
@@ -74,57 +76,59 @@ class _Member:
             raise self._error
 
     @contextmanager
-    def beating(self) -> Iterator[None]:
+    def heartbeat(self) -> Iterator[None]:
         stop = threading.Event()
-        thread = threading.Thread(target=self._beat, args=[stop], name="fastload-rank", daemon=True)
+        thread = threading.Thread(
+            target=self._run_heartbeat, args=[stop], name="fastload-rank", daemon=True
+        )
         thread.start()
         try:
             yield
         except BaseException as error:
             with self._mutex, suppress(OSError):
-                self._post(error=str(error) or type(error).__name__)
+                self._publish(error=str(error) or type(error).__name__)
             raise
         finally:
             stop.set()
             thread.join()
 
-    def _beat(self, stop: threading.Event) -> None:
-        # Every rank's file is read at every beat, so a large job beats more slowly.
-        while not stop.wait(BEAT_SECONDS * min(20, 1 + self._rank.of // 16)):
+    def _run_heartbeat(self, stop: threading.Event) -> None:
+        # Every rank's file is read at every heartbeat, so many ranks poll less often.
+        while not stop.wait(HEARTBEAT_SECONDS * min(20, 1 + self._rank.of // 16)):
             try:
                 with self._mutex:
-                    self._look()
+                    self._poll()
             except Exception as error:
                 self._error = error
                 return
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         raise NotImplementedError
 
-    def _post(self, **changes: Any) -> None:
+    def _publish(self, **changes: Any) -> None:
         self._state |= changes | {"beat": self._state["beat"] + 1}
-        draft = self._workspace.notes / f"{self._token}.draft"
+        draft = self._workspace.state_folder / f"{self._token}.draft"
         draft.write_text(json.dumps(self._state))
         draft.replace(self._file(self._rank.number))
 
     def _file(self, number: int) -> Path:
-        return self._workspace.notes / f"{number}.rank"
+        return self._workspace.state_folder / f"{number}.rank"
 
-    def _read(self, number: int) -> Post | None:
+    def _read(self, number: int) -> Status | None:
         try:
-            post: Post = json.loads(self._file(number).read_bytes())
+            status: Status = json.loads(self._file(number).read_bytes())
         except (OSError, ValueError):
             return None
-        return post
+        return status
 
-    def _require_alive(self, number: int, post: Post) -> None:
-        if "error" in post:
-            raise OSError(f"Rank {number} stopped: {post['error']}")
-        beat, since = self._heard.get(post["token"], (None, 0.0))
+    def _require_alive(self, number: int, status: Status) -> None:
+        if "error" in status:
+            raise OSError(f"Rank {number} stopped: {status['error']}")
+        beat, since = self._last_change.get(status["token"], (None, 0.0))
         silence = time.monotonic() - since
-        if post["beat"] != beat:
-            self._heard[post["token"]] = post["beat"], time.monotonic()
-        elif silence > SILENCE_SECONDS or (silence > 4 * BEAT_SECONDS and _has_died(post)):
+        if status["beat"] != beat:
+            self._last_change[status["token"]] = status["beat"], time.monotonic()
+        elif silence > SILENCE_SECONDS or (silence > 4 * HEARTBEAT_SECONDS and _has_died(status)):
             raise OSError(f"Rank {number} was killed, or no longer answers. {_RESUME}")
 
 
@@ -134,16 +138,16 @@ class Leader(_Member):
     def __init__(self, workspace: Workspace, rank: Rank, plan: str) -> None:
         super().__init__(workspace, rank, plan)
         self._left: list[int] | None = None
-        self._members: dict[int, Post] = {}
+        self._members: dict[int, Status] = {}
         self._absent = set(range(1, rank.of))
 
     def share_out(self, left: list[int]) -> list[int]:
-        """Deal out the jobs that are left, and give our own."""
+        """Assign the jobs that are left to the ranks in rotation, and return rank 0's."""
         self._left = left
         return left[:: self._rank.of]
 
     def wait(self) -> list[int]:
-        """Wait for the others. Gives the jobs of those that never came, or none at the end."""
+        """Wait for the others. Returns the jobs of absent ranks, or none once all is done."""
         deadline = time.monotonic() + LATE_SECONDS
         while True:
             self.check()
@@ -151,27 +155,29 @@ class Leader(_Member):
                 if time.monotonic() > deadline and self._absent:
                     absent, self._absent = self._absent, set()
                     left = enumerate(self._left or [])
-                    if jobs := [job for turn, job in left if turn % self._rank.of in absent]:
+                    if jobs := [
+                        job for position, job in left if position % self._rank.of in absent
+                    ]:
                         return jobs
-                if not self._absent and all("done" in post for post in self._members.values()):
+                if not self._absent and all("done" in status for status in self._members.values()):
                     return []
-            time.sleep(BEAT_SECONDS)
+            time.sleep(HEARTBEAT_SECONDS)
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         for number in sorted(self._absent):
-            if post := self._read(number):
-                self._members[number] = post
+            if status := self._read(number):
+                self._members[number] = status
                 self._absent.remove(number)
         for number, known in self._members.items():
-            post = self._read(number)
-            if post and post["token"] == known["token"]:
-                known = self._members[number] = post
+            status = self._read(number)
+            if status and status["token"] == known["token"]:
+                known = self._members[number] = status
             if known["plan"] != self._state["plan"]:
                 raise ValueError(f"Rank {number} has other files or settings than rank 0.")
             if "done" not in known:
                 self._require_alive(number, known)
-        tokens = {number: post["token"] for number, post in self._members.items()}
-        self._post(tokens=tokens, absent=sorted(self._absent), left=self._left)
+        tokens = {number: status["token"] for number, status in self._members.items()}
+        self._publish(tokens=tokens, absent=sorted(self._absent), left=self._left)
 
 
 class Follower(_Member):
@@ -181,42 +187,42 @@ class Follower(_Member):
         super().__init__(workspace, rank, plan)
         self._locks = locks
         self._started = time.monotonic()
-        self._first_seen: Post | None = None
-        self._leader: Post | None = None  # Set once it has been seen to beat.
+        self._first_seen: Status | None = None
+        self._leader: Status | None = None  # Set once its status has been seen to change.
         self._writes = False
 
     def join(self) -> tuple[list[int], list[int]]:
-        """Wait for the leader's word. Gives our jobs, and all that are left."""
+        """Wait for the leader to assign jobs. Returns this rank's, and all that are left."""
         number = self._rank.number
         while True:
             self.check()
-            post = self._leader
-            if post and post["left"] is not None and number not in post["absent"]:
+            status = self._leader
+            if status and status["left"] is not None and number not in status["absent"]:
                 break
-            time.sleep(BEAT_SECONDS)
-        token = post["tokens"].get(str(number))
+            time.sleep(HEARTBEAT_SECONDS)
+        token = status["tokens"].get(str(number))
         if token is None:  # Too late: the leader is doing our share.
-            return [], post["left"]
+            return [], status["left"]
         if token != self._token:
             raise self._workspace.in_use()
         self._locks.enter_context(self._workspace.lock("ranks", fcntl.LOCK_SH))
         self._writes = True
-        return post["left"][number :: self._rank.of], post["left"]
+        return status["left"][number :: self._rank.of], status["left"]
 
     def finish(self) -> None:
         """Report our share done, and wait until the pack is whole."""
         if self._writes:
-            self._post(done=True)
+            self._publish(done=True)
         assert self._leader
-        post = self._leader
+        status = self._leader
         while not self._is_whole():
-            post = self._read(0) or post
+            status = self._read(0) or status
             try:
-                self._require_leader(post)
+                self._require_leader(status)
             except OSError:
                 if not self._is_whole():
                     raise
-            time.sleep(BEAT_SECONDS)
+            time.sleep(HEARTBEAT_SECONDS)
 
     def _is_whole(self) -> bool:
         workspace = self._workspace
@@ -224,45 +230,45 @@ class Follower(_Member):
             return not workspace.root.exists()
         return (workspace.root / fmt.MANIFEST).exists()
 
-    def _look(self) -> None:
-        post = self._read(0)
+    def _poll(self) -> None:
+        status = self._read(0)
         if self._leader is None:
-            first = self._first_seen = self._first_seen or post
-            if not post or post == first:  # What an earlier run left never changes.
+            first = self._first_seen = self._first_seen or status
+            if not status or status == first:  # What an earlier run left never changes.
                 if time.monotonic() - self._started > LEADER_SECONDS:
                     raise OSError(
                         f"Rank 0 has not begun to write {self._workspace.root}. Is it running, "
                         "and do all ranks share that disk? To pack alone, pass --no-distributed."
                     )
                 return
-            self._leader = post
-        self._require_leader(post or self._leader)
-        self._leader = post or self._leader
+            self._leader = status
+        self._require_leader(status or self._leader)
+        self._leader = status or self._leader
         number = self._rank.number
         if number in self._leader["absent"] or self._token in self._leader["tokens"].values():
-            self._post()
+            self._publish()
 
-    def _require_leader(self, post: Post) -> None:
-        if self._leader and post["token"] != self._leader["token"]:
+    def _require_leader(self, status: Status) -> None:
+        if self._leader and status["token"] != self._leader["token"]:
             raise self._workspace.in_use()
-        self._require_alive(0, post)
+        self._require_alive(0, status)
 
-    def _post(self, **changes: Any) -> None:
-        # Another group's rank of the same number must not be posted over.
+    def _publish(self, **changes: Any) -> None:
+        # Never overwrite the status of another launch's rank that has the same number.
         owner = self._leader and self._leader.get("tokens", {}).get(str(self._rank.number))
         if self._leader and owner in (None, self._token):
-            super()._post(**changes)
+            super()._publish(**changes)
 
 
 @contextmanager
 def lead(workspace: Workspace, rank: Rank, plan: str) -> Iterator[Leader]:
     """Be rank 0 for the block, in a workspace that is ours."""
     leader = Leader(workspace, rank, plan)
-    for stale in workspace.notes.glob("*.rank"):
+    for stale in workspace.state_folder.glob("*.rank"):
         stale.unlink()
     with ExitStack() as stack:
         if rank != ALONE:
-            stack.enter_context(leader.beating())
+            stack.enter_context(leader.heartbeat())
         yield leader
 
 
@@ -271,22 +277,22 @@ def follow(workspace: Workspace, rank: Rank, plan: str) -> Iterator[Follower]:
     """Be another rank for the block, and after it wait until the pack is whole."""
     with ExitStack() as locks:
         follower = Follower(workspace, rank, plan, locks)
-        with follower.beating():
+        with follower.heartbeat():
             yield follower
     follower.finish()
 
 
 def _machine() -> str:
-    """What two processes have in common if a process id means the same to both."""
+    """Identifies the host and PID namespace, within which a process id can be looked up."""
     try:
         return f"{socket.gethostname()} {psutil.boot_time()} {Path('/proc/self/ns/pid').readlink()}"
     except OSError:
         return uuid.uuid4().hex
 
 
-def _has_died(post: Post) -> bool:
+def _has_died(status: Status) -> bool:
     try:
-        on_this_machine = post["machine"] == _machine()
-        return on_this_machine and psutil.Process(post["pid"]).status() == psutil.STATUS_ZOMBIE
+        on_this_machine = status["machine"] == _machine()
+        return on_this_machine and psutil.Process(status["pid"]).status() == psutil.STATUS_ZOMBIE
     except psutil.Error as error:
         return isinstance(error, psutil.NoSuchProcess)

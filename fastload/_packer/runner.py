@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
-from fastload._packer.convert import Record
-from fastload._packer.jobs import Job, JobWriter
+from fastload._packer.convert import Record, convert_sample
+from fastload._packer.jobs import JobWriter, ShardJob
 from fastload._packer.workspace import Workspace
 
-# Handing a task to a thread holds the GIL for longer than one file's own Python does.
+# Files go to threads in groups: submitting a task holds the GIL for longer than converting a file.
 _FILES_A_TASK = 6
-# How far the threads may run ahead of the writer: enough to ride out a commit or one slow file.
+# How far the threads may run ahead of the writer: enough to stay busy during a commit.
 _TASKS_AHEAD_A_THREAD = 8
 _BYTES_AHEAD = 256 << 20
 
@@ -19,7 +19,11 @@ Outcome = tuple[bytes, Record | str]
 
 
 def run_jobs(
-    jobs: list[Job], workspace: Workspace, threads: int, strict: bool, advance: Callable[[], object]
+    jobs: list[ShardJob],
+    workspace: Workspace,
+    threads: int,
+    strict: bool,
+    advance: Callable[[], object],
 ) -> None:
     """Write each job's shards and receipt, and call `advance` after each file."""
     converters = ThreadPoolExecutor(threads, "fastload-pack")
@@ -51,7 +55,9 @@ def strict_error(path: str, reason: str) -> ValueError:
     return ValueError(f"Cannot read {path}: {reason}. Repair it, or pack without --strict.")
 
 
-def _convert_in_order(jobs: list[Job], pool: ThreadPoolExecutor, threads: int) -> Iterator[Outcome]:
+def _convert_in_order(
+    jobs: list[ShardJob], pool: ThreadPoolExecutor, threads: int
+) -> Iterator[Outcome]:
     ahead: deque[Future[list[Outcome]]] = deque()
     task_bytes = _BYTES_AHEAD / threads  # Assume the worst until records have been seen.
     for job in jobs:
@@ -70,10 +76,10 @@ def _convert_in_order(jobs: list[Job], pool: ThreadPoolExecutor, threads: int) -
         yield from ahead.popleft().result()
 
 
-def _convert(job: Job, positions: list[int]) -> list[Outcome]:
+def _convert(job: ShardJob, positions: list[int]) -> list[Outcome]:
     # Stamped first, so that a file changed while it is read counts as changed.
-    return [(job.stamp(position), job.convert(position)) for position in positions]
+    return [(job.stamp(at), convert_sample(job.split, at, job.settings)) for at in positions]
 
 
-def _finish(job: Job, writer: JobWriter, workspace: Workspace) -> None:
+def _finish(job: ShardJob, writer: JobWriter, workspace: Workspace) -> None:
     workspace.save_receipt(job, writer.finish())

@@ -1,4 +1,4 @@
-"""The settings that decide a pack's contents."""
+"""The settings that decide a pack's contents, and their allowed values."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ MAX_SHARD_SIZE = 1 << 40
 
 
 @dataclass(frozen=True)
-class Settings:
+class PackSettings:
     """The arguments of `pack` that the manifest records."""
 
     size: int | None

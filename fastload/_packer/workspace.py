@@ -19,10 +19,10 @@ from typing import BinaryIO
 import numpy as np
 
 from fastload._pack import format as fmt
-from fastload._packer.inputs.splits import Source
-from fastload._packer.jobs import Job, Receipt, digest
-from fastload._packer.overwrite import require_only_a_pack, successor, swap_in
-from fastload._packer.settings import Settings
+from fastload._packer.inputs.splits import SourceListing
+from fastload._packer.jobs import Receipt, ShardJob, digest
+from fastload._packer.overwrite import replacement_path, require_only_a_pack, swap_in
+from fastload._packer.settings import PackSettings
 from fastload._packer.shard import sync_directory
 
 
@@ -44,11 +44,11 @@ def claim(workspace: "Workspace", plan: str, *, restart: bool, tidy: bool) -> It
     """
     root = workspace.root
     existed = root.exists()
-    workspace.notes.mkdir(parents=True, exist_ok=True)
+    workspace.state_folder.mkdir(parents=True, exist_ok=True)
     with workspace.lock("lock", fcntl.LOCK_EX):
         workspace.lock("ranks", fcntl.LOCK_EX).close()  # A rank may outlive its leader.
         if workspace.replaces:
-            (root / fmt.MANIFEST).unlink(missing_ok=True)  # Stopped just short of the swap.
+            (root / fmt.MANIFEST).unlink(missing_ok=True)  # An earlier run stopped before the swap.
         check_destination(root)  # Another packer may have finished in the meantime.
         workspace.begin(plan, restart)
         try:
@@ -66,16 +66,16 @@ def claim(workspace: "Workspace", plan: str, *, restart: bool, tidy: bool) -> It
 class Workspace:
     """Where a pack is written: its destination, or beside the pack that it `replaces`."""
 
-    def __init__(self, dst: Path, source: Source, *, replacing: bool) -> None:
+    def __init__(self, dst: Path, source: SourceListing, *, replacing: bool) -> None:
         self.replaces = dst.resolve() if replacing else None
-        self.root = successor(self.replaces) if self.replaces else dst
-        self.notes = self.root / fmt.UNFINISHED
+        self.root = replacement_path(self.replaces) if self.replaces else dst
+        self.state_folder = self.root / fmt.UNFINISHED
         self._name = dst
         self._splits = [split.name for split in source.splits]
 
     def lock(self, name: str, kind: int) -> BinaryIO:
         """Take a lock, which lasts until the file is closed or the process dies."""
-        file = (self.notes / name).open("a+b")
+        file = (self.state_folder / name).open("a+b")
         try:
             fcntl.flock(file, kind | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -94,7 +94,7 @@ class Workspace:
 
     def begin(self, plan: str, restart: bool) -> None:
         """Record the plan, or check that it is the one whose jobs are already here."""
-        path = self.notes / "plan"
+        path = self.state_folder / "plan"
         if path.exists() and path.read_text() != plan:
             if not restart:
                 raise FileExistsError(
@@ -108,7 +108,7 @@ class Workspace:
 
     def write(self, path: Path, data: bytes | memoryview) -> None:
         """Write a file so that it is either whole or absent, even after a power cut."""
-        draft = self.notes / f"{path.name}.draft"
+        draft = self.state_folder / f"{path.name}.draft"
         with draft.open("wb") as file:
             file.write(data)
             file.flush()
@@ -116,7 +116,7 @@ class Workspace:
         draft.replace(path)
         sync_directory(path.parent)
 
-    def save_receipt(self, job: Job, receipt: Receipt) -> None:
+    def save_receipt(self, job: ShardJob, receipt: Receipt) -> None:
         """Mark a job as done."""
         fields = {
             "shards": [asdict(shard) for shard in receipt.shards],
@@ -127,7 +127,7 @@ class Workspace:
         }
         self.write(self._receipt_path(job), json.dumps(fields).encode())
 
-    def load_receipt(self, job: Job) -> Receipt:
+    def load_receipt(self, job: ShardJob) -> Receipt:
         """What a finished job wrote."""
         fields = json.loads(self._receipt_path(job).read_bytes())
         return Receipt(
@@ -140,40 +140,40 @@ class Workspace:
 
     def has_receipts(self) -> bool:
         """Whether any job is done."""
-        return any(self.notes.glob("*.receipt"))
+        return any(self.state_folder.glob("*.receipt"))
 
-    def drop_receipt(self, job: Job) -> None:
+    def drop_receipt(self, job: ShardJob) -> None:
         """Mark a job as not done."""
         self._receipt_path(job).unlink(missing_ok=True)
 
-    def jobs_left(self, jobs: list[Job], *, redo_skipped: bool) -> list[Job]:
-        """The jobs that are not done, cleared of what an earlier run left of them."""
-        left = [job for job in jobs if not self._is_done(job, redo_skipped)]
-        for job in left:
+    def jobs_left(self, jobs: list[ShardJob], *, redo_skipped: bool) -> list[int]:
+        """The positions in `jobs` of those not done. Deletes what an earlier run left of them."""
+        left = {at: job for at, job in enumerate(jobs) if not self._is_done(job, redo_skipped)}
+        for job in left.values():
             self.drop_receipt(job)
-        self._remove_shards({(job.split.name, job.shard_prefix) for job in left})
-        return left
+        self._remove_shards({(job.split.name, job.shard_prefix) for job in left.values()})
+        return list(left)
 
     def remove(self, *, keep_directory: bool) -> None:
         """Remove a pack that has no finished job, and only the files that packing made."""
         self._remove_shards(None)
         for name in filter(None, self._splits):
             (self.root / name).rmdir()
-        shutil.rmtree(self.notes)
+        shutil.rmtree(self.state_folder)
         if not keep_directory:
             self.root.rmdir()
 
     def _clear(self) -> None:
         require_only_a_pack(self.root)
-        for receipt in self.notes.glob("*.receipt"):
+        for receipt in self.state_folder.glob("*.receipt"):
             receipt.unlink()
         for path in list(self.root.iterdir()):
-            if path.is_dir() and path != self.notes:
+            if path.is_dir() and path != self.state_folder:
                 shutil.rmtree(path)
             elif path.is_file():
                 path.unlink()
 
-    def _is_done(self, job: Job, redo_skipped: bool) -> bool:
+    def _is_done(self, job: ShardJob, redo_skipped: bool) -> bool:
         directory = self.root / job.split.name
         try:
             receipt = self.load_receipt(job)
@@ -193,12 +193,12 @@ class Workspace:
                 if fmt.SHARD_NAME.fullmatch(path.name) and (of_jobs is None or job in of_jobs):
                     shutil.rmtree(path)
 
-    def _receipt_path(self, job: Job) -> Path:
-        return self.notes / f"{self._splits.index(job.split.name)}-{job.number}.receipt"
+    def _receipt_path(self, job: ShardJob) -> Path:
+        return self.state_folder / f"{self._splits.index(job.split.name)}-{job.number}.receipt"
 
 
-def plan_digest(source: Source, settings: Settings) -> str:
-    """One value for all that decides the jobs."""
+def plan_digest(source: SourceListing, settings: PackSettings) -> str:
+    """A hash of the file list and the settings, which together decide the jobs."""
     plan = hashlib.sha256(json.dumps([fmt.VERSION, asdict(settings), source.classes]).encode())
     for split in source.splits:
         plan.update(json.dumps([split.name, split.for_evaluation, len(split.files)]).encode())

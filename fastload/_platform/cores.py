@@ -1,8 +1,10 @@
-"""How many cores this process may use, which is often fewer than it can see."""
+"""How many cores and how much memory this process may use: often less than it can see."""
 
 import math
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -27,6 +29,14 @@ def core_share() -> int:
     return max(1, math.floor(min(usable_cores(), machine / ranks, _cgroup_quota() / ranks)))
 
 
+def cgroup_memory_limits() -> Iterator[int]:
+    """The limits, in bytes, on this process's cgroups and those above them."""
+    for _, group in _cgroups():
+        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # No such controller here, or the limit is "max".
+                yield int((_CGROUP_ROOT / file).read_text())
+
+
 def _number_in(*variables: str) -> int | None:
     values = (os.environ.get(name, "") for name in variables)
     return next((int(value) for value in values if value.isdecimal() and int(value)), None)
@@ -38,7 +48,7 @@ def _is_slurm_rank() -> bool:
 
 
 def _guess_local_ranks() -> int:
-    """Lightning and `torch.multiprocessing.spawn` do not say: take one rank for each GPU."""
+    """Assume one rank a GPU: Lightning and `torch.multiprocessing.spawn` set no variable."""
     torch = sys.modules.get("torch")
     if not (torch and torch.distributed.is_available() and torch.distributed.is_initialized()):
         return 1
@@ -59,21 +69,24 @@ def _launcher_cores() -> int:
         return _allowed_cores()
 
 
+def _cgroups() -> Iterator[tuple[str, Path]]:
+    """This process's cgroups and those above them, each with its controllers (none in v2)."""
+    with suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = Path(path.lstrip("/"))
+            yield from ((controllers, level) for level in (group, *group.parents))
+
+
 def _cgroup_quota() -> float:
     """The tightest CPU quota, in cores, on this process's cgroup or any above it."""
-    try:
-        memberships = [line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines()]
-    except OSError:
-        return math.inf
     quotas = [math.inf]
-    for _, controllers, path in memberships:
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            if not controllers:
-                quotas.append(_read_quota(_CGROUP_ROOT / level, "cpu.max"))
-            elif "cpu" in controllers.split(","):
-                folder = _CGROUP_ROOT / "cpu" / level
-                quotas.append(_read_quota(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"))
+    for controllers, group in _cgroups():
+        if not controllers:
+            quotas.append(_read_quota(_CGROUP_ROOT / group, "cpu.max"))
+        elif "cpu" in controllers.split(","):
+            folder = _CGROUP_ROOT / "cpu" / group
+            quotas.append(_read_quota(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"))
     return min(quotas)
 
 

@@ -19,7 +19,6 @@ from fastload._recipe.rules import (
     geometry,
     padding,
     policies,
-    presets,
     timm_policies,
     timm_steps,
     warp,
@@ -29,7 +28,7 @@ from fastload._torch_private import has_hooks
 
 @dataclass(frozen=True)
 class Compiled:
-    """`recipe` stands for `native_steps`. `obstacle` says why `python_steps[0]` is not in it."""
+    """`recipe` does the work of `native_steps`. `obstacle` says why `python_steps[0]` cannot."""
 
     recipe: Recipe
     native_steps: tuple[Any, ...]
@@ -104,7 +103,6 @@ _RULES: dict[type, Rule] = {
     **geometry.RULES,
     **padding.RULES,
     **policies.RULES,
-    **presets.rules(_add_inner_steps),
     **warp.RULES,
 }
 _RULES_BY_NAME = timm_steps.RULES | timm_policies.RULES

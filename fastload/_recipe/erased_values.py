@@ -1,4 +1,7 @@
-"""The values that an "erase_values" op paints, which later conversions must convert too."""
+"""The values that RandomErasing paints on a float tensor, which no 8-bit level may stand for.
+
+The core paints them last, so the conversions that follow the erasing are applied to them here.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,13 +17,13 @@ DTYPES = {
 
 
 @dataclass(frozen=True)
-class Ink:
-    """A channels x 1 x 2 image: the value, and the value plus one deviation of its noise."""
+class ErasedValue:
+    """A channels x 1 x 2 image: the value, and the value plus its noise's standard deviation."""
 
     image: torch.Tensor
 
     @classmethod
-    def of(cls, values: torch.Tensor, spread: float | torch.Tensor) -> "Ink":
+    def of(cls, values: torch.Tensor, spread: float | torch.Tensor) -> "ErasedValue":
         return cls(torch.stack([values, values + spread], dim=-1)[:, None])
 
     def arguments(self) -> dict[str, Argument]:
@@ -32,21 +35,21 @@ class Ink:
         return {"dtype": dtype, "value": tuple(value.tolist()), "spread": tuple(spread.tolist())}
 
 
-def convert_inks(
+def convert_erased_values(
     ops: tuple[Op, ...], convert: Callable[[torch.Tensor], torch.Tensor]
 ) -> tuple[Op, ...]:
-    """Put each ink through `convert`, which is a straight line wherever it gives floats."""
+    """Apply `convert` to each erased value. If it gives floats it must be linear: a * x + b."""
     return tuple(_convert(op, convert) for op in ops)
 
 
 def _convert(op: Op, convert: Callable[[torch.Tensor], torch.Tensor]) -> Op:
     if op.name != "erase_values":
-        return replace(op, children=convert_inks(op.children, convert))
+        return replace(op, children=convert_erased_values(op.children, convert))
     dtype = DTYPES[str(op.arguments["dtype"])]
     value, spread = (
         torch.tensor(op.arguments[name], dtype=dtype, device="cpu") for name in ("value", "spread")
     )
-    image = convert(Ink.of(value, spread).image)
+    image = convert(ErasedValue.of(value, spread).image)
     if spread.any() and not image.is_floating_point():
         raise Unsupported(f"converts the noise of RandomErasing to {image.dtype}")
-    return replace(op, arguments=op.arguments | Ink(image).arguments())
+    return replace(op, arguments=op.arguments | ErasedValue(image).arguments())

@@ -1,4 +1,4 @@
-"""The description of a native op. csrc/ops/ says what each name does."""
+"""Describes an op, one operation of the core, as plain data. csrc/ops/ defines each name."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ Argument = float | str | tuple[float, ...]
 
 @dataclass(frozen=True)
 class Op:
-    """Plain data, so that it compares, and pickles for worker processes."""
+    """Holds no core object, so it can be compared, and pickled for worker processes."""
 
     name: str
     arguments: dict[str, Argument] = field(default_factory=dict)
@@ -42,7 +42,7 @@ def choose(
 
 
 def every_op(ops: Iterable[Op]) -> Iterator[Op]:
-    """The ops and all that they hold."""
+    """The ops and all their descendants."""
     for op in ops:
         yield op
         yield from every_op(op.children)

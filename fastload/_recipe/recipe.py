@@ -1,4 +1,4 @@
-"""A compiled pipeline: ops on 8-bit pixels, then a table from levels to output values."""
+"""A compiled transform: ops on 8-bit pixels, then a lookup table from levels to output values."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,12 +12,12 @@ from torchvision.transforms import v2
 
 from fastload import _core
 from fastload._errors import Unsupported
-from fastload._recipe.erased_values import convert_inks
+from fastload._recipe.erased_values import convert_erased_values
 from fastload._recipe.op import Op, every_op
 
 
 class Form(Enum):
-    """What Python would be holding at this point. Transforms act differently on each."""
+    """The type that the image would have at this point in Python. Transforms differ by type."""
 
     PIL = "a PIL image"
     TENSOR = "a tensor"
@@ -76,14 +76,14 @@ class Recipe:
 
     @property
     def erases_values(self) -> bool:
-        """Whether parts of the result are painted over with values that are no levels."""
+        """Whether parts of the result are painted over with values that bypass the table."""
         return any(op.name == "erase_values" for op in every_op(self.ops))
 
     @property
     def ends_as_levels(self) -> bool:
         """Whether the result is 8-bit pixels put through `formula`, which a GPU can then apply."""
-        is_line = self.dtype == torch.float32 and self.formula is not None
-        return is_line and not self.keeps_fractions and not self.erases_values
+        is_linear = self.dtype == torch.float32 and self.formula is not None
+        return is_linear and not self.keeps_fractions and not self.erases_values
 
     def as_levels(self) -> "Recipe":
         """This recipe without its conversions. It must not erase values."""
@@ -94,7 +94,7 @@ class Recipe:
         if dtype == self.dtype or self.keeps_fractions:
             return self
         try:
-            ops = convert_inks(self.ops, lambda ink: ink.to(dtype))
+            ops = convert_erased_values(self.ops, lambda erased: erased.to(dtype))
         except Unsupported:
             return self
         return replace(self, ops=ops, table=self.table.to(dtype))
@@ -120,6 +120,6 @@ class Recipe:
 Rule = Callable[[Any, Recipe], Recipe]
 
 
-def in_both_versions(**rules: Rule) -> dict[type, Rule]:
+def in_both_versions(**rules: Callable[..., Recipe]) -> dict[type, Callable[..., Recipe]]:
     """Rules for the classes of these names in torchvision's v1 and v2."""
     return {getattr(version, name): rule for version in (v1, v2) for name, rule in rules.items()}

@@ -42,6 +42,11 @@ class BlockShuffleSampler(DistributedSampler[int]):
         drop_last: To give all ranks as many samples, drop a few rather than repeat a few.
         block_size: Samples in one sequential read.
         window: Samples shuffled together. Two windows must fit in the page cache.
+
+    Example:
+        sampler = BlockShuffleSampler(dataset)
+        loader = FastLoader(dataset, batch_size=256, sampler=sampler)
+        sampler.set_epoch(epoch)  # Before each epoch.
     """
 
     def __init__(
@@ -87,7 +92,7 @@ class BlockShuffleSampler(DistributedSampler[int]):
             for number, window in enumerate(windows):
                 if not skipping:
                     ahead = ahead or _ReadAhead(_extents(self.dataset, window))
-                    ahead.join()  # Loading at random now would pull the disk away from it.
+                    ahead.join()  # Random reads would make the disk seek, and slow it down.
                     following = windows[number + 1 : number + 2]
                     ahead = _ReadAhead(_extents(self.dataset, following[0])) if following else None
                 indices = shuffler.permutation(window).tolist()
@@ -116,7 +121,7 @@ class BlockShuffleSampler(DistributedSampler[int]):
 
 
 class _ReadAhead(Thread):
-    """Pulls extents into the page cache. It reads them: many file systems ignore advice."""
+    """Fills the page cache by reading byte ranges, since many file systems ignore fadvise."""
 
     def __init__(self, extents: list[_Extent]) -> None:
         super().__init__(name="fastload-blocks", daemon=True)
@@ -137,14 +142,14 @@ class _ReadAhead(Thread):
 
 
 def _generator(seed: int, epoch: int, stream: int) -> np.random.RandomState:
-    # RandomState's stream is frozen, so a run resumes alike under any NumPy.
+    # NumPy never changes RandomState's numbers, so a run resumes alike under any version.
     return np.random.RandomState([seed % 2**32, (seed >> 32) % 2**32, epoch % 2**32, stream])
 
 
 def _route(
     dataset: Any, indices: NDArray[np.intp]
 ) -> Iterator[tuple[PackedDataset, NDArray[np.intp], NDArray[np.intp]]]:
-    """For each pack: it, the places in `indices` that it serves, and their indices in it."""
+    """Yield each pack, the positions in `indices` of its samples, and their indices in it."""
     if isinstance(dataset, PackedDataset):
         yield dataset, np.arange(len(indices)), indices
     elif isinstance(dataset, Subset):
@@ -165,6 +170,7 @@ def _route(
 
 
 def _disk_order(dataset: Any) -> NDArray[np.intp]:
+    """The dataset's indices, sorted by where their records lie on disk."""
     parts = []
     for pack, places, inner in _route(dataset, np.arange(len(dataset))):
         parts.append(places[np.argsort(pack._disk_slots()[inner], kind="stable")])
@@ -172,7 +178,7 @@ def _disk_order(dataset: Any) -> NDArray[np.intp]:
 
 
 def _extents(dataset: Any, indices: NDArray[np.intp]) -> list[_Extent]:
-    """The stretches of shards that hold the samples, each in one piece."""
+    """The contiguous byte ranges of shards that hold the samples."""
     extents = []
     for pack, _, inner in _route(dataset, indices):
         if len(inner):

@@ -18,6 +18,11 @@ class EvalSampler(DistributedSampler[int]):
         dataset: Anything with a length.
         num_replicas: The number of ranks. By default torch.distributed's, or 1.
         rank: This process's rank. By default torch.distributed's, or 0.
+
+    Example:
+        loader = FastLoader(validation, batch_size=256, sampler=EvalSampler(validation))
+        correct = sum((model(x).argmax(1) == y).sum() for x, y in loader)
+        torch.distributed.all_reduce(correct)
     """
 
     def __init__(

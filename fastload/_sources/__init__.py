@@ -42,7 +42,7 @@ def recognise(dataset: Any, *, any_loader: bool = False) -> Node:
 
 
 def _is_plain(dataset: Any, base: type) -> bool:
-    """Whether it is a `base`. Raises Unsupported if it is one that loads in its own way."""
+    """Whether it is an instance of `base`. Raises Unsupported if it overrides the loading."""
     if not isinstance(dataset, base):
         return False
     for name in ("__getitem__", "__getitems__"):

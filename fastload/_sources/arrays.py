@@ -1,4 +1,4 @@
-"""torchvision's datasets that hold all their images in one array, such as CIFAR and MNIST."""
+"""Reads torchvision's datasets that hold all their images in one array, such as CIFAR."""
 
 import zlib
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from fastload._sources.base import Indices, Source
 from fastload._storage.records import ROW, Kind, Records
 
 
-class Layout(NamedTuple):
+class ArrayLayout(NamedTuple):
     """What a class's `__getitem__` expects of `data`, and how it makes a label."""
 
     container: type
@@ -40,24 +40,24 @@ def _qmnist_labels(dataset: Any, indices: Indices) -> list[Any]:
 
 
 # Subclasses come before their bases.
-ARRAY_DATASETS: dict[type, Layout] = {
-    datasets.CIFAR10: Layout(np.ndarray, "NHWC", _as_listed),
-    datasets.QMNIST: Layout(torch.Tensor, "NHW", _qmnist_labels),
-    datasets.MNIST: Layout(torch.Tensor, "NHW", lambda data, at: _ints(data.targets, at)),
-    datasets.USPS: Layout(np.ndarray, "NHW", lambda data, at: _ints(data.targets, at)),
-    datasets.SVHN: Layout(np.ndarray, "NCHW", lambda data, at: _ints(data.labels, at)),
-    datasets.STL10: Layout(np.ndarray, "NCHW", lambda data, at: _ints(data.labels, at)),
+ARRAY_DATASETS: dict[type, ArrayLayout] = {
+    datasets.CIFAR10: ArrayLayout(np.ndarray, "NHWC", _as_listed),
+    datasets.QMNIST: ArrayLayout(torch.Tensor, "NHW", _qmnist_labels),
+    datasets.MNIST: ArrayLayout(torch.Tensor, "NHW", lambda data, at: _ints(data.targets, at)),
+    datasets.USPS: ArrayLayout(np.ndarray, "NHW", lambda data, at: _ints(data.targets, at)),
+    datasets.SVHN: ArrayLayout(np.ndarray, "NCHW", lambda data, at: _ints(data.labels, at)),
+    datasets.STL10: ArrayLayout(np.ndarray, "NCHW", lambda data, at: _ints(data.labels, at)),
 }
 
 
-class _Keeper(bytes):
-    """Stands in `Records.files`, to keep alive the pixels that the rows point into."""
+class _PixelOwner(bytes):
+    """An empty file name for `Records.files`. It keeps alive the pixels that rows point to."""
 
     pixels: NDArray[np.uint8]
 
 
 class ArraySource(Source):
-    def __init__(self, dataset: Any, layout: Layout) -> None:
+    def __init__(self, dataset: Any, layout: ArrayLayout) -> None:
         super().__init__(dataset)
         self._layout = layout
         self._images = _images_of(dataset, layout)
@@ -71,14 +71,14 @@ class ArraySource(Source):
         # CIFAR's array is a view of planes, which the core interleaves far faster than NumPy does.
         planar = self.channels == 3 and self._images.strides[3] > self._images.strides[2]
         stored = self._images.transpose(0, 3, 1, 2) if planar else self._images
-        keeper = _Keeper()
-        keeper.pixels = pixels = np.ascontiguousarray(stored[indices])
+        owner = _PixelOwner()
+        owner.pixels = pixels = np.ascontiguousarray(stored[indices])
         length = pixels[0].size
         rows = np.zeros(len(indices), ROW)
         rows["offset"] = pixels.ctypes.data + length * np.arange(len(indices), dtype=np.uint64)
         rows["length"], rows["kind"] = length, Kind.PLANES if planar else Kind.MEMORY
         rows["height"], rows["width"] = self._images.shape[1:3]
-        return Records([keeper], rows)
+        return Records([owner], rows)
 
     def labels(self, indices: Indices) -> list[Any]:
         return self._layout.labels(self.dataset, indices)
@@ -97,7 +97,7 @@ class ArraySource(Source):
         return 0.0
 
 
-def _images_of(dataset: Any, layout: Layout) -> NDArray[np.uint8]:
+def _images_of(dataset: Any, layout: ArrayLayout) -> NDArray[np.uint8]:
     """The dataset's `data` as a view of samples x height x width x channels."""
     data: Any = getattr(dataset, "data", None)
     if isinstance(data, layout.container) and str(getattr(data, "device", "cpu")) == "cpu":

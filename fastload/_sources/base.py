@@ -1,4 +1,7 @@
-"""What every recognised dataset offers, and how indices find their way through nested ones."""
+"""The interface of a recognised dataset (a "source"), and index lookup through nested ones.
+
+A dataset is a tree of nodes: sources are its leaves, and Subset and ConcatDataset its branches.
+"""
 
 import operator
 from abc import ABC, abstractmethod
@@ -42,7 +45,8 @@ class Source(Node):
     """A dataset that loads an image, then applies `transform` and `target_transform`."""
 
     # What `transform` receives: its channels, its width and height if they never vary, and whether
-    # it is a tensor. A tensor's channels are its file's, so only the dataset can load an odd one.
+    # it is a tensor. A tensor has as many channels as its file, so the dataset itself must load
+    # any file that is not RGB.
     channels = 3
     size: tuple[int, int] | None = None
     loads_tensors = False
@@ -58,9 +62,6 @@ class Source(Node):
     def route(self, indices: Indices, places: Indices) -> Iterator[Share]:
         yield Share(self, _from_start(indices, self.count()), places)
 
-    def count(self) -> int:
-        return len(self.dataset.samples)
-
     def targets(self, indices: Indices) -> list[Any]:
         """The labels, through `target_transform`."""
         return self.transform_labels(self.labels(indices))
@@ -75,8 +76,11 @@ class Source(Node):
         return self.locate(indices).rows["checksum"].tolist()  # type: ignore[no-any-return]
 
     def stand_in(self, index: int) -> int:
-        """The sample that the dataset gives when asked for this one."""
+        """The index that the dataset really loads for this one: timm's skips unreadable files."""
         return index
+
+    @abstractmethod
+    def count(self) -> int: ...
 
     @abstractmethod
     def locate(self, indices: Indices) -> Records: ...
@@ -94,7 +98,7 @@ class Source(Node):
 
     @abstractmethod
     def foreign_share(self) -> float:
-        """About what fraction of the samples only Pillow decodes."""
+        """An estimate of the fraction of samples that only Pillow can decode, such as PNGs."""
 
 
 class SubsetNode(Node):

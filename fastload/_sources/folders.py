@@ -1,4 +1,4 @@
-"""Datasets that list image files: torchvision's folders and timm's."""
+"""Reads datasets that are lists of image files: torchvision's folders and timm's."""
 
 import functools
 import os
@@ -51,13 +51,15 @@ class FolderSource(Source):
         return os.fsdecode(self._samples[index][0])
 
     def foreign_share(self) -> float:
-        spread = np.linspace(0, self.count() - 1, min(self.count(), self._NAMES_LOOKED_AT))
         try:
-            names = self.locate(spread.round().astype(np.int64)).files
+            names = self.locate(self._evenly_spaced(self._NAMES_LOOKED_AT)).files
         except TypeError as error:
             raise Unsupported(f"the dataset's samples are not paths: {error}") from error
         foreign = sum(not name.lower().endswith(self._JPEG_SUFFIXES) for name in names)
         return foreign / max(1, len(names))
+
+    def _evenly_spaced(self, most: int) -> Indices:
+        return np.linspace(0, self.count() - 1, min(self.count(), most)).round().astype(np.int64)
 
 
 class TensorFolderSource(FolderSource):
@@ -74,9 +76,9 @@ class TensorFolderSource(FolderSource):
         by_name = super().foreign_share()
         if self._kind is Kind.FILE:
             return by_name
-        spread = np.linspace(0, self.count() - 1, min(self.count(), self._HEADERS_LOOKED_AT))
-        odd = sum(not _is_colour(self.describe(round(index))) for index in spread.tolist())
-        return max(by_name, odd / max(1, len(spread)))
+        indices = self._evenly_spaced(self._HEADERS_LOOKED_AT).tolist()
+        not_rgb = sum(not _is_colour(self.describe(index)) for index in indices)
+        return max(by_name, not_rgb / max(1, len(indices)))
 
 
 class TimmSource(FolderSource):

@@ -1,4 +1,4 @@
-"""A PackedDataset as a source."""
+"""Lets the engines read a PackedDataset's records directly."""
 
 from typing import Any
 

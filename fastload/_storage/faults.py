@@ -1,4 +1,7 @@
-"""Tell the machine's faults from a file's: to skip a file for the former would lose a good one."""
+"""Tells a fault of the machine, such as too many open files, from a damaged file.
+
+A damaged file may be skipped. Skipping a file for a fault of the machine would lose a good one.
+"""
 
 import errno
 
@@ -13,7 +16,7 @@ _REMEDIES = {
         "Check the network file system",
     ),
 }
-# How Pillow's decoders and libjpeg begin to say it, with no errno.
+# Pillow's decoders and libjpeg give no errno: their messages start with one of these.
 _NO_MEMORY = ("out of memory", "Insufficient memory")
 
 

@@ -11,7 +11,6 @@ from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import default_loader
 
 import fastload
-from fastload._diagnose.bench import run as bench
 from fastload._diagnose.bench import training
 from fastload._diagnose.bench.race import Settings
 from fastload._diagnose.bench.run import Diagnosis, run_bench
@@ -73,7 +72,7 @@ def test_a_slow_step(diagnose, photo_folder, monkeypatch):
 
 
 def test_a_slow_transfer(diagnose, photo_folder, monkeypatch):
-    monkeypatch.setattr(bench, "_copies_a_second", lambda batch, device: 0.5)
+    monkeypatch.setattr("fastload._diagnose.bench.run._copies_a_second", lambda batch, device: 0.5)
     verdict = diagnose(ImageFolder(photo_folder, LIGHT)).verdict
     assert verdict.now.bound == "transfer"
     assert "could carry 1 img/s" in verdict.now.evidence[-1]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from fastload._diagnose.doctor import gpu, host, storage
+from fastload._platform import cores
 
 GIB = 2**30
 
@@ -29,8 +30,8 @@ def test_the_driver_against_the_runtime(cuda, hip, driver, works, fix):
 
 
 def test_a_slow_link():
-    assert gpu.judge_copies(25e9, 7e9).fix is None
-    assert "16 lanes" in gpu.judge_copies(1.5e9, 1.4e9).fix
+    assert gpu.rate_copies(25e9, 7e9).fix is None
+    assert "16 lanes" in gpu.rate_copies(1.5e9, 1.4e9).fix
 
 
 def test_hidden_cores(monkeypatch):
@@ -45,8 +46,8 @@ def test_a_parent_cgroup_limits_the_memory(tmp_path, monkeypatch):
     (tmp_path / "job/memory.max").write_text(f"{GIB}\n")
     (tmp_path / "job/step/memory.max").write_text("max\n")
     (tmp_path / "own").write_text("0::/job/step\n")
-    monkeypatch.setattr(host, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(host, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cores, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "own")
     assert host.memory_limit() == GIB
     assert host.memory(GIB // 2).fix is None
     assert "fastload pack" in host.memory(2 * GIB).fix

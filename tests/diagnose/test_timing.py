@@ -28,7 +28,7 @@ class SimulatedLoader:
     def timer(self):
         consumer = Consumer(torch.device("cpu"))
         timer = Timer(self, self.sampler, consumer, BATCH, self.workers, lambda: self.now)
-        timer.rehearse()
+        timer.warm_up()
         return timer
 
 

@@ -1,4 +1,4 @@
-"""The committed version 1 pack, through PackedDataset and as docs/format.md describes it."""
+"""The committed version 1 pack, through PackedDataset and by docs/reference/format.md."""
 
 import hashlib
 import json

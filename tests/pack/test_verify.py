@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from fastload import PackedDataset, _core
 from fastload._pack import format as fmt
 from fastload._pack.info import describe_pack
-from fastload._pack.verify import verify
+from fastload._pack.verify import verify_pack
 
 SHARD = "shard-00001-00"
 
 
 def damage(pack):
-    return verify(pack, 2, lambda done, total: None).damage
+    return verify_pack(pack, 2, lambda done, total: None).damage
 
 
 def test_every_flipped_record_is_named(plain_pack):

@@ -1,6 +1,6 @@
 import pytest
 
-from fastload._platform import cores as _cores
+from fastload._platform import cores
 
 
 @pytest.mark.parametrize(
@@ -22,11 +22,11 @@ def test_affinity_quota_and_ranks(
     for name, text in {"own": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(_cores, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(_cores, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(_cores, "_allowed_cores", lambda pid=0: launcher if pid else own)
+    monkeypatch.setattr(cores, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cores, "_allowed_cores", lambda pid=0: launcher if pid else own)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
-    assert (_cores.usable_cores(), _cores.core_share()) == (usable, share)
+    assert (cores.usable_cores(), cores.core_share()) == (usable, share)
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def test_affinity_quota_and_ranks(
     ],
 )
 def test_other_launchers(monkeypatch, variables, share):
-    monkeypatch.setattr(_cores, "_cgroup_quota", lambda: float("inf"))
-    monkeypatch.setattr(_cores, "_allowed_cores", lambda pid=0: 32)
+    monkeypatch.setattr(cores, "_cgroup_quota", lambda: float("inf"))
+    monkeypatch.setattr(cores, "_allowed_cores", lambda pid=0: 32)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert _cores.core_share() == share
+    assert cores.core_share() == share

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import SubFigure
 
 _FORMATS = (".png", ".svg", ".pdf")
-_STOCK, _FAST, _LIMIT, _INK = "#d9822b", "#1f6fb2", "#a5abb3", "#30343a"
+_STOCK, _FAST, _LIMIT, _TEXT = "#d9822b", "#1f6fb2", "#a5abb3", "#30343a"
 _TRACKS = {
     "gpu_percent": "GPU use\n%",
     "cpu_percent": "CPU use\n% of cores",
@@ -23,20 +23,20 @@ _STYLE: Any = {
     "figure.constrained_layout.h_pad": 0.08,
     "figure.constrained_layout.w_pad": 0.12,
     "text.parse_math": False,
-    "text.color": _INK,
+    "text.color": _TEXT,
     "axes.edgecolor": _LIMIT,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 11,
     "axes.titleweight": "bold",
-    "xtick.color": _INK,
-    "ytick.color": _INK,
+    "xtick.color": _TEXT,
+    "ytick.color": _TEXT,
 }
 
 
 def check_plot(file: Path) -> None:
-    """Fail before the run, not after it."""
+    """Check that the plot can be written, before the long run starts."""
     if importlib.util.find_spec("matplotlib") is None:
         raise ValueError("--plot needs matplotlib. Install it, or fastload's `plot` extra.")
     if file.suffix.lower() not in _FORMATS or file.is_dir():
@@ -49,12 +49,12 @@ def draw(report: Report, file: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    races = {"Loading alone": report.results}
+    groups = {"Loading alone": report.results}
     if report.training:
-        races[f"Training {report.model}"] = report.training
+        groups[f"Training {report.model}"] = report.training
     stock, best = _traced_pair(report)
     tracks = [key for key in _TRACKS if getattr((stock.timeline or [])[0], key) is not None]
-    heights = [sum(0.28 * len(each) + 0.6 for each in races.values()), 1.05 * len(tracks) + 0.8]
+    heights = [sum(0.28 * len(each) + 0.6 for each in groups.values()), 1.05 * len(tracks) + 0.8]
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(9, sum(heights) + 0.7), layout="constrained")
         figure.suptitle(_headline(report), x=0.01, ha="left", fontsize=13, fontweight="bold")
@@ -63,7 +63,7 @@ def draw(report: Report, file: Path) -> None:
         about.append(f"median and range of the turns, n={report.settings.turns}")
         figure.supxlabel(", ".join(filter(None, about)), x=0.01, ha="left", fontsize=9)
         halves: Any = figure.subfigures(2, 1, height_ratios=heights, hspace=0.03)
-        _bars(halves[0], races)
+        _bars(halves[0], groups)
         _timelines(halves[1], {_STOCK: stock, _FAST: best}, tracks)
         figure.savefig(file, dpi=110)
 
@@ -84,16 +84,16 @@ def _headline(report: Report) -> str:
     return f"{now} FastLoader is {verdict.gain:.1f} times as fast, and {verdict.after.bound}-bound."
 
 
-def _bars(figure: "SubFigure", races: dict[str, dict[str, Result]]) -> None:
-    rows = [len(results) for results in races.values()]
-    panels = figure.subplots(len(races), 1, squeeze=False, height_ratios=rows)[:, 0]
-    for axes, (title, results) in zip(panels, races.items(), strict=True):
+def _bars(figure: "SubFigure", groups: dict[str, dict[str, Result]]) -> None:
+    rows = [len(results) for results in groups.values()]
+    panels = figure.subplots(len(groups), 1, squeeze=False, height_ratios=rows)[:, 0]
+    for axes, (title, results) in zip(panels, groups.items(), strict=True):
         longest = max(result.images_per_second.max for result in results.values())
         for row, (name, result) in enumerate(results.items()):
             speed = result.images_per_second
             colour = _LIMIT if name == CEILING else _STOCK if name.startswith("stock") else _FAST
             axes.barh(row, speed.median, height=0.68, color=colour)
-            axes.hlines(row, speed.min, speed.max, color=_INK, linewidth=1)
+            axes.hlines(row, speed.min, speed.max, color=_TEXT, linewidth=1)
             axes.text(speed.max + longest / 100, row, f"{speed.median:,.0f}", va="center")
         axes.set_yticks(range(len(results)), [result.label for result in results.values()])
         axes.set(title=f"{title} (img/s)", xlim=(0, 1.12 * longest), xticks=[])
@@ -105,10 +105,10 @@ def _bars(figure: "SubFigure", races: dict[str, dict[str, Result]]) -> None:
 def _timelines(figure: "SubFigure", results: dict[str, Result], tracks: list[str]) -> None:
     grid = figure.subplots(len(tracks), 2, sharex="col", sharey="row", squeeze=False)
     for column, (colour, result) in zip(grid.T, results.items(), strict=True):
-        moments = result.timeline or []
-        edges = [0, *(moment.seconds for moment in moments)]
+        readings = result.timeline or []
+        edges = [0, *(reading.seconds for reading in readings)]
         for axes, track in zip(column, tracks, strict=True):
-            values = [getattr(moment, track) or 0 for moment in moments]
+            values = [getattr(reading, track) or 0 for reading in readings]
             axes.stairs(values, edges, fill=True, color=colour, alpha=0.25)
             axes.stairs(values, edges, baseline=None, color=colour, linewidth=1.5)
             axes.grid(axis="y", color=_LIMIT, alpha=0.3)

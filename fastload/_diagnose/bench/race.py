@@ -1,4 +1,7 @@
-"""Races loaders against each other, in turns, so that a busy spell on the machine hits them all."""
+"""Times several loaders in rotation, so that other load on the machine slows them all alike.
+
+A "contender" is a loader to be timed, and a "turn" is one timed pass of it.
+"""
 
 import gc
 import itertools
@@ -11,7 +14,7 @@ from typing import Any
 import torch
 
 from fastload._diagnose.measure.timing import Consumer, RepeatingSampler, Timer, Turn
-from fastload._diagnose.measure.usage import Moment, monitoring
+from fastload._diagnose.measure.usage import Usage, monitoring
 from fastload._stats.report import STAGES
 
 _SEEDS = itertools.count()
@@ -42,7 +45,7 @@ class Contender:
 
 @dataclass(frozen=True)
 class Spread:
-    """A figure over the turns."""
+    """The median and range of a figure over the turns."""
 
     median: float
     min: float
@@ -65,7 +68,7 @@ class Result:
     label: str = ""
     workers: int = 0
     stage_shares: dict[str, float] | None = None
-    timeline: list[Moment] | None = None
+    timeline: list[Usage] | None = None
 
     @property
     def speed(self) -> float:
@@ -93,18 +96,18 @@ def race(
 
     Those in `traced` then run once more under a monitor, which would disturb a timed turn.
     """
-    gc.collect()  # Or a forked worker might, and abort on freeing what CUDA holds.
+    gc.collect()  # Else a forked worker might collect CUDA objects, and abort on freeing them.
     consumer = consumer or Consumer(torch.device(settings.device))
     timers: dict[str, Timer] = {}
     turns: dict[str, list[Turn]] = {name: [] for name in contenders}
     try:
         announce("Starting the loaders")
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This DataLoader will create")  # On purpose.
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # We try that many.
             for name, contender in contenders.items():
                 timers[name] = _timer(contender, settings, consumer)
-                timers[name].rehearse()
-                _stage_shares(timers[name].loader)
+                timers[name].warm_up()
+                _stage_shares(timers[name].loader)  # Resets the statistics.
             for number in range(1, settings.turns + 1):
                 announce(f"Turn {number} of {settings.turns}")
                 for name, timer in timers.items():
@@ -130,7 +133,7 @@ def race(
 
 def _timer(contender: Contender, settings: Settings, consumer: Consumer) -> Timer:
     workers = contender.workers or settings.workers
-    # An order of its own, or one contender would read into the page cache what the next needs.
+    # Each gets its own order, or one would fill the page cache with just what the next needs.
     sampler = RepeatingSampler(len(contender.dataset), seed=next(_SEEDS))
     loader = contender.loader_type(
         contender.dataset,

@@ -1,4 +1,4 @@
-"""The benchmark: the stock loader against FastLoader, and what holds each of them back."""
+"""Runs the benchmark: prepares the data, times the loaders and gathers the report."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +8,18 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from fastload._diagnose.bench import lineup as lineups
-from fastload._diagnose.bench.lineup import Lineup
+from fastload._diagnose.bench.comparison import (
+    PIPELINE,
+    Comparison,
+    compare_on_dataset,
+    compare_on_folder,
+    compare_on_pack,
+    training_transform,
+)
 from fastload._diagnose.bench.race import Result, Settings, Spread, race
 from fastload._diagnose.bench.sweep import Sweep, assign_workers, fit_for_cold, sweep_workers
 from fastload._diagnose.bench.training import Trainer, check_model, training_contenders
-from fastload._diagnose.bench.verdict import Verdict, candidates, reach_verdict
+from fastload._diagnose.bench.verdict import Verdict, candidates, make_verdict
 from fastload._diagnose.bench.workload import DataFacts, prepare_workload
 from fastload._diagnose.measure.batches import copy_rate, tensors_in
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
@@ -30,7 +36,7 @@ _SYNTHETIC_IMAGES = 250
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Asks for every engine and a verdict. Several `worker_counts` replace `Settings.workers`."""
+    """Options of a full run, with every engine and a verdict. The best worker count is used."""
 
     dataset: str | None = None
     worker_counts: Sequence[int] = ()
@@ -78,7 +84,7 @@ def run_bench(
     diagnosis: Diagnosis | None = None,
     announce: Announce = lambda _step: None,
 ) -> Report:
-    """Race on up to `max_images` images from `path`, or on synthetic ones if that is None.
+    """Time the loaders on up to `max_images` images from `path`, or else on synthetic ones.
 
     A folder's datasets list their images over and over until they have `min_entries` entries.
     """
@@ -86,19 +92,23 @@ def run_bench(
     _check(path, asked)
     with scratch_folder(outside=path) as scratch:
         if asked.dataset is not None:
-            lineup = lineups.dataset_lineup(asked.dataset, max_images, cold=asked.cold)
+            comparison = compare_on_dataset(asked.dataset, max_images, cold=asked.cold)
         elif path is not None and is_pack(path):
-            lineup = lineups.pack_lineup(path, max_images, cold=asked.cold)
+            comparison = compare_on_pack(path, max_images, cold=asked.cold)
         else:
-            folder = path or _synthetic_folder(scratch, max_images, asked.cold, announce)
+            folder = path or scratch / "synthetic"
+            if path is None:
+                announce("Making synthetic images")
+                count = max_images if asked.cold else min(max_images, _SYNTHETIC_IMAGES)
+                write_synthetic_folder(folder, count)
             sample = draw_sample(folder, max_images, MOST_BYTES * (10 if asked.cold else 1))
             announce(f"Packing {len(sample.files):,} images into a temporary folder")
-            workload = prepare_workload(sample, scratch, lineups.training_transform(), min_entries)
-            lineup = lineups.folder_lineup(workload)
+            workload = prepare_workload(sample, scratch, training_transform(), min_entries)
+            comparison = compare_on_folder(workload)
         if diagnosis is None:
-            report = _race_loaders(lineup, settings, announce)
+            report = _time_loading(comparison, settings, announce)
         else:
-            report = _diagnose(lineup, path, settings, diagnosis, announce)
+            report = _diagnose(comparison, path, settings, diagnosis, announce)
     return replace(report, synthetic=path is None and asked.dataset is None)
 
 
@@ -113,58 +123,56 @@ def _check(path: Path | None, asked: Diagnosis) -> None:
         raise ValueError("Give PATH or --dataset. Both go together only with --cold.")
 
 
-def _synthetic_folder(scratch: Path, count: int, cold: bool, announce: Announce) -> Path:
-    announce("Making synthetic images")
-    write_synthetic_folder(scratch / "synthetic", count if cold else min(count, _SYNTHETIC_IMAGES))
-    return scratch / "synthetic"
-
-
-def _race_loaders(
-    lineup: Lineup, settings: Settings, announce: Announce, traced: Sequence[str] = ()
+def _time_loading(
+    comparison: Comparison, settings: Settings, announce: Announce, traced: Sequence[str] = ()
 ) -> Report:
-    results = race(lineup.contenders, settings, announce, traced=traced)
+    results = race(comparison.contenders, settings, announce, traced=traced)
     return Report(
         synthetic=False,
-        kind=lineup.kind,
-        cold=lineup.contenders[lineup.stock].evict is not None,
-        data=lineup.facts,
-        pipeline=None if lineup.kind == "dataset" else lineups.PIPELINE,
+        kind=comparison.kind,
+        cold=comparison.contenders[comparison.stock].evict is not None,
+        data=comparison.facts,
+        pipeline=None if comparison.kind == "dataset" else PIPELINE,
         settings=settings,
         results=results,
-        ratios={name: results[a].times(results[b]) for name, (a, b) in lineup.ratios.items()},
-        left_out=lineup.left_out,
+        ratios={name: results[a].times(results[b]) for name, (a, b) in comparison.ratios.items()},
+        left_out=comparison.left_out,
         machine=describe_machine(settings.device),
         versions=describe_versions(),
     )
 
 
 def _diagnose(
-    lineup: Lineup, path: Path | None, settings: Settings, asked: Diagnosis, announce: Announce
+    comparison: Comparison,
+    path: Path | None,
+    settings: Settings,
+    asked: Diagnosis,
+    announce: Announce,
 ) -> Report:
     device = torch.device(settings.device)
-    lineup.add_engines()
+    comparison.add_engines()
     counts = sorted(asked.worker_counts or [settings.workers])
     if asked.cold:
-        counts = fit_for_cold(lineup, counts, settings.batch_size)
-        lineup.make_cold(path)
-    batch = _one_batch(lineup, settings.batch_size)
+        counts = fit_for_cold(comparison, counts, settings.batch_size)
+        comparison.make_cold(path)
+    batch = _one_batch(comparison, settings.batch_size)
     # Built first, so that a model that cannot train fails before the long part.
     trainer = None if asked.model is None else Trainer(asked.model, device, batch)
 
     sweep = None
     if len(counts) > 1:
-        sweep = sweep_workers(lineup, counts, settings, announce)
-        assign_workers(lineup, sweep)
+        sweep = sweep_workers(comparison, counts, settings, announce)
+        assign_workers(comparison, sweep)
     else:
         settings = replace(settings, workers=counts[0])
-    traced = candidates(lineup) if asked.timeline else []
-    report = _race_loaders(lineup, settings, announce, () if trainer else traced)
+    traced = candidates(comparison) if asked.timeline else []
+    report = _time_loading(comparison, settings, announce, () if trainer else traced)
 
-    raced, training = lineup.contenders, None
+    as_run, training = comparison.contenders, None
     if trainer is not None:
         announce(f"Training {asked.model}")
-        raced = training_contenders(lineup, candidates(lineup), trainer)
-        training = race(raced, settings, announce, consumer=trainer, traced=traced)
+        as_run = training_contenders(comparison, candidates(comparison), trainer)
+        training = race(as_run, settings, announce, consumer=trainer, traced=traced)
     copying = _copies_a_second(batch, device)
     copying = copying and copying * settings.batch_size
     return replace(
@@ -172,12 +180,12 @@ def _diagnose(
         sweep=sweep,
         model=trainer.description if trainer else None,
         training=training,
-        verdict=reach_verdict(lineup, raced, report.results, training, copying, settings),
+        verdict=make_verdict(comparison, as_run, report.results, training, copying, settings),
     )
 
 
-def _one_batch(lineup: Lineup, batch_size: int) -> Any:
-    stock = lineup.contenders[lineup.stock]
+def _one_batch(comparison: Comparison, batch_size: int) -> Any:
+    stock = comparison.contenders[comparison.stock]
     indices = [index % len(stock.dataset) for index in range(batch_size)]
     # In a worker only if the dataset may depend on being set up there.
     workers = int("worker_init_fn" in stock.keywords)

@@ -1,17 +1,17 @@
-"""Finds each loader's best number of workers, so that neither races with a handicap."""
+"""Finds each loader's best number of workers, so that each is compared at its best."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from fastload._diagnose.bench.lineup import Lineup
+from fastload._diagnose.bench.comparison import Comparison
 from fastload._diagnose.bench.race import Settings, SharedMemoryError, race
 from fastload._diagnose.measure.timing import FEWEST_BURSTS
 
 Key = TypeVar("Key")
 Sweep = dict[str, dict[int, float]]
 
-_AS_GOOD = 0.93  # Single turns differ by this much anyway.
+_AS_GOOD = 0.93  # A speed this near the best is within the noise of one turn.
 
 
 def counts_around(workers: int) -> list[int]:
@@ -22,9 +22,9 @@ def first_of_the_fastest(speeds: Mapping[Key, float]) -> Key:
     return next(key for key, speed in speeds.items() if speed >= _AS_GOOD * max(speeds.values()))
 
 
-def fit_for_cold(lineup: Lineup, counts: Sequence[int], batch_size: int) -> list[int]:
+def fit_for_cold(comparison: Comparison, counts: Sequence[int], batch_size: int) -> list[int]:
     """The counts whose shortest pass reads no image twice."""
-    images, each = lineup.facts.images, FEWEST_BURSTS * batch_size
+    images, each = comparison.facts.images, FEWEST_BURSTS * batch_size
     fitting = [count for count in counts if count * each <= images]
     if not fitting:
         raise ValueError(
@@ -32,17 +32,20 @@ def fit_for_cold(lineup: Lineup, counts: Sequence[int], batch_size: int) -> list
             f"and there are {images:,}. Lower --workers or --batch-size, or give more --images."
         )
     if len(fitting) < len(counts):
-        lineup.left_out["workers"] = (
+        comparison.left_out["workers"] = (
             f"over {fitting[-1]} workers: a cold pass would need more than {images:,} images"
         )
     return fitting
 
 
 def sweep_workers(
-    lineup: Lineup, counts: Sequence[int], settings: Settings, announce: Callable[[str], None]
+    comparison: Comparison,
+    counts: Sequence[int],
+    settings: Settings,
+    announce: Callable[[str], None],
 ) -> Sweep:
     """Images a second by count, from one turn each, for both loaders on the user's data."""
-    pair = {name: lineup.contenders[name] for name in (lineup.stock, lineup.swapped)}
+    pair = {name: comparison.contenders[name] for name in (comparison.stock, comparison.swapped)}
     sweep: Sweep = {name: {} for name in pair}
     for count in counts:
         announce(f"Trying num_workers={count}")
@@ -51,15 +54,15 @@ def sweep_workers(
         except SharedMemoryError as error:
             if count == counts[0]:
                 raise
-            lineup.left_out["workers"] = f"{count} workers or more: {error}"
+            comparison.left_out["workers"] = f"{count} workers or more: {error}"
             break
         for name, result in results.items():
             sweep[name][count] = result.speed
     return sweep
 
 
-def assign_workers(lineup: Lineup, sweep: Sweep) -> None:
+def assign_workers(comparison: Comparison, sweep: Sweep) -> None:
     """Contenders that run the stock loader's Python code take its count."""
-    for name, contender in lineup.contenders.items():
-        like = lineup.stock if name.startswith(("stock", "workers")) else lineup.swapped
-        lineup.contenders[name] = replace(contender, workers=first_of_the_fastest(sweep[like]))
+    for name, contender in comparison.contenders.items():
+        like = comparison.stock if name.startswith(("stock", "workers")) else comparison.swapped
+        comparison.contenders[name] = replace(contender, workers=first_of_the_fastest(sweep[like]))

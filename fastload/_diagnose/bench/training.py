@@ -1,4 +1,4 @@
-"""Real training steps behind each loader, and the same steps with no loader at all."""
+"""For `--model`: times training steps behind each loader, and with no loader (the ceiling)."""
 
 from collections.abc import Iterator, Sized
 from dataclasses import replace
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torchvision
 
-from fastload._diagnose.bench.lineup import Lineup
+from fastload._diagnose.bench.comparison import Comparison
 from fastload._diagnose.bench.race import Contender
 from fastload._diagnose.measure.batches import tensors_in
 from fastload._diagnose.measure.timing import Consumer
@@ -82,13 +82,15 @@ class _Resident:
         return repeat(self._batch, len(self._sampler) // self._batch_size)
 
 
-def training_contenders(lineup: Lineup, names: list[str], trainer: Trainer) -> dict[str, Contender]:
+def training_contenders(
+    comparison: Comparison, names: list[str], trainer: Trainer
+) -> dict[str, Contender]:
     """On a GPU, FastLoader delivers to it, so that the copy overlaps the step before."""
-    contenders = {name: lineup.contenders[name] for name in names}
+    contenders = {name: comparison.contenders[name] for name in names}
     if trainer.device.type == "cuda":
         placed = {"device": str(trainer.device), "memory_format": torch.channels_last}
         for name, contender in contenders.items():
-            if name != lineup.stock:
+            if name != comparison.stock:
                 contenders[name] = replace(contender, keywords={**contender.keywords, **placed})
     ceiling = Contender(_Resident, [trainer.resident], "No loader: a resident batch", workers=1)
     return contenders | {CEILING: ceiling}

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fastload._diagnose.bench.judge import Bound, Evidence, Judgement, judge
-from fastload._diagnose.bench.lineup import Lineup
+from fastload._diagnose.bench.bottleneck import Bottleneck, Bound, Measurements, find_bottleneck
+from fastload._diagnose.bench.comparison import Comparison
 from fastload._diagnose.bench.race import Contender, Result, Settings
 from fastload._diagnose.bench.sweep import first_of_the_fastest
 from fastload._diagnose.bench.training import CEILING
@@ -24,43 +24,45 @@ _NEXT_STEPS: dict[Bound, str] = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """`now` judges DataLoader, and `after` the contender `best`, which is `gain` times as fast.
+    """`now` limits DataLoader. `after` limits the loader `best`, which is `gain` times as fast.
 
     `change` holds the lines that lead from one to the other: none, if DataLoader is as good.
     """
 
-    now: Judgement
+    now: Bottleneck
     best: str
     gain: float
     change: list[str]
-    after: Judgement
+    after: Bottleneck
     next_step: str
 
 
-def candidates(lineup: Lineup) -> list[str]:
+def candidates(comparison: Comparison) -> list[str]:
     """The contenders that a user might choose: the others only explain the gain."""
-    return [name for name in lineup.contenders if not name.startswith(("workers", "stock_resized"))]
+    return [
+        name for name in comparison.contenders if not name.startswith(("workers", "stock_resized"))
+    ]
 
 
-def reach_verdict(
-    lineup: Lineup,
-    raced: Mapping[str, Contender],
+def make_verdict(
+    comparison: Comparison,
+    as_run: Mapping[str, Contender],
     loading: Mapping[str, Result],
     training: Mapping[str, Result] | None,
     copying: float | None,
     settings: Settings,
 ) -> Verdict:
-    """`raced` are the contenders as they ran in the deciding race."""
+    """Training speeds decide, if there are any. `as_run` has the keywords behind those speeds."""
     deciding = training or loading
-    best = first_of_the_fastest({name: deciding[name].speed for name in candidates(lineup)})
+    best = first_of_the_fastest({name: deciding[name].speed for name in candidates(comparison)})
 
-    def judgement(name: str) -> Judgement:
+    def bottleneck_of(name: str) -> Bottleneck:
         result = loading[name]
         # DataLoader keeps no statistics, but the workers engine runs the same Python code.
-        stand_in = loading.get(f"workers_{lineup.kind}", loading[lineup.swapped])
-        timed = stand_in if name == lineup.stock else result
+        stand_in = loading.get(f"workers_{comparison.kind}", loading[comparison.swapped])
+        timed = stand_in if name == comparison.stock else result
         shares = timed.stage_shares or {}
-        evidence = Evidence(
+        evidence = Measurements(
             loading=result.speed,
             busy_cores=result.speed * result.cpu_ms_per_image.median / 1000,
             cores=usable_cores(),
@@ -71,23 +73,25 @@ def reach_verdict(
             training=training[name].speed if training else None,
             ceiling=training[CEILING].speed if training else None,
         )
-        return judge(evidence)
+        return find_bottleneck(evidence)
 
-    after = judgement(best)
+    after = bottleneck_of(best)
     next_step = f"To go faster, {_NEXT_STEPS[after.bound]}"
     if after.bound == "decode" and loading[best].engine == "workers":
         next_step += f" The native engine is kept out because {loading[best].reason}."
     return Verdict(
-        now=judgement(lineup.stock),
+        now=bottleneck_of(comparison.stock),
         best=best,
-        gain=deciding[best].times(deciding[lineup.stock]).median,
-        change=[] if best == lineup.stock else _change(lineup, best, raced[best], settings),
+        gain=deciding[best].times(deciding[comparison.stock]).median,
+        change=[]
+        if best == comparison.stock
+        else _change(comparison, best, as_run[best], settings),
         after=after,
         next_step=next_step,
     )
 
 
-def _change(lineup: Lineup, name: str, best: Contender, settings: Settings) -> list[str]:
+def _change(comparison: Comparison, name: str, best: Contender, settings: Settings) -> list[str]:
     keywords: dict[str, Any] = {"shuffle": True, "num_workers": best.workers or settings.workers}
     if settings.device != "cpu" and "device" not in best.keywords:
         keywords["pin_memory"] = True
@@ -97,9 +101,9 @@ def _change(lineup: Lineup, name: str, best: Contender, settings: Settings) -> l
     )
     arguments = ", ".join(written).replace("'", '"')
     loader = f"loader = fastload.FastLoader(dataset, {settings.batch_size}, {arguments})"
-    if name.endswith(lineup.kind):
+    if name.endswith(comparison.kind):
         return [loader]
-    root = "/".join(filter(None, ["out.lmdb", lineup.facts.split]))
+    root = "/".join(filter(None, ["out.lmdb", comparison.facts.split]))
     return [
         f"dataset = fastload.PackedDataset({root!r}, transform)".replace("'", '"')
         + "  # fastload pack PATH out.lmdb",

@@ -1,12 +1,12 @@
-"""Examines the machine for whatever starves a GPU or makes two machines differ."""
+"""`fastload doctor`: checks the machine for what slows loading or changes results."""
 
 from pathlib import Path
 
 from fastload._diagnose.doctor import gpu, host, storage
-from fastload._diagnose.doctor.finding import Finding
+from fastload._diagnose.doctor.result import CheckResult
 
 
-def examine(path: Path | None) -> list[Finding]:
+def examine(path: Path | None) -> list[CheckResult]:
     """With a folder or a pack, its size and storage are examined too. Nothing is written."""
     data = None if path is None else storage.survey(path)
     return [

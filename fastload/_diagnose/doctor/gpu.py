@@ -1,4 +1,4 @@
-"""The GPU: its driver, its numeric settings, its link and its decoders."""
+"""Checks the GPU: its driver, numeric settings, copy speed and JPEG decoders."""
 
 import ctypes
 import os
@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torchvision.datasets import ImageFolder
 
-from fastload._diagnose.bench.lineup import training_transform
-from fastload._diagnose.doctor.finding import Finding, amount
+from fastload._diagnose.bench.comparison import training_transform
+from fastload._diagnose.doctor.result import CheckResult, amount
 from fastload._diagnose.measure.batches import copy_rate
 from fastload._diagnose.measure.synthetic import write_synthetic_folder
 from fastload._engines.gpu.checks import DECODERS, check_machine
@@ -22,11 +22,11 @@ _SLOW_LINK = 5e9  # Bytes a second: less than 8 lanes of PCIe 3 carry.
 _TOOLKIT = "torch brings its own runtime, so a local toolkit and its version do not matter."
 
 
-def findings() -> list[Finding]:
+def findings() -> list[CheckResult]:
     works = torch.cuda.is_available()
     driver = runtime(torch.version.cuda, torch.version.hip, driver_version(), works)
     if not works:
-        return [Finding("GPU", "none that torch can use"), driver, _decoders()]
+        return [CheckResult("GPU", "none that torch can use"), driver, _decoders()]
     return [_cards(), driver, _tf32(), _cudnn(), _copies(), _decoders()]
 
 
@@ -40,24 +40,24 @@ def driver_version() -> Version | None:
     return None if failed else (number.value // 1000, number.value % 1000 // 10)
 
 
-def runtime(cuda: str | None, hip: str | None, driver: Version | None, works: bool) -> Finding:
-    """Judge the driver against the CUDA or ROCm version that torch was built with."""
+def runtime(cuda: str | None, hip: str | None, driver: Version | None, works: bool) -> CheckResult:
+    """Check the driver against the CUDA or ROCm version that torch was built with."""
     if hip:
         fix = "Load the amdgpu driver, and give this user or container /dev/kfd and /dev/dri."
-        return Finding("Driver", f"torch bundles ROCm {hip}", _TOOLKIT, None if works else fix)
+        return CheckResult("Driver", f"torch bundles ROCm {hip}", _TOOLKIT, None if works else fix)
     bundled = f"torch bundles CUDA {cuda}" if cuda else "torch is a CPU build"
     if driver is None:
         note = "If there is a GPU, install its driver, or pass --gpus all to docker run."
-        return Finding("Driver", f"no NVIDIA driver; {bundled}", None if works else note)
+        return CheckResult("Driver", f"no NVIDIA driver; {bundled}", None if works else note)
     found = f"supports CUDA {driver[0]}.{driver[1]}; {bundled}"
     if not cuda:
-        return Finding("Driver", found, fix=f"Install a torch built for CUDA {driver[0]}.")
+        return CheckResult("Driver", found, fix=f"Install a torch built for CUDA {driver[0]}.")
     # A driver runs every runtime of its own major version, and all older ones.
     if not works and driver[0] < int(cuda.split(".")[0]):
         fix = f"The driver is too old. Update it, or install a torch built for CUDA {driver[0]}."
-        return Finding("Driver", found, _TOOLKIT, fix)
+        return CheckResult("Driver", found, _TOOLKIT, fix)
     fix = "The versions agree. Check CUDA_VISIBLE_DEVICES, and that nvidia-smi lists a GPU."
-    return Finding(
+    return CheckResult(
         "Driver",
         found,
         f"They work together. {_TOOLKIT}" if works else _TOOLKIT,
@@ -65,7 +65,7 @@ def runtime(cuda: str | None, hip: str | None, driver: Version | None, works: bo
     )
 
 
-def _cards() -> Finding:
+def _cards() -> CheckResult:
     cards = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
     names = [f"{c.name} ({amount(c.total_memory)}, capability {c.major}.{c.minor})" for c in cards]
     found = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
@@ -73,66 +73,66 @@ def _cards() -> Finding:
         torch.ones(1, device="cuda").add_(1).item()
     except RuntimeError as error:
         fix = "Free the GPU if it is in use, or install a torch that is built for this card."
-        return Finding("GPU", found, _first_line(error), fix)
+        return CheckResult("GPU", found, _first_line(error), fix)
     if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
         fix = "Unset CUDA_LAUNCH_BLOCKING: it makes the host wait for every kernel."
-        return Finding("GPU", found, fix=fix)
-    return Finding("GPU", found)
+        return CheckResult("GPU", found, fix=fix)
+    return CheckResult("GPU", found)
 
 
-def _tf32() -> Finding:
+def _tf32() -> CheckResult:
     if not torch.version.hip and torch.cuda.get_device_capability() < (8, 0):
         note = "Newer cards use it for convolutions, so they are faster and their results differ."
-        return Finding("TF32", "not on this card", note)
+        return CheckResult("TF32", "not on this card", note)
     convolutions, products = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
     found = f"{_on(convolutions)} for convolutions, {_on(products)} for matrix products"
     if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         fix = "Unset NVIDIA_TF32_OVERRIDE, unless you need full float32 precision."
-        return Finding("TF32", "forced off", fix=fix)
+        return CheckResult("TF32", "forced off", fix=fix)
     note = (
         "It rounds float32 inputs to 10 bits, so cards with and without it differ in speed and "
         'results. torch.set_float32_matmul_precision("high") turns it on for products.'
     )
-    return Finding("TF32", found, note)
+    return CheckResult("TF32", found, note)
 
 
-def _cudnn() -> Finding:
+def _cudnn() -> CheckResult:
     cudnn, topic = torch.backends.cudnn, "MIOpen" if torch.version.hip else "cuDNN"
     try:
         version = cudnn.version()
     except RuntimeError as error:
         fix = "Take the other cuDNN out of LD_LIBRARY_PATH: torch brings its own."
-        return Finding(topic, _first_line(error), fix=fix)
+        return CheckResult(topic, _first_line(error), fix=fix)
     if not version:
-        return Finding(topic, "missing", fix="Install an official build of torch.")
+        return CheckResult(topic, "missing", fix="Install an official build of torch.")
     found = f"{version}, benchmark {_on(cudnn.benchmark)}, deterministic {_on(cudnn.deterministic)}"
     note = (
         "Each card gets its own algorithms, which round differently. With a fixed input size, "
         "torch.backends.cudnn.benchmark = True picks the fastest."
     )
-    return Finding(topic, found, note)
+    return CheckResult(topic, found, note)
 
 
-def _copies() -> Finding:
+def _copies() -> CheckResult:
     try:
         rates = [copy_rate(_COPY_BYTES, torch.device("cuda"), pinned=p) for p in (True, False)]
     except RuntimeError as error:
         fix = "Free some memory on the GPU and the host, and check the lock limit."
-        return Finding("Copies", f"failed: {_first_line(error)}", fix=fix)
-    return judge_copies(*rates)
+        return CheckResult("Copies", f"failed: {_first_line(error)}", fix=fix)
+    return rate_copies(*rates)
 
 
-def judge_copies(pinned: float, pageable: float) -> Finding:
+def rate_copies(pinned: float, pageable: float) -> CheckResult:
     found = f"{pinned / 1e9:.1f} GB/s pinned, {pageable / 1e9:.1f} GB/s pageable"
     note = "pin_memory=True, or FastLoader's device=, gets the pinned rate."
     fix = (
         "The link is slow or shared. Check its width with `nvidia-smi -q` or `lspci -vv`, and move "
         "the card to a slot with 16 lanes. Until then, dtype=torch.bfloat16 halves the bytes."
     )
-    return Finding("Copies", found, note, fix if pinned < _SLOW_LINK else None)
+    return CheckResult("Copies", found, note, fix if pinned < _SLOW_LINK else None)
 
 
-def _decoders() -> Finding:
+def _decoders() -> CheckResult:
     """Installed is not the same as usable, so each one decodes a batch."""
     usable, notes, fixes = [], [], []
     with tempfile.TemporaryDirectory(prefix="fastload-") as folder:
@@ -155,7 +155,7 @@ def _decoders() -> Finding:
             else:
                 usable.append(decoder)
     found = ", ".join(usable) or "none"
-    return Finding("Decoders", found, " ".join(notes) or None, " ".join(fixes) or None)
+    return CheckResult("Decoders", found, " ".join(notes) or None, " ".join(fixes) or None)
 
 
 def _on(flag: object) -> str:

@@ -1,9 +1,8 @@
-"""Cores, memory, limits and the CPU's image code."""
+"""Checks the host: cores, memory, system limits, SIMD support and Pillow."""
 
 import os
 import resource
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import PIL
@@ -12,18 +11,16 @@ import torch
 from PIL import features
 
 from fastload import _core
-from fastload._diagnose.doctor.finding import Finding, amount
+from fastload._diagnose.doctor.result import CheckResult, amount
 from fastload._diagnose.measure.machine import has_pillow_simd
-from fastload._platform.cores import core_share, usable_cores
+from fastload._platform.cores import cgroup_memory_limits, core_share, usable_cores
 
-_CGROUP_ROOT = Path("/sys/fs/cgroup")
-_OWN_CGROUPS = Path("/proc/self/cgroup")
 _CORES_A_GPU = 4
-_CACHEABLE = 0.8  # Training needs the rest.
+_CACHEABLE = 0.8  # The share of memory that can cache data. Training needs the rest.
 _BATCH_BYTES = 256 * 3 * 224 * 224 * 4
 
 
-def cores() -> Finding:
+def cores() -> CheckResult:
     usable, visible, gpus = usable_cores(), os.cpu_count() or 1, torch.cuda.device_count()
     found = f"{usable} usable of {visible} visible"
     found += f", {core_share()} for this rank" if core_share() < usable else ""
@@ -38,80 +35,76 @@ def cores() -> Finding:
             f"That is under {_CORES_A_GPU} for each GPU. Ask for more (docker --cpus, Slurm's "
             "--cpus-per-task), or decode on the GPU."
         )
-    return Finding("Cores", found, fix=" ".join(fixes) or None)
+    return CheckResult("Cores", found, fix=" ".join(fixes) or None)
 
 
-def memory(data_size: int | None) -> Finding:
+def memory(data_size: int | None) -> CheckResult:
     limit = memory_limit()
     if data_size is None:
-        return Finding("Memory", amount(limit))
+        return CheckResult("Memory", amount(limit))
     found = f"{amount(limit)}, for about {amount(data_size)} of training data"
     if data_size <= _CACHEABLE * limit:
-        return Finding("Memory", found, "It fits, so only the first epoch reads the disk.")
+        return CheckResult("Memory", found, "It fits, so only the first epoch reads the disk.")
     fix = (
         "It does not fit, so every epoch reads the disk. Shrink it with `fastload pack`. If the "
         "pack is too large as well, read it with fastload.BlockShuffleSampler."
     )
-    return Finding("Memory", found, fix=fix)
+    return CheckResult("Memory", found, fix=fix)
 
 
 def memory_limit() -> int:
     """The machine's memory, or the tightest limit on this process's cgroups."""
-    limits = [psutil.virtual_memory().total]
-    with suppress(OSError):
-        for line in _OWN_CGROUPS.read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip("/"))
-            for level in (group, *group.parents):
-                for file in (level / "memory.max", "memory" / level / "memory.limit_in_bytes"):
-                    with suppress(OSError, ValueError):
-                        limits.append(int((_CGROUP_ROOT / file).read_text()))
-    return min(limits)
+    return min([psutil.virtual_memory().total, *cgroup_memory_limits()])
 
 
-def shared_memory() -> Finding:
+def shared_memory() -> CheckResult:
     try:
         usage = shutil.disk_usage("/dev/shm")
     except OSError:
-        return Finding("/dev/shm", "none on this system")
+        return CheckResult("/dev/shm", "none on this system")
     found = f"{amount(usage.free)} free of {amount(usage.total)}"
     workers = min(usable_cores(), 16)
     if usage.free >= (needed := 2 * workers * _BATCH_BYTES):
-        return Finding("/dev/shm", found)
+        return CheckResult("/dev/shm", found)
     fix = (
         f"DataLoader needs {amount(needed)} for {workers} workers and batches of 256 images. Use "
         f"FastLoader, whose batches go elsewhere, or docker run --shm-size={needed // 2**30 + 1}g."
     )
-    return Finding("/dev/shm", found, fix=fix)
+    return CheckResult("/dev/shm", found, fix=fix)
 
 
-def lock_limit() -> Finding:
+def lock_limit() -> CheckResult:
     limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     if limit == resource.RLIM_INFINITY:
-        return Finding("Lock limit", "unlimited")
+        return CheckResult("Lock limit", "unlimited")
     if limit < 2**30 and (torch.version.hip or Path("/dev/infiniband").exists()):
         fix = (
             "ROCm and InfiniBand may fail to lock memory. Run `ulimit -l unlimited`, or docker run "
             "--ulimit memlock=-1."
         )
-        return Finding("Lock limit", amount(limit), fix=fix)
-    return Finding("Lock limit", amount(limit), "CUDA's pinned memory does not count against it.")
+        return CheckResult("Lock limit", amount(limit), fix=fix)
+    return CheckResult(
+        "Lock limit", amount(limit), "CUDA's pinned memory does not count against it."
+    )
 
 
-def simd() -> Finding:
+def simd() -> CheckResult:
     found = f"fastload uses {_core.simd_level()}, torch {torch.backends.cpu.get_cpu_capability()}"
     if off := sorted(name for name in os.environ if name.startswith("JSIMD_FORCE")):
         fix = f"Unset {' and '.join(off)}, which can slow JPEG decoding down."
-        return Finding("SIMD", found, fix=fix)
+        return CheckResult("SIMD", found, fix=fix)
     if _core.simd_level() == "portable":
         note = "Resizing is faster with AVX2. A virtual machine's CPU model may hide it."
-        return Finding("SIMD", found, note)
-    return Finding("SIMD", found)
+        return CheckResult("SIMD", found, note)
+    return CheckResult("SIMD", found)
 
 
-def pillow() -> Finding:
+def pillow() -> CheckResult:
     found = f"{'Pillow-SIMD' if has_pillow_simd() else 'Pillow'} {PIL.__version__}"
     if not features.check_feature("libjpeg_turbo"):
         fix = "Install Pillow's own wheel, or build it against libjpeg-turbo."
-        return Finding("Pillow", f"{found}, without libjpeg-turbo", fix=fix)
+        return CheckResult("Pillow", f"{found}, without libjpeg-turbo", fix=fix)
     note = "Pillow-SIMD would resize faster, but only where transforms run in Python."
-    return Finding("Pillow", f"{found}, with libjpeg-turbo", None if has_pillow_simd() else note)
+    return CheckResult(
+        "Pillow", f"{found}, with libjpeg-turbo", None if has_pillow_simd() else note
+    )

@@ -1,4 +1,4 @@
-"""What the data lies on, and how fast that reads with nothing cached."""
+"""Checks the storage that holds the data: its kind, and its read speed with nothing cached."""
 
 import os
 import random
@@ -12,7 +12,7 @@ from statistics import mean
 import numpy as np
 import psutil
 
-from fastload._diagnose.doctor.finding import Finding
+from fastload._diagnose.doctor.result import CheckResult
 from fastload._diagnose.measure.page_cache import CAN_EVICT, evict
 from fastload._diagnose.measure.sample import draw_sample, is_pack, training_split
 from fastload._diagnose.measure.usage import tree_disk_bytes
@@ -27,11 +27,11 @@ _SAMPLES = 2000
 _SECONDS = 1.5
 _CHUNK = 4 * 2**20
 _MOST_CHUNKS = 128
-_SLOW_READS = 500  # A second. One core decodes about as many.
+_SLOW_READS = 500  # Images a second: about what one core decodes.
 
 
 @dataclass(frozen=True)
-class Data:
+class DataSurvey:
     """The training split: its size, some images in random order, and a run in stored order."""
 
     path: Path
@@ -50,11 +50,11 @@ class Rate:
     is_cold: bool
 
 
-def survey(path: Path) -> Data:
+def survey(path: Path) -> DataSurvey:
     return _survey_pack(path) if is_pack(path) else _survey_folder(path)
 
 
-def _survey_folder(path: Path) -> Data:
+def _survey_folder(path: Path) -> DataSurvey:
     sample = draw_sample(path, _SAMPLES)
     scattered = _whole(file for file, _ in sample.files)
     if not scattered:
@@ -64,14 +64,14 @@ def _survey_folder(path: Path) -> Data:
         if (wanted := _SAMPLES - len(in_order)) > 0:
             in_order += _whole(sorted(folder.iterdir())[:wanted])
     size = round(sample.total * mean(length for _, _, length in scattered))
-    return Data(scattered[0][0].resolve(), False, size, scattered, in_order)
+    return DataSurvey(scattered[0][0].resolve(), False, size, scattered, in_order)
 
 
 def _whole(files: Iterable[Path]) -> list[Range]:
     return [(file, 0, file.stat().st_size) for file in files if file.is_file()]
 
 
-def _survey_pack(path: Path) -> Data:
+def _survey_pack(path: Path) -> DataSurvey:
     reader = training_split(path)
     split = reader.split
     drawn = random.Random(0).sample(range(split.samples), min(_SAMPLES, split.samples))
@@ -82,12 +82,12 @@ def _survey_pack(path: Path) -> Data:
     ]
     shards = (fmt.member(reader.pack, split.name, s.name, fmt.SHARD_FILE) for s in split.shards)
     chunks = [(file, at, _CHUNK) for file, _, end in _whole(shards) for at in range(0, end, _CHUNK)]
-    return Data(reader.pack, True, split.bytes, scattered, chunks[:_MOST_CHUNKS])
+    return DataSurvey(reader.pack, True, split.bytes, scattered, chunks[:_MOST_CHUNKS])
 
 
-def findings(data: Data | None) -> list[Finding]:
+def findings(data: DataSurvey | None) -> list[CheckResult]:
     if data is None:
-        return [Finding("Storage", "not examined: give the PATH of a folder or a pack")]
+        return [CheckResult("Storage", "not examined: give the PATH of a folder or a pack")]
     system, kind = storage_kind(data.path)
     remedy = "Read" if data.packed else "Run `fastload pack`, and read"
     remedy += " the pack with fastload.BlockShuffleSampler, or copy it to a local SSD."
@@ -103,7 +103,10 @@ def findings(data: Data | None) -> list[Finding]:
         note = "One reader. Few disk reads were seen, so this may be a cache's speed."
     is_slow = scattered.reads_a_second < _SLOW_READS
     slow = f"That is slower than a core decodes. {remedy}" if is_slow else None
-    return [Finding("Storage", f"{system} on {kind}", fix=fix), Finding("Reads", found, note, slow)]
+    return [
+        CheckResult("Storage", f"{system} on {kind}", fix=fix),
+        CheckResult("Reads", found, note, slow),
+    ]
 
 
 def measure(ranges: list[Range]) -> Rate:
@@ -140,7 +143,7 @@ def storage_kind(path: Path) -> tuple[str, str]:
         with suppress(OSError):
             spins = (disk / "queue/rotational").read_text().strip() == "1"
             if "virtio" in str(disk) or disk.name.startswith(("vd", "xvd", "loop")):
-                return system, "a virtual disk"  # These claim to spin whatever backs them.
+                return system, "a virtual disk"  # These always report that they spin.
             if disk.name.startswith("nvme"):
                 return system, "an NVMe SSD"
             return system, _SPINNING_KIND if spins else "an SSD"

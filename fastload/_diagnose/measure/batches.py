@@ -1,4 +1,4 @@
-"""Batches of any shape, and how fast they reach a GPU."""
+"""Finds the tensors in a batch, and measures the speed of copies to a GPU."""
 
 import statistics
 import time

@@ -1,4 +1,4 @@
-"""A made-up ImageFolder that costs as much to decode as photographs do."""
+"""Writes a synthetic ImageFolder that costs as much to decode as photographs do."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

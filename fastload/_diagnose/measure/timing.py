@@ -1,12 +1,12 @@
 """Times one loader in its steady state.
 
 Two things make a naive loop flatter a loader. Batches that were prefetched before the clock started
-look free. And DataLoader's workers all finish at about the same moment, so batches come in bursts,
+look free. And DataLoader's workers all finish at about the same reading, so batches come in bursts,
 one from each worker, and a clock that starts or stops inside a burst misses the wait before it.
 
 So a turn is one whole pass, with nothing prefetched before it and nothing left over after it, and a
 whole number of bursts long. The clock runs from the end of the first burst, which fills the
-pipeline, to the end of the last. Starting the workers is left to a rehearsal.
+pipeline, to the end of the last. The workers start earlier, in an untimed warm-up.
 
 A cold pass starts with the files out of the page cache, and is too short to read an image twice.
 """
@@ -87,7 +87,7 @@ class Timer:
     evict: Callable[[], None] | None = None
     _seconds_a_burst: float = math.inf
 
-    def rehearse(self) -> None:
+    def warm_up(self) -> None:
         """Start the workers and fill the allocators' caches, and learn roughly how fast it goes."""
         self._run_one_burst()
         if self._seconds_a_burst < _QUICK_SECONDS:  # Mostly one-off costs, which mislead.

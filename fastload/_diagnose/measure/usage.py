@@ -1,4 +1,4 @@
-"""What this process and its workers take from the CPU, the disk and the GPU."""
+"""Measures the CPU, disk and GPU use of this process and its workers."""
 
 import threading
 import time
@@ -16,8 +16,8 @@ _GPU_LAG = 0.5  # For this long, the driver's figure may still show earlier work
 
 
 @dataclass(frozen=True)
-class Moment:
-    """Use since the moment before. `gpu_percent` is None where the driver cannot be asked."""
+class Usage:
+    """Use since the previous reading. `gpu_percent` is None where the driver cannot be asked."""
 
     seconds: float
     gpu_percent: float | None
@@ -45,9 +45,9 @@ def tree_disk_bytes(tree: list[psutil.Process] | None = None) -> int:
 
 
 @contextmanager
-def monitoring(device: torch.device) -> Iterator[list[Moment]]:
-    """Fill a list with moments while the block runs. The workers must exist already."""
-    moments: list[Moment] = []
+def monitoring(device: torch.device) -> Iterator[list[Usage]]:
+    """Fill a list with readings while the block runs. The workers must exist already."""
+    readings: list[Usage] = []
     tree, cores, done = _tree(), usable_cores(), threading.Event()
     if _gpu_percent(device) is not None:
         time.sleep(_GPU_LAG)
@@ -57,20 +57,20 @@ def monitoring(device: torch.device) -> Iterator[list[Moment]]:
 
     def watch() -> None:
         first = last = counters()
-        while not done.wait(_INTERVAL) or not moments:
+        while not done.wait(_INTERVAL) or not readings:
             now = counters()
             seconds, cpu, disk = (new - old for new, old in zip(now, last, strict=True))
             cpu_percent = min(100.0, 100 * cpu / seconds / cores)
             gpu_percent = _gpu_percent(device)
-            moments.append(
-                Moment(now[0] - first[0], gpu_percent, cpu_percent, disk / seconds / 1e6)
+            readings.append(
+                Usage(now[0] - first[0], gpu_percent, cpu_percent, disk / seconds / 1e6)
             )
             last = now
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()
     try:
-        yield moments
+        yield readings
     finally:
         done.set()
         thread.join()

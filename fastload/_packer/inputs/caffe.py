@@ -1,6 +1,6 @@
 """Read a Caffe database: an LMDB whose values are `Datum` protocol buffers.
 
-It is read with pread and our own walk of the tree, so a cut or garbled one cannot crash us.
+It is read through `btree`, not LMDB, so a truncated or garbled one cannot crash the process.
 """
 
 import os

@@ -1,7 +1,7 @@
 """Read a list or CSV of file names and labels, in whatever form it was saved.
 
-The files that exist settle what the text cannot: the separator, the column of names, and whether
-the first line is a header.
+The separator, the column of names and any header are found by trial: the right reading is the one
+that names the most files that exist.
 """
 
 import csv
@@ -76,7 +76,10 @@ def parse_rows(text: str, exists: Exists) -> list[Row]:
 
 
 def _with_sound_numbers(rows: list[Row]) -> list[Row]:
-    """One stray value would turn numbers into names, and so change every label."""
+    """Blank out NaN and the like, and refuse numbers such as 1.5 or -1.
+
+    One such value would make every numeric label count as a name, and so renumber the classes.
+    """
     labels = {row.label for row in rows} - {""}
     if any(map(str.isdecimal, labels)) or all(map(_NO_VALUE.fullmatch, labels)):
         rows = [row._replace(label="") if _NO_VALUE.fullmatch(row.label) else row for row in rows]
@@ -106,7 +109,7 @@ def _find_names(text: str, exists: Exists) -> tuple[str, int]:
 
 
 def _name_columns(table: Iterator[Cells], exists: Exists) -> list[int]:
-    """A column's number for each different file that it names."""
+    """The number of each column, repeated once for each different file that it names."""
     found: set[tuple[int, str]] = set()
     header: list[str] = []
     for _, cells in table:

@@ -165,7 +165,7 @@ def _fit(parts: list[str], split: str, file: str) -> tuple[int, int]:
     asked = [parts[-1], parts[-1], parts[-1].lower(), parts[-1].lower()]
     exactness = max((4 - i for i in range(4) if spellings[i] == asked[i]), default=0)
     pairs = list(zip(reversed(parts[:-1]), reversed(folders), strict=False))
-    # A folder that differs is another file, unless it only stands where the split's does.
+    # Any folder that differs means another file, except in the position of the split's folder.
     inside = pairs[: len(folders) - bool(split)]
     if not exactness or any(ours != theirs for ours, theirs in inside):
         return 0, 0

@@ -18,7 +18,7 @@ from fastload._storage.faults import raise_if_machine_fault
 
 _EVAL_WORDS = {"val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing"}
 _SPLIT_WORDS = {"train", "training", "trainval"} | _EVAL_WORDS
-# Only these may be joined on: "trainset" is a split, but "trainer" and "valley" are not.
+# A split word may take only these suffixes: "trainset" is a split, but "trainer" is not.
 _JOINED = re.compile(
     f"({'|'.join(sorted(_SPLIT_WORDS))})"
     "((?:data)?sets?|data|images?|imgs?|pics|photos|files|samples|split|dir|folder)?"
@@ -41,9 +41,13 @@ class SourceSplit:
         """A sample's path."""
         return self.root + self.files[position]
 
+    def file_of(self, position: int) -> str:
+        """The file that holds a sample."""
+        return self.database.file if self.database else self.path(position)
+
 
 @dataclass(frozen=True)
-class Source:
+class SourceListing:
     """Everything that a pack will hold."""
 
     classes: list[str]
@@ -53,7 +57,7 @@ class Source:
 
 def read_source(
     src: str, *, splits: bool | None, unlabelled: bool, labels: Sequence[str] = ()
-) -> Source:
+) -> SourceListing:
     """Scan `src`. `splits` says whether its folders are splits; None decides by their names."""
     root = src if src.endswith("/") else src + "/"
     if file := database_file(src):
@@ -99,25 +103,25 @@ def read_source(
             found.append(_labelled_split(name, path, labelled[name], classes, findings))
         else:
             found.append(_unlabelled_split(name, path, class_folders[name], unlabelled, findings))
-    return Source(classes, found, sorted(set(findings)))
+    return SourceListing(classes, found, sorted(set(findings)))
 
 
-def _read_database(root: str, file: str) -> Source:
+def _read_database(root: str, file: str) -> SourceListing:
     database = Database(file)
     labels = database.read_labels()
     classes = [str(label) for label in range(labels.max() + 1)]
     split = SourceSplit("", root, database.names, labels, bool(classes), False, database)
-    return Source(classes, [split], [])
+    return SourceListing(classes, [split], [])
 
 
 def _guess_splits(root: str, folders: list[str], findings: list[Finding]) -> list[str]:
     """The folders that are splits, or none if they are classes, such as car, plane and train."""
-    suspects = [name for name in folders if _words(name) & _SPLIT_WORDS]
-    if not suspects:
+    candidates = [name for name in folders if _words(name) & _SPLIT_WORDS]
+    if not candidates:
         return []
     filled = [name for name in folders if holds_images(f"{root}{name}/")]
-    # "train_images" and "test_images" differ only by the split's word: "test_tube" has no twin.
-    rests = {name: _words(name) - _SPLIT_WORDS for name in suspects if name in filled}
+    # "train_images" and "test_images" are splits, since only the split word differs.
+    rests = {name: _words(name) - _SPLIT_WORDS for name in candidates if name in filled}
     kinds = [(_words(name), rest) for name, rest in rests.items()]
     exact = {
         name
@@ -126,8 +130,8 @@ def _guess_splits(root: str, folders: list[str], findings: list[Finding]) -> lis
         or any(rest == other and words != _words(name) for words, other in kinds)
     }
     # "train_2017" and "seg_test" are splits only if they hold classes: "test_tube" holds images.
-    classes = {name: _class_folders(f"{root}{name}/") for name in suspects}
-    named = exact | {name for name in suspects if classes[name]}
+    classes = {name: _class_folders(f"{root}{name}/") for name in candidates}
+    named = exact | {name for name in candidates if classes[name]}
     known_classes = {folder for name in named for folder in classes[name]}
     convincing = len(exact) >= 2 or 2 * len(named) > len(filled)
     if len(named) == len(filled) or (known_classes and convincing):

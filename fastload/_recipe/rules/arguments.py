@@ -16,13 +16,13 @@ from fastload._recipe.recipe import Form, Recipe
 from fastload._torch_private.vision import read_private
 
 # The arguments that say how strongly an op acts; see csrc/ops/magnitude.cpp.
-Amount = dict[str, Argument]
+Magnitude = dict[str, Argument]
 
 _TYPES = {Form.PIL: Image.Image, Form.TENSOR: torch.Tensor, Form.TV_IMAGE: tv_tensors.Image}
 
 
 def number(name: str, value: Any, low: float = -1e8, high: float = 1e8) -> float:
-    """A plain number within limits, which NaN is not."""
+    """A real number from `low` to `high`. NaN is refused."""
     if not isinstance(value, Real) or not low <= float(value) <= high:
         raise Unsupported(f"has {name}={value!r}")
     return float(value)
@@ -44,19 +44,19 @@ def interval(name: str, values: Any, low: float = -1e8, high: float = 1e8) -> tu
 
 
 def weights(name: str, values: Any, count: int) -> tuple[float, ...]:
-    """The odds of `count` choices, which are even for None."""
+    """The relative probabilities of `count` choices. None makes them equal."""
     odds = (1.0,) * count if values is None else numbers(name, values, 0, 1e300)
     if len(odds) != count or not 0 < sum(odds) < math.inf:
         raise Unsupported(f"has {name}={values!r} for {count} choices")
     return odds
 
 
-def one_of(*values: float) -> Amount:
+def one_of(*values: float) -> Magnitude:
     return {"one_of": values}
 
 
 def library_of(step: Any, recipe: Recipe) -> str:
-    """Whose arithmetic a step uses here."""
+    """The library that would run the step on this form of image. Each rounds in its own way."""
     if recipe.form is Form.PIL:
         return "pillow"
     return "tensor-v2" if isinstance(step, v2.Transform) else "tensor-v1"
@@ -71,7 +71,7 @@ def need_levels(recipe: Recipe) -> None:
 
 
 def need_whole_levels(recipe: Recipe) -> None:
-    """For steps that only move pixels about, but cannot wait until after the resize."""
+    """For steps that the core cannot run after a float resize, whose result is not 8-bit."""
     if recipe.keeps_fractions:
         raise Unsupported("follows the resize of a float tensor; move it before the conversion")
 
@@ -85,7 +85,7 @@ def fill_of(step: Any, recipe: Recipe) -> Any:
 
 
 def fill_pixel(fill: Any, recipe: Recipe) -> tuple[float, ...]:
-    """The three levels that come out as `fill`."""
+    """The 8-bit RGB pixel that the recipe's table turns into `fill`."""
     given = [0] if fill is None else fill if isinstance(fill, Sequence) else [fill]
     values = numbers("fill", given, 0, 255)
     is_whole = recipe.form is Form.PIL or all(value.is_integer() for value in values)

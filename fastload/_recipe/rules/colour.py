@@ -9,7 +9,7 @@ from fastload._errors import Unsupported
 from fastload._recipe.op import NOTHING, Op, choose, sometimes
 from fastload._recipe.recipe import Recipe, Rule, all_levels, in_both_versions
 from fastload._recipe.rules.arguments import (
-    Amount,
+    Magnitude,
     interval,
     library_of,
     need_levels,
@@ -18,7 +18,7 @@ from fastload._recipe.rules.arguments import (
 )
 
 
-def adjustment(name: str, amount: Amount, library: str, recipe: Recipe) -> Op:
+def adjustment(name: str, amount: Magnitude, library: str, recipe: Recipe) -> Op:
     """An op of csrc/ops/colour.cpp, or "invert"."""
     need_levels(recipe)
     if recipe.channels == 1 and name in ("grey", "saturation", "hue"):
@@ -28,7 +28,7 @@ def adjustment(name: str, amount: Amount, library: str, recipe: Recipe) -> Op:
     return Op(name, {**amount, "library": library, "channels": recipe.channels})
 
 
-def _maybe(name: str, amount: Amount, step: Any, recipe: Recipe) -> Recipe:
+def _maybe(name: str, amount: Magnitude, step: Any, recipe: Recipe) -> Recipe:
     return recipe.then(
         sometimes(step.p, adjustment(name, amount, library_of(step, recipe), recipe))
     )
@@ -60,7 +60,7 @@ def _colour_jitter(step: Any, recipe: Recipe) -> Recipe:
     for name in ("brightness", "contrast", "saturation", "hue"):
         if (ends := getattr(step, name)) is not None:
             limits = (-0.5, 0.5) if name == "hue" else (0,)
-            amount: Amount = {"between": interval(name, ends, *limits)}
+            amount: Magnitude = {"between": interval(name, ends, *limits)}
             ops.append(adjustment(name, amount, library_of(step, recipe), recipe))
     return recipe.then(choose(ops, count=len(ops), repeats=False)) if ops else recipe
 

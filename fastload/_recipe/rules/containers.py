@@ -1,4 +1,4 @@
-"""Rules for the containers that run their steps at random."""
+"""Rules for steps made of other steps: the random containers, and `weights.transforms()`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -6,17 +6,19 @@ from functools import partial
 from typing import Any
 
 import torch
+from torchvision import transforms as v1
+from torchvision.models import ResNet18_Weights
 
 from fastload._errors import Unsupported
 from fastload._recipe.op import Op, choose, sequence, sometimes
-from fastload._recipe.recipe import Recipe, Rule, in_both_versions
+from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import weights
 
 AddSteps = Callable[[Iterable[Any], Recipe], Recipe]
 
 
 def _own_ops(before: Recipe, after: Recipe) -> tuple[Op, ...]:
-    """What a branch added. All else must be as it was, since every image gets one output stage."""
+    """The ops that a branch added. It may change nothing else: all images share one table."""
     same_values = after.dtype == before.dtype and torch.equal(after.table, before.table)
     same_values = same_values and after.ops[: len(before.ops)] == before.ops
     same_state = (after.form, after.keeps_fractions) == (before.form, before.keeps_fractions)
@@ -31,7 +33,7 @@ def _common_size(recipes: Iterable[Recipe]) -> tuple[int, int] | None:
 
 
 def add_one_of(recipe: Recipe, branches: list[Recipe], odds: Any = None) -> Recipe:
-    """Go on as one of `branches`, each of which extends `recipe`."""
+    """Add a random choice among `branches`, each of which is `recipe` with more ops."""
     ops = [sequence(*_own_ops(recipe, branch)) for branch in branches]
     return recipe.then(choose(ops, weights("p", odds, len(ops))), size=_common_size(branches))
 
@@ -58,10 +60,20 @@ def _order(add_steps: AddSteps, step: Any, recipe: Recipe) -> Recipe:
     return recipe.then(choose(ops, count=len(ops), repeats=False), size=size) if ops else recipe
 
 
+def _classification_preset(add_steps: AddSteps, step: Any, recipe: Recipe) -> Recipe:
+    steps = [
+        v1.Resize(step.resize_size, step.interpolation, antialias=step.antialias),
+        v1.CenterCrop(step.crop_size),
+        *([v1.PILToTensor()] if recipe.form is Form.PIL else []),
+        v1.ConvertImageDtype(torch.float32),
+        v1.Normalize(step.mean, step.std),
+    ]
+    return add_steps(steps, recipe)
+
+
 def rules(add_steps: AddSteps) -> dict[type, Rule]:
     """`add_steps` is the compiler, which these rules call for their own steps."""
-    return in_both_versions(
-        RandomApply=partial(_apply, add_steps),
-        RandomChoice=partial(_choice, add_steps),
-        RandomOrder=partial(_order, add_steps),
-    )
+    own = in_both_versions(RandomApply=_apply, RandomChoice=_choice, RandomOrder=_order)
+    # The preset's class lives in a private module, but any classifier's weights lead to it.
+    own[type(ResNet18_Weights.DEFAULT.transforms())] = _classification_preset
+    return {kind: partial(rule, add_steps) for kind, rule in own.items()}

@@ -1,20 +1,20 @@
 """Rules for steps that map each level to a value: to a tensor, to a dtype, Normalize.
 
-Such a step is compiled by running it on an image of all 256 levels, so the result is its own.
+Such a step is compiled by running it on an image of all 256 levels. The result is a lookup table
+that rounds exactly as the step does.
 """
 
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.functional import to_pil_image
 
 from fastload._errors import Unsupported
-from fastload._recipe.erased_values import convert_inks
-from fastload._recipe.recipe import Form, Formula, Recipe, Rule
+from fastload._recipe.erased_values import convert_erased_values
+from fastload._recipe.recipe import Form, Formula, Recipe, Rule, in_both_versions
 
 
 def run_on_table(step: Any, recipe: Recipe) -> Recipe:
@@ -29,8 +29,8 @@ def run_on_table(step: Any, recipe: Recipe) -> Recipe:
     if recipe.keeps_fractions and table.dtype != torch.float32:
         raise Unsupported(f"converts a resized float tensor to {table.dtype}")
     form = Form.TV_IMAGE if isinstance(result, tv_tensors.Image) else Form.TENSOR
-    ops = convert_inks(
-        recipe.ops, lambda ink: step(as_form[recipe.form](ink)).as_subclass(torch.Tensor)
+    ops = convert_erased_values(
+        recipe.ops, lambda erased: step(as_form[recipe.form](erased)).as_subclass(torch.Tensor)
     )
     return replace(recipe, ops=ops, table=table, form=form)
 
@@ -90,17 +90,7 @@ def _to_pil_image(step: Any, recipe: Recipe) -> Recipe:
 
 
 RULES: dict[type, Rule] = {
-    v1.ToTensor: convert,
-    v1.PILToTensor: convert,
-    v1.ConvertImageDtype: convert,
-    v1.Normalize: _normalize,
-    v1.ToPILImage: _to_pil_image,
-    v2.ToPILImage: _to_pil_image,
-    v2.ToTensor: convert,
-    v2.PILToTensor: convert,
-    v2.ToImage: convert,
-    v2.ToPureTensor: convert,
-    v2.ToDtype: convert,
-    v2.ConvertImageDtype: convert,
-    v2.Normalize: _normalize,
+    **dict.fromkeys([v2.ToImage, v2.ToPureTensor, v2.ToDtype], convert),
+    **in_both_versions(ToTensor=convert, PILToTensor=convert, ConvertImageDtype=convert),
+    **in_both_versions(Normalize=_normalize, ToPILImage=_to_pil_image),
 }

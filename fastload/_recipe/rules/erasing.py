@@ -8,7 +8,7 @@ import torch
 from torchvision.transforms import v2
 
 from fastload._errors import Unsupported
-from fastload._recipe.erased_values import Ink
+from fastload._recipe.erased_values import ErasedValue
 from fastload._recipe.op import Argument, Op, every_op, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import interval, numbers
@@ -19,7 +19,7 @@ _MOVES_PATCHES = {"horizontal_flip", "vertical_flip", "center_crop", "random_cro
 
 
 def check_erased_values_survive(before: Recipe, after: Recipe) -> None:
-    """Erased values are painted last, so only what merely moves them may come in between."""
+    """The core paints erased values last, so only ops that move the patch may follow them."""
     added = {op.name for op in every_op(after.ops[len(before.ops) :])}
     if before.erases_values and added - _CONTROL - _MOVES_PATCHES - {"erase_values"}:
         raise Unsupported("follows RandomErasing, which only crops, flips and conversions may")
@@ -39,8 +39,8 @@ def add_erasing(
         op = Op("erase_levels", {**shape, "fill": colour * (3 // len(colour))})
     else:
         values = torch.tensor(colour, dtype=torch.float32, device="cpu").expand(recipe.channels)
-        ink = Ink.of(values.to(recipe.dtype), spread=float(is_noise))
-        op = Op("erase_values", {**shape, **ink.arguments(), "per_pixel": value == "pixel"})
+        erased = ErasedValue.of(values.to(recipe.dtype), spread=float(is_noise))
+        op = Op("erase_values", {**shape, **erased.arguments(), "per_pixel": value == "pixel"})
     return recipe.then(sometimes(probability, op))
 
 

@@ -13,6 +13,7 @@ from fastload._recipe.op import Argument, Op, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import need_whole_levels
 
+# The order of a resize's horizontal and vertical passes, which changes its rounding.
 _PILLOW_PASSES = "cheaper-first" if int(PIL.__version__.split(".")[0]) >= 13 else "horizontal-first"
 _PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By their codes.
 

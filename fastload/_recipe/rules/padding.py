@@ -64,7 +64,7 @@ def _random_crop(step: Any, recipe: Recipe) -> Recipe:
         if step.padding or step.pad_if_needed:
             recipe = add_padding(step, recipe, (left, top, right, bottom), at_least)
     else:
-        # v1 pads twice, so a second reflection takes in the first.
+        # v1 pads twice, so the second reflection also mirrors the first padding.
         if step.padding is not None:
             recipe = add_padding(step, recipe, step.padding)
         if step.pad_if_needed:

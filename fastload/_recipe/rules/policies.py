@@ -1,6 +1,6 @@
 """Rules for torchvision's AutoAugment, RandAugment and TrivialAugmentWide.
 
-The magnitudes and policies are read from the transform, so they are those of its release.
+The magnitudes and policies are read from the transform, so they match the installed release.
 """
 
 import inspect
@@ -53,12 +53,13 @@ class _Operations:
         number("num_magnitude_bins", bins, 2, 10_000)
         self._step, self._recipe = step, recipe
         self._sampling = sampling_of(step, recipe)
-        # Where the size is unknown, magnitudes that grow with it are kept as shares of it.
+        # Where the size is unknown, magnitudes that grow with it are kept as fractions of it.
         self.space = _space(step, bins, recipe.size or (1, 1))
+        # A magnitude depends on the size if it differs here.
         self._larger = self.space if recipe.size else _space(step, bins, (2, 2))
 
     def op(self, name: str, index: int | None) -> Op:
-        """The operation at one magnitude, or for None at any."""
+        """The operation at one magnitude, or, for None, at one drawn for each image."""
         magnitudes, is_signed = self.space[name]
         if magnitudes and index is not None:
             if not -len(magnitudes) <= index < len(magnitudes):

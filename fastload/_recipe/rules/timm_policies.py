@@ -1,4 +1,7 @@
-"""Rules for timm's RandAugment and AutoAugment. They go by name, so timm is not imported."""
+"""Rules for timm's RandAugment and AutoAugment, found by class name: timm is optional.
+
+Here "level" is timm's word for a strength from 0 to 10, which an op's `level_fn` scales.
+"""
 
 import math
 import sys
@@ -8,7 +11,7 @@ from typing import Any
 from fastload._errors import Unsupported
 from fastload._recipe.op import Argument, Op, choose, sequence, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule
-from fastload._recipe.rules.arguments import Amount, fill_pixel, number, weights
+from fastload._recipe.rules.arguments import Magnitude, fill_pixel, number, weights
 from fastload._recipe.rules.colour import adjustment
 from fastload._recipe.rules.warp import pillow_sampling
 from fastload._torch_private.vision import read_private
@@ -39,31 +42,31 @@ _WARPS: dict[str, tuple[str, dict[str, Argument]]] = {
 }
 
 
-def _line(
+def _linear(
     gain: float,
     offset: float = 0,
     limits: tuple[float, float] = (-math.inf, math.inf),
     *,
     is_signed: bool = False,
     is_whole: bool = False,
-) -> Amount:
+) -> Magnitude:
     """offset + gain * level / 10; see `by_level` in csrc/ops/magnitude.cpp."""
-    line: Amount = {"gain": gain, "offset": offset, "limits": limits}
-    return line | {"is_signed": is_signed, "is_whole": is_whole}
+    linear: Magnitude = {"gain": gain, "offset": offset, "limits": limits}
+    return linear | {"is_signed": is_signed, "is_whole": is_whole}
 
 
 # By the name of an AugmentOp's `level_fn`.
-_LINES = {
-    "_rotate_level_to_arg": _line(30, is_signed=True),
-    "_shear_level_to_arg": _line(0.3, is_signed=True),
-    "_enhance_level_to_arg": _line(1.8, 0.1),
-    "_enhance_increasing_level_to_arg": _line(0.9, 1, (0.1, math.inf), is_signed=True),
-    "_posterize_level_to_arg": _line(4, is_whole=True),
-    "_posterize_increasing_level_to_arg": _line(-4, 4, is_whole=True),
-    "_posterize_original_level_to_arg": _line(4, 4, is_whole=True),
-    "_solarize_level_to_arg": _line(256, is_whole=True),
-    "_solarize_increasing_level_to_arg": _line(-256, 256, is_whole=True),
-    "_solarize_add_level_to_arg": _line(110, 0, (0, 128), is_whole=True),
+_LEVEL_FUNCTIONS = {
+    "_rotate_level_to_arg": _linear(30, is_signed=True),
+    "_shear_level_to_arg": _linear(0.3, is_signed=True),
+    "_enhance_level_to_arg": _linear(1.8, 0.1),
+    "_enhance_increasing_level_to_arg": _linear(0.9, 1, (0.1, math.inf), is_signed=True),
+    "_posterize_level_to_arg": _linear(4, is_whole=True),
+    "_posterize_increasing_level_to_arg": _linear(-4, 4, is_whole=True),
+    "_posterize_original_level_to_arg": _linear(4, 4, is_whole=True),
+    "_solarize_level_to_arg": _linear(256, is_whole=True),
+    "_solarize_increasing_level_to_arg": _linear(-256, 256, is_whole=True),
+    "_solarize_add_level_to_arg": _linear(110, 0, (0, 128), is_whole=True),
 }
 # These depend on the op's own options too.
 _MINMAX, _PIXELS, _SHARE = (
@@ -72,33 +75,35 @@ _MINMAX, _PIXELS, _SHARE = (
 
 
 def _name_in_timm(function: Any) -> str:
-    """Empty for anything of the user's own."""
+    """The name of a function or class of timm's, or an empty string for any other."""
     return function.__name__ if getattr(function, "__module__", None) == _MODULE else ""
 
 
-def _line_of(op: Any) -> Amount:
+def _level_function_of(op: Any) -> Magnitude:
     is_partial = isinstance(op.level_fn, partial) and not op.level_fn.args
     name = _name_in_timm(op.level_fn.func if is_partial else op.level_fn)
     options = op.level_fn.keywords if is_partial else {}
     if name == _MINMAX and options.get("clamp", True):
         low, high = options.get("min_val", 0), options.get("max_val", 1)
-        return _line(high - low, low, (low, high))
+        return _linear(high - low, low, (low, high))
     if name == _PIXELS:
-        return _line(number("translate_const", op.hparams["translate_const"]), is_signed=True)
+        return _linear(number("translate_const", op.hparams["translate_const"]), is_signed=True)
     if name == _SHARE:
-        return _line(number("translate_pct", op.hparams.get("translate_pct", 0.45)), is_signed=True)
-    if name in _LINES:
-        return _LINES[name]
+        return _linear(
+            number("translate_pct", op.hparams.get("translate_pct", 0.45)), is_signed=True
+        )
+    if name in _LEVEL_FUNCTIONS:
+        return _LEVEL_FUNCTIONS[name]
     if name:  # It is timm's own, so it may be one that we know under a new name.
-        for known in (*_LINES, _MINMAX, _PIXELS, _SHARE):
+        for known in (*_LEVEL_FUNCTIONS, _MINMAX, _PIXELS, _SHARE):
             read_private(sys.modules[_MODULE], known)
     raise Unsupported(f"has its own level_fn for {op.name}")
 
 
-def _amount_of(op: Any) -> Amount:
+def _amount_of(op: Any) -> Magnitude:
     if op.level_fn is None:
         return {}
-    return _line_of(op) | {
+    return _level_function_of(op) | {
         "level": number("magnitude", op.magnitude),
         "noise": max(0, number("magnitude_std", op.magnitude_std, high=math.inf)),
         "top_level": number("magnitude_max", op.magnitude_max or 10, 0, 1000),
@@ -110,14 +115,14 @@ def _sampling_of(op: Any, recipe: Recipe) -> dict[str, Argument]:
     names = [pillow_sampling(m) for m in (modes if isinstance(modes, tuple | list) else [modes])]
     if len(names) not in (1, 2):
         raise Unsupported(f"has interpolation={modes!r}")
-    # Pillow takes a lone number for packed bytes, not for grey.
+    # Pillow reads a single number as a packed RGB value, not as a grey level.
     is_colour = isinstance(fill, tuple) and all(isinstance(level, int) for level in fill)
     if not is_colour or len(fill) != recipe.channels or len(op.kwargs) != 2:
         raise Unsupported(f"has img_mean={fill!r} for {recipe.channels} channels")
     return {"sampling": names[0], "or_sampling": names[-1], "fill": fill_pixel(fill, recipe)}
 
 
-def _native(op: Any, recipe: Recipe) -> Op:
+def _compile_op(op: Any, recipe: Recipe) -> Op:
     if recipe.form is not Form.PIL:
         raise Unsupported("needs a PIL image, and is given a tensor")
     if _name_in_timm(type(op)) != "AugmentOp":
@@ -135,14 +140,14 @@ def _native(op: Any, recipe: Recipe) -> Op:
     return sometimes(op.prob, adjustment(_COLOUR_OPS[name], amount, "pillow", recipe))
 
 
-def _complement(amount: dict[str, Any]) -> Amount:
+def _complement(amount: dict[str, Any]) -> Magnitude:
     """One minus the amount, kept from 0 to 1."""
     low, high = (min(max(1 - limit, 0), 1) for limit in reversed(amount["limits"]))
     return amount | {"gain": -amount["gain"], "offset": 1 - amount["offset"], "limits": (low, high)}
 
 
 def _rand_augment(step: Any, recipe: Recipe) -> Recipe:
-    ops = [_native(op, recipe) for op in step.ops]
+    ops = [_compile_op(op, recipe) for op in step.ops]
     odds = weights("choice_weights", step.choice_weights, len(ops))
     repeats = step.choice_weights is None
     most = 1e8 if repeats else sum(each > 0 for each in odds)
@@ -151,12 +156,12 @@ def _rand_augment(step: Any, recipe: Recipe) -> Recipe:
 
 
 def _auto_augment(step: Any, recipe: Recipe) -> Recipe:
-    policies = [sequence(*(_native(op, recipe) for op in policy)) for policy in step.policy]
+    policies = [sequence(*(_compile_op(op, recipe) for op in policy)) for policy in step.policy]
     return recipe.then(choose(policies))
 
 
 RULES: dict[str, Rule] = {
     f"{_MODULE}.RandAugment": _rand_augment,
     f"{_MODULE}.AutoAugment": _auto_augment,
-    f"{_MODULE}.AugmentOp": lambda step, recipe: recipe.then(_native(step, recipe)),
+    f"{_MODULE}.AugmentOp": lambda step, recipe: recipe.then(_compile_op(step, recipe)),
 }

@@ -1,4 +1,4 @@
-"""Rules for timm's own crops, conversions and erasing. They go by name, so timm is not imported."""
+"""Rules for timm's crops, conversions and erasing, found by class name: timm is optional."""
 
 from collections.abc import Callable
 from types import SimpleNamespace

@@ -43,12 +43,12 @@ def _centre_of(step: Any) -> dict[str, Argument]:
 def _rotation(step: Any, recipe: Recipe) -> Recipe:
     if step.expand and recipe.form is not Form.PIL:
         raise Unsupported("has expand=True on a tensor")
-    turn: dict[str, Argument] = {
+    rotation: dict[str, Argument] = {
         "between": interval("degrees", step.degrees),
         "expand": bool(step.expand),
     }
     return recipe.then(
-        Op("rotate", turn | _centre_of(step) | sampling_of(step, recipe)),
+        Op("rotate", rotation | _centre_of(step) | sampling_of(step, recipe)),
         size=None if step.expand else recipe.size,
     )
 

@@ -1,11 +1,11 @@
-"""Names the bottleneck, from measurements alone."""
+"""Decides from a loader's measurements what limits it: disk, decode, transfer or the model."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 Bound = Literal["disk", "decode", "transfer", "model"]
 
-_NEAR_CEILING = 0.85
+_NEAR_CEILING = 0.85  # The "ceiling" is the model's speed with no loader.
 _AMPLE_LEAD = 1.5
 _NEAR_COPY_RATE = 0.7
 _SATURATED = 0.85
@@ -13,7 +13,7 @@ _MOST = 0.5
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Measurements:
     """One loader's figures. Speeds are in images a second; what was not measured is None."""
 
     loading: float  # With no model behind it.
@@ -24,23 +24,23 @@ class Evidence:
     decodes_on_gpu: bool = False
     copying: float | None = None  # The copy to the GPU, with nothing else running.
     training: float | None = None
-    ceiling: float | None = None  # The model on a resident batch.
+    ceiling: float | None = None  # The model on one batch that is already on its device.
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Bottleneck:
     bound: Bound
     evidence: list[str]
 
 
-def judge(seen: Evidence) -> Judgement:
+def find_bottleneck(seen: Measurements) -> Bottleneck:
     bound, lines = _bound(seen), _in_words(seen)
     if bound == "decode" and not seen.decodes_on_gpu and seen.busy_cores < _MOST * seen.cores:
         lines.append("It used under half of the cores: too few workers, or other programs ran.")
-    return Judgement(bound, lines)
+    return Bottleneck(bound, lines)
 
 
-def _bound(seen: Evidence) -> Bound:
+def _bound(seen: Measurements) -> Bound:
     if seen.ceiling is not None and seen.training is not None:
         keeps_up = seen.training >= _NEAR_CEILING * seen.ceiling
         if keeps_up or seen.loading >= _AMPLE_LEAD * seen.ceiling:
@@ -53,7 +53,7 @@ def _bound(seen: Evidence) -> Bound:
     return "transfer" if seen.handover_share >= _MOST else "decode"
 
 
-def _in_words(seen: Evidence) -> list[str]:
+def _in_words(seen: Measurements) -> list[str]:
     lines = []
     if seen.ceiling is not None and seen.training is not None:
         lines.append(

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from fastload._diagnose.bench.judge import Evidence, judge
+from fastload._diagnose.bench.bottleneck import Measurements, find_bottleneck
 
-DECODING = Evidence(loading=3000, busy_cores=15, cores=16, read_share=0.02, copying=90_000)
+DECODING = Measurements(loading=3000, busy_cores=15, cores=16, read_share=0.02, copying=90_000)
 
 
 @pytest.mark.parametrize(
@@ -23,18 +23,20 @@ DECODING = Evidence(loading=3000, busy_cores=15, cores=16, read_share=0.02, copy
     ],
 )
 def test_the_bound(change, bound):
-    assert judge(replace(DECODING, **change)).bound == bound
+    assert find_bottleneck(replace(DECODING, **change)).bound == bound
 
 
 def test_the_evidence_holds_the_measurements():
-    text = " ".join(judge(replace(DECODING, training=2400, ceiling=12_000)).evidence)
+    text = " ".join(find_bottleneck(replace(DECODING, training=2400, ceiling=12_000)).evidence)
     for figure in ("2,400", "20% of", "12,000", "3,000", "15.0 of 16", "take 2%", "90,000"):
         assert figure in text
 
 
 def test_idle_cores_are_pointed_out():
     def mentions_them(**change):
-        return "under half of the cores" in judge(replace(DECODING, **change)).evidence[-1]
+        return (
+            "under half of the cores" in find_bottleneck(replace(DECODING, **change)).evidence[-1]
+        )
 
     assert mentions_them(busy_cores=3)
     assert not mentions_them()

@@ -1,10 +1,10 @@
-"""One line of the doctor's report."""
+"""The result of one check: a line of `fastload doctor`'s report."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """It is a problem if it has a `fix`. A `note` says what the figures mean."""
 
     topic: str

@@ -1,4 +1,4 @@
-"""Who races on what: the contenders for a folder, a pack or the user's own dataset."""
+"""Chooses the loaders to compare, and their datasets, for a folder, a pack or a factory."""
 
 import random
 from collections.abc import Callable
@@ -23,7 +23,7 @@ PIPELINE = "RandomResizedCrop(224), RandomHorizontalFlip, ToTensor, Normalize"
 
 
 @dataclass
-class Lineup:
+class Comparison:
     """Contenders are named LOADER_DATA, and listed from the least change to the most.
 
     `kind` is the DATA that the user has: "folder", "pack" or "dataset". A ratio is a pair of names.
@@ -44,7 +44,7 @@ class Lineup:
         return f"fastload_{self.kind}"
 
     def add_engines(self) -> None:
-        """Enter the engines that FastLoader would not choose by itself."""
+        """Add the engines that FastLoader would not choose by itself."""
         if _build(self.contenders[self.swapped]).explain().engine != "workers":
             entries = list(self.contenders.items())
             workers = _variant(self.contenders[self.swapped], engine="workers")
@@ -61,7 +61,7 @@ class Lineup:
                 self.contenders[f"{decoder}_{data}"] = contender
 
     def make_cold(self, folder: Path | None) -> None:
-        """`folder` holds the files of a dataset that does not show them."""
+        """Empty the page cache before each pass. `folder` has the files of an unknown dataset."""
         evictions: dict[int, Callable[[], None]] = {}
         for name, contender in self.contenders.items():
             if (key := id(contender.dataset)) not in evictions:
@@ -89,24 +89,24 @@ def training_transform() -> transforms.Compose:
     )
 
 
-def folder_lineup(workload: Workload) -> Lineup:
-    contenders = _pair("folder", workload.originals, "original files") | {
+def compare_on_folder(workload: Workload) -> Comparison:
+    comparison = _pair("folder", workload.facts, workload.originals, "original files")
+    comparison.contenders |= {
         "stock_resized": Contender(
             DataLoader, workload.resized, "DataLoader, the pack's JPEGs as files"
         ),
         "fastload_pack": Contender(FastLoader, workload.packed, "FastLoader, the pack"),
     }
-    # Only the first two compare loaders on the same bytes.
-    ratios = {
-        "folder": ("fastload_folder", "stock_folder"),
+    # Only "folder" and "pack" compare loaders on the same bytes.
+    comparison.ratios |= {
         "pack": ("fastload_pack", "stock_resized"),
         "resizing": ("stock_resized", "stock_folder"),
         "overall": ("fastload_pack", "stock_folder"),
     }
-    return Lineup("folder", workload.facts, contenders, ratios)
+    return comparison
 
 
-def pack_lineup(root: Path, max_images: int, *, cold: bool) -> Lineup:
+def compare_on_pack(root: Path, max_images: int, *, cold: bool) -> Comparison:
     """Cold passes draw from the whole split; warm ones from a sample that is read beforehand."""
     reader = training_split(root)
     split = reader.split.name or None
@@ -124,24 +124,24 @@ def pack_lineup(root: Path, max_images: int, *, cold: bool) -> Lineup:
         split=split,
         packed_kb=float(reader.rows["length"].mean()) / 1000,
     )
-    ratios = {"pack": ("fastload_pack", "stock_pack")}
-    return Lineup("pack", facts, _pair("pack", dataset, "the pack"), ratios)
+    return _pair("pack", facts, dataset, "the pack")
 
 
-def dataset_lineup(name: str, max_images: int, *, cold: bool) -> Lineup:
+def compare_on_dataset(name: str, max_images: int, *, cold: bool) -> Comparison:
     """Cold passes draw from a sample, since evicting a million files takes too long."""
     whole, keywords = load_dataset(name)
     dataset = _sample_of(whole, max_images) if cold else whole
     facts = DataFacts(images=len(dataset), total=len(whole), entries=len(dataset))
-    ratios = {"dataset": ("fastload_dataset", "stock_dataset")}
-    return Lineup("dataset", facts, _pair("dataset", dataset, "your dataset", **keywords), ratios)
+    return _pair("dataset", facts, dataset, "your dataset", **keywords)
 
 
-def _pair(kind: str, dataset: Any, words: str, **keywords: Any) -> dict[str, Contender]:
-    return {
+def _pair(kind: str, facts: DataFacts, dataset: Any, words: str, **keywords: Any) -> Comparison:
+    """DataLoader and FastLoader on the same dataset."""
+    contenders = {
         f"stock_{kind}": Contender(DataLoader, dataset, f"DataLoader, {words}", keywords),
         f"fastload_{kind}": Contender(FastLoader, dataset, f"FastLoader, {words}", keywords),
     }
+    return Comparison(kind, facts, contenders, {kind: (f"fastload_{kind}", f"stock_{kind}")})
 
 
 def _variant(contender: Contender, **keyword: str) -> Contender:
