@@ -58,8 +58,8 @@ def run_loop(arguments: dict[str, Any], wrap: Callable[[Any], Any]) -> None:
 
 def replace_stacking(stack: Callable[[Any], torch.Tensor | None]) -> None:
     """Let `stack` join tensors for `default_collate` in this process, unless it returns None."""
-    if (table := collate_functions()) is None:
-        return
+    table = collate_functions()
+    assert table is not None
     original = table[torch.Tensor]
     if original.__module__ != "torch.utils.data._utils.collate":
         return  # The user has registered a function of their own.

@@ -7,7 +7,8 @@ from support.engines import ENGINES, Engine, numbered_folder
 
 
 def _case(name):
-    return pytest.param(name, marks=[pytest.mark.gpu] if ENGINES[name].is_on_gpu else [])
+    marks = [pytest.mark.contract, *[pytest.mark.gpu] * ENGINES[name].is_on_gpu]
+    return pytest.param(name, marks=marks)
 
 
 @pytest.fixture(params=map(_case, ENGINES))

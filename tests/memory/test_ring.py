@@ -143,3 +143,12 @@ def test_when_locking_fails_it_warns_once_and_goes_on(driver):
         warnings.simplefilter("always")
         assert [int(v.unique()) for _ in range(2) for v, _ in loader] == list(range(9)) * 2
     assert sum("Cannot pin memory" in str(each.message) for each in caught) == 1
+
+
+def test_while_no_fence_can_be_recorded_no_slot_is_reused(driver):
+    batches = iter(FastLoader(Filled(60), num_workers=2, pin_memory=True))
+    driver.fence = lambda: None
+    addresses = {values.data_ptr() for values, _ in islice(batches, 20)}
+    assert len(addresses) == 20
+    del driver.fence
+    assert addresses & {values.data_ptr() for values, _ in batches}

@@ -40,6 +40,8 @@ class Setup:
     # that may go into each without asking.
     spare_regions: list[int]
     spare_bytes: int
+    # Whether `default_collate` can be made to stack straight into a slot.
+    replaces_stacking: bool
 
 
 def main(setup: Setup, arguments: dict[str, Any]) -> None:
@@ -49,7 +51,8 @@ def main(setup: Setup, arguments: dict[str, Any]) -> None:
         gc.enable()
     queues = _Queues(setup, arguments["index_queue"])
     writer = SlotWriter(setup.arena, queues.acquire, pinned=setup.slots_are_pinned)
-    replace_stacking(writer.stack)
+    if setup.replaces_stacking:
+        replace_stacking(writer.stack)
     run_loop(
         arguments | {"index_queue": queues, "data_queue": queues},
         lambda fetcher: _Fetcher(Samples(fetcher, setup.options), writer, queues),

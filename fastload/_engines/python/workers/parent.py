@@ -26,6 +26,7 @@ from fastload._engines.python.workers.serialise import unpack
 from fastload._engines.python.workers.slot_schedule import SlotSchedule
 from fastload._memory.ring import SlotRing
 from fastload._platform import interrupts
+from fastload._torch_private import collate_functions
 from fastload._torch_private.worker_loop import Exhausted, Restart, caught, loop_arguments
 
 _GPU_POLL_SECONDS = 0.001
@@ -92,6 +93,7 @@ class Parent:
             self._paused_collector,
             schedule.spare_regions(self._prefetch) if schedule else [],
             self._spare_bytes,
+            collate_functions() is not None,
         )
         arguments = loop_arguments(args, index_queue=self._task_queues[worker], data_queue=None)
         self._processes.append(self._context.Process(target=child.main, args=(setup, arguments)))

@@ -1,0 +1,162 @@
+"""What Ctrl-C and a dead worker do to an epoch, beyond the rules in tests/contract/."""
+
+import os
+import signal
+import threading
+import time
+
+import pytest
+import torch
+from torch.utils.data import IterableDataset, default_collate
+from torchvision.datasets import ImageFolder
+
+from fastload import FastLoader
+from fastload._platform import interrupts
+from support.engines import CROP
+from support.pictures import assert_same_batches
+from support.toy_data import Filled
+
+pytestmark = pytest.mark.usefixtures("default_sigint")
+
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+def raise_interrupt():
+    raise KeyboardInterrupt
+
+
+def once(action):
+    actions = [action]
+    return lambda: actions and actions.pop()()
+
+
+class Stream(IterableDataset):
+    """Calls `action` before it gives sample 4."""
+
+    def __init__(self, action, is_generator):
+        self.action, self.is_generator, self.count = once(action), is_generator, 0
+
+    def __iter__(self):
+        return (next(self) for _ in range(9)) if self.is_generator else self
+
+    def __next__(self):
+        if self.count == 9:
+            raise StopIteration
+        if self.count == 4:
+            self.action()
+        self.count += 1
+        return self.count - 1
+
+
+@pytest.mark.parametrize(
+    ("action", "is_generator"), [(ctrl_c, True), (ctrl_c, False), (raise_interrupt, False)]
+)
+def test_a_stream_keeps_the_samples_of_an_interrupted_batch(action, is_generator):
+    batches = iter(FastLoader(Stream(action, is_generator), 3))
+    assert next(batches).tolist() == [0, 1, 2]
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert [batch.tolist() for batch in batches] == [[3, 4, 5], [6, 7, 8]]
+
+
+@pytest.mark.parametrize("action", [raise_interrupt, lambda: (ctrl_c(), time.sleep(600))])
+def test_a_generator_that_ctrl_c_has_ended_does_not_pass_for_the_epochs_end(action, monkeypatch):
+    monkeypatch.setattr(interrupts, "_LONGEST_DELAY", 0.05)
+    batches = iter(FastLoader(Stream(action, is_generator=True), 3))
+    next(batches)
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match="ended the dataset's generator"):
+            next(batches)
+
+
+@pytest.mark.parametrize("engine", ["native", "inline"])
+def test_a_collate_fn_that_is_interrupted_gets_fresh_samples_again(photo_folder, engine):
+    def doubled(action):
+        def collate(samples):
+            for image, _ in samples:
+                image.mul_(2)
+            action()
+            return default_collate(samples)
+
+        return FastLoader(ImageFolder(photo_folder, CROP), 8, collate_fn=collate, engine=engine)
+
+    batches = iter(doubled(once(ctrl_c)))
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert_same_batches(batches, doubled(lambda: None))
+
+
+def test_the_users_own_handler_is_called_once_and_stays():
+    def sampler():
+        yield 0
+        ctrl_c()
+        yield 1
+
+    calls = []
+    signal.signal(signal.SIGINT, handler := lambda *_: calls.append(1))
+    assert torch.cat(list(FastLoader(range(2), sampler=sampler()))).tolist() == [0, 1]
+    assert (calls, signal.getsignal(signal.SIGINT)) == ([1], handler)
+
+
+def test_a_handler_that_the_dataset_sets_stays():
+    list(FastLoader([0], collate_fn=lambda _: signal.signal(signal.SIGINT, print)))
+    assert signal.getsignal(signal.SIGINT) is print
+
+
+def test_an_error_from_a_watchdog_during_the_wait_uses_up_no_batch():
+    def bark(*_):
+        raise TimeoutError
+
+    loader = FastLoader(Filled(2, 1, slow={0: 1}), num_workers=1)
+    batches, before = iter(loader), signal.signal(signal.SIGUSR1, bark)
+    main = threading.get_ident()
+    threading.Timer(0.2, signal.pthread_kill, [main, signal.SIGUSR1]).start()
+    try:
+        with pytest.raises(TimeoutError):
+            next(batches)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert [int(label) for _, label in batches] == [0, 1]
+
+
+def test_a_timeout_inside_the_dataset_is_that_batchs_error():
+    def collate(samples):
+        if samples == [0]:
+            next(iter(FastLoader(Filled(1, slow={0: 0.3}), num_workers=1, timeout=0.01)))
+        return samples
+
+    loader = FastLoader(range(2), collate_fn=collate)
+    batches = iter(loader)
+    with pytest.raises(RuntimeError, match="timed out"):
+        next(batches)
+    assert (loader.state_dict()["batches_delivered"], list(batches)) == (1, [[1]])
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("end", [raise_interrupt, lambda: os._exit(3)], ids=["ctrl-c", "exit"])
+def test_once_a_worker_has_ended_every_next_raises_and_a_new_epoch_works(end, persistent):
+    asked, may_end = torch.zeros(()).share_memory_(), torch.ones(()).share_memory_()
+
+    def collate(samples):
+        if samples == [1] and may_end:
+            while not asked:
+                time.sleep(0.01)
+            time.sleep(0.2)
+            end()
+        return samples
+
+    loader = FastLoader(range(6), num_workers=2, collate_fn=collate, persistent_workers=persistent)
+    batches = iter(loader)
+    assert next(batches) == [0]
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match=r"DataLoader worker \(pid"):
+            asked.fill_(1)
+            next(batches)
+    may_end.fill_(0)
+    loader.load_state_dict(loader.state_dict())
+    assert list(loader) == [[1], [2], [3], [4], [5]]
