@@ -18,7 +18,8 @@ from benchmarks.loader.loop_setup import TRAIN, time_pass, workload
 from fastload import FastLoader, PackedDataset, pack
 from fastload._diagnose.bench.workload import Workload
 from fastload._diagnose.measure.scratch import scratch_folder
-from fastload._engines.native import engine as native
+from fastload._engines.base import prefetch
+from fastload._engines.python.inline import InlineEngine
 from fastload._platform.cores import core_share
 
 BATCH_SIZE = 64
@@ -30,7 +31,8 @@ def build(dataset: Any, kind: type = FastLoader, **options: Any) -> Any:
 
 
 def reading_ahead(always: bool) -> Any:
-    return mock.patch.object(native, "_CACHED_SECONDS_PER_READ", -1 if always else 1e9)
+    """Force reading ahead on or off, by moving the read time at which it starts."""
+    return mock.patch.object(prefetch, "_CACHED_SECONDS_PER_READ", -1 if always else 1e9)
 
 
 def collating(data: Workload) -> None:
@@ -49,11 +51,14 @@ def collating(data: Workload) -> None:
 
 
 def bookkeeping(data: Workload) -> None:
-    """Too small to show between two timings, so it is timed with the loading taken away."""
+    """Too small to show beside loading, so the engine is made to hand over bare indices.
+
+    The sampler's own time is then subtracted.
+    """
     loaders = (FastLoader(range(BATCH_SIZE * 5000), BATCH_SIZE, collate_fn=len) for _ in range(3))
     costs = []
     for loader in loaders:
-        with mock.patch.object(loader, "_open_epoch", lambda engine, request, feed: feed):
+        with mock.patch.object(InlineEngine, "open", lambda _, request, order: order.indices):
             began = time.perf_counter()
             count = sum(1 for _ in loader)
             middle = time.perf_counter()

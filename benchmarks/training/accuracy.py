@@ -80,7 +80,7 @@ def loaders(dataset: Any, every_engine: bool) -> Iterator[tuple[str, Iterable[An
     yield "inline", FastLoader(dataset, BATCH_SIZE, engine="inline")
     if find_spec("nvidia") and find_spec("nvidia.dali"):
         # FastLoader refuses DALI without a GPU, but the same graph runs on DALI's CPU backend.
-        with mock.patch("fastload._loader.loader.check_machine"):
+        with mock.patch("fastload._engines.gpu.engine.check_machine"):
             yield "dali-cpu", FastLoader(dataset, BATCH_SIZE, decode="dali", device="cpu")
 
 
