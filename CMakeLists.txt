@@ -37,7 +37,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 # NOMINSIZE: nanobind's default of -Os would halve the speed of the pixel loops.
-nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP ${sources})
+# SYSTEM keeps our warnings out of its headers, which nanobind 2.4 has no option for.
+target_include_directories(_core SYSTEM PRIVATE "${NB_DIR}/include")
 target_include_directories(_core PRIVATE csrc "${CMAKE_CURRENT_BINARY_DIR}")
 
 # The GPU kernel is compiled at run time, so its source goes into the extension as one string.
