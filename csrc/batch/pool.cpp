@@ -28,10 +28,7 @@ Pool::Pool(int threads) {
     become_background_thread();
     Workspace workspace;
     const auto has_samples_left = [](const Job& job) { return job.begun < job.count; };
-    while (const auto job = threads_.next(thread, has_samples_left)) {
-      ahead_.reached(job->first_position);
-      work_on(*job, workspace, thread);
-    }
+    while (auto job = threads_.next(thread, has_samples_left)) work_on(*job, workspace, thread);
   });
 }
 

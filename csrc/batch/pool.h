@@ -7,7 +7,6 @@
 #pragma once
 
 #include "batch/program.h"
-#include "io/read_ahead.h"
 #include "platform/threads.h"
 
 namespace fastload {
@@ -55,13 +54,10 @@ class Pool {
   // Parks all threads but the first `count`, or wakes them again.
   void set_active(int count) { threads_.set_active(std::max(1, count)); }
 
-  void read_ahead(const Records& records, uint64_t position) { ahead_.request(records, position); }
-
  private:
   void work_on(Job& job, Workspace& workspace, int thread);
 
   Reader reader_;
-  ReadAhead ahead_;
   std::mutex report_mutex_;
   ThreadGroup<Job> threads_;
 };

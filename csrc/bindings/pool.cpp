@@ -30,10 +30,6 @@ void request(Owner<ReadAhead>& self, const PyRecords& records, uint64_t first_po
   self.running()->request(to_records(records), first_position);
 }
 
-void read_ahead(Owner<Pool>& self, const PyRecords& records, uint64_t first_position) {
-  self.running()->read_ahead(to_records(records), first_position);
-}
-
 void reached(Owner<ReadAhead>& self, uint64_t position) { self.running()->reached(position); }
 
 }  // namespace
@@ -46,9 +42,8 @@ void bind_pool(nb::module_& module) {
       .def("wait", wait, "job"_a, "seconds"_a,
            "Unfilled places, nanoseconds to read, decode, transform and write, and bytes read.")
       .def("set_active", set_active, "count"_a)
-      .def("read_ahead", read_ahead, "records"_a, "first_position"_a)
       .def("close", &Owner<Pool>::close);
-  nb::class_<Owner<ReadAhead>>(module, "ReadAhead", "See csrc/io/read_ahead.h.")
+  nb::class_<Owner<ReadAhead>>(module, "ReadAhead", "Warms the cache; see csrc/io/read_ahead.h.")
       .def(nb::init<>())
       .def("request", request, "records"_a, "first_position"_a)
       .def("reached", reached, "position"_a)
