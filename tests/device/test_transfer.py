@@ -57,6 +57,9 @@ class Tagged(torch.Tensor):
         moved.extra = self.extra.to(moved.device)
         return moved
 
+    def pin_memory(self):
+        return self
+
 
 def tagged(values):
     tensor = torch.zeros(1).as_subclass(Tagged)

@@ -12,7 +12,7 @@ from nvidia.dali import fn, types
 
 from fastload import _core
 
-# Laid out as `StagedImage` in csrc/staging.h. Pairs are x then y.
+# Laid out as `StagedImage` in csrc/gpu/device/structs.h. Pairs are x then y.
 STAGED = np.dtype(
     [
         ("address", np.uint64),

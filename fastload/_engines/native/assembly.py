@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import default_collate
 from torchvision import tv_tensors
 
+from fastload._device.pinning import Pinner
 from fastload._device.placement import Placement
 from fastload._engines.base import repair
 from fastload._engines.base.batch import Batch
@@ -16,7 +17,6 @@ from fastload._engines.native.buffer_layout import BatchLayout
 from fastload._engines.native.collate import Stacked, takes_stacked
 from fastload._errors import naming
 from fastload._recipe.recipe import Form
-from fastload._torch_private import pin
 
 
 class Assembler:
@@ -26,6 +26,7 @@ class Assembler:
         self._request = request
         self._collate = request.custom_collate
         self._takes_stacked = self._collate is not None and takes_stacked(self._collate)
+        self._pin = Pinner(is_optional=not request.loader.pin_memory)
         sources = request.pipeline.compiled
         meets_python = self._collate is not None or any(each.loads_tensors for each in sources)
         placement = Placement() if meets_python else request.placement
@@ -44,7 +45,7 @@ class Assembler:
             rows[place], targets[place], own[place] = rows[good], targets[good], own.get(good)
         own = {place: image for place, image in own.items() if image is not None}
         result = self._collated(batch, self.layout.images(buffer, size), targets, own)
-        return pin(result) if self._request.pinned and buffer.is_pinned() else result
+        return self._pin(result) if self._request.pinned and buffer.is_pinned() else result
 
     def _collated(self, batch: Batch, images: Any, targets: list[Any], own: dict[int, Any]) -> Any:
         """`own` holds the images that the dataset itself loaded, by place."""
