@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <new>
 #include <stdexcept>
@@ -29,6 +30,14 @@ struct Bytes {
   const uint8_t* data = nullptr;
   size_t size = 0;
 };
+
+// Reads a value from memory of any type and alignment.
+template <class T>
+T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
 
 // Four-channel pixels that someone else owns. `stride` counts elements, not bytes.
 template <class T>

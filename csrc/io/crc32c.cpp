@@ -1,8 +1,8 @@
 #include "io/crc32c.h"
 
 #include <array>
-#include <cstring>
 
+#include "base/image.h"
 #include "platform/simd.h"
 
 namespace fastload {
@@ -64,24 +64,18 @@ uint64_t skip_lane(uint64_t crc) {
          kLaneTables[2][(crc >> 16) & 0xff] ^ kLaneTables[3][(crc >> 24) & 0xff];
 }
 
-FASTLOAD_AVX2 uint64_t add_word(uint64_t crc, const uint8_t* data) {
-  uint64_t word;
-  std::memcpy(&word, data, sizeof word);
-  return _mm_crc32_u64(crc, word);
-}
-
 // Three lanes at once, because the instruction takes three cycles but can start on every one.
 FASTLOAD_AVX2 uint32_t update_x86(uint64_t crc, const uint8_t* data, size_t size) {
   for (; size >= 3 * kLaneBytes; data += 3 * kLaneBytes, size -= 3 * kLaneBytes) {
     uint64_t second = 0, third = 0;
     for (size_t i = 0; i < kLaneBytes; i += 8) {
-      crc = add_word(crc, data + i);
-      second = add_word(second, data + kLaneBytes + i);
-      third = add_word(third, data + 2 * kLaneBytes + i);
+      crc = _mm_crc32_u64(crc, load<uint64_t>(data + i));
+      second = _mm_crc32_u64(second, load<uint64_t>(data + kLaneBytes + i));
+      third = _mm_crc32_u64(third, load<uint64_t>(data + 2 * kLaneBytes + i));
     }
     crc = skip_lane(skip_lane(crc) ^ second) ^ third;
   }
-  for (; size >= 8; data += 8, size -= 8) crc = add_word(crc, data);
+  for (; size >= 8; data += 8, size -= 8) crc = _mm_crc32_u64(crc, load<uint64_t>(data));
   return update_portable(static_cast<uint32_t>(crc), data, size);
 }
 
@@ -90,9 +84,7 @@ FASTLOAD_AVX2 uint32_t update_x86(uint64_t crc, const uint8_t* data, size_t size
 }  // namespace
 
 uint32_t crc32c(const uint8_t* data, size_t size) {
-#ifdef FASTLOAD_X86
-  if (use_avx2()) return ~update_x86(0xffffffff, data, size);
-#endif
+  FASTLOAD_IF_AVX2(return ~update_x86(0xffffffff, data, size));
   return ~update_portable(0xffffffff, data, size);
 }
 

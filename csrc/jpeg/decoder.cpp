@@ -1,7 +1,5 @@
 #include "jpeg/decoder.h"
 
-#include <jerror.h>
-
 #include <algorithm>
 
 namespace fastload {
@@ -14,6 +12,44 @@ bool is_harmless_in_header(const jpeg_error_mgr& warning) {
 
 bool is_harmless_in_scan(const jpeg_error_mgr& warning) {
   return warning.msg_code == JWRN_NOT_SEQUENTIAL;
+}
+
+// Checked first, since decoding only the top rows would never notice a truncated file.
+bool has_end_marker(const jpeg_decompress_struct& info) {
+  const uint8_t* scan = info.src->next_input_byte;
+  for (size_t end = info.src->bytes_in_buffer; end >= 2; --end) {
+    if (scan[end - 1] == JPEG_EOI && scan[end - 2] == 0xff) return true;
+  }
+  return false;
+}
+
+// Grey, 4:4:4, 4:2:2 and 4:2:0: the layouts for which a partial decode is known to be exact.
+bool has_common_sampling(const jpeg_decompress_struct& info) {
+  for (int i = 1; i < info.num_components; ++i) {
+    const jpeg_component_info& chroma = info.comp_info[i];
+    if (chroma.h_samp_factor != 1 || chroma.v_samp_factor != 1) return false;
+  }
+  const int across = info.comp_info[0].h_samp_factor, down = info.comp_info[0].v_samp_factor;
+  return across <= (info.num_components == 1 ? 1 : 2) && down <= across;
+}
+
+// A progressive file that lacks its last scans is smoothed, differently by each libjpeg version.
+bool needs_block_smoothing(const jpeg_decompress_struct& info) {
+  if (!info.coef_bits) return false;
+  return std::any_of(info.coef_bits, info.coef_bits + info.num_components, [](const auto& bits) {
+    return std::any_of(bits, bits + 10, [](int missing) { return missing != 0; });
+  });
+}
+
+Rect with_margin(const jpeg_decompress_struct& info, Rect region) {
+  const int width = static_cast<int>(info.image_width);
+  if (!has_common_sampling(info)) return {0, 0, width, region.y + region.height};
+  if (info.max_h_samp_factor == 1) return region;
+  // Chroma upsampling looks at its neighbours, and changes method on very narrow strips.
+  const int margin = region.width < 8 ? 8 : 2;
+  const int left = std::max(0, region.x - margin);
+  const int right = std::min(width, region.x + region.width + margin);
+  return {left, region.y, right - left, region.height};
 }
 
 }  // namespace
@@ -32,16 +68,11 @@ Size JpegDecoder::open(Bytes bytes) {
   return {static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)};
 }
 
-bool JpegDecoder::is_decodable() const {
-  const bool grey_or_colour = info_.num_components == 1 || info_.num_components == 3;
-  return grey_or_colour && info_.data_precision == 8 && !info_.arith_code;
-}
-
 bool JpegDecoder::is_plain_baseline() const {
   const bool usual_colours =
       info_.jpeg_color_space == JCS_YCbCr || info_.jpeg_color_space == JCS_GRAYSCALE;
-  if (!is_decodable() || !usual_colours || info_.progressive_mode || !has_common_sampling() ||
-      info_.comps_in_scan != info_.num_components || !has_end_marker()) {
+  if (!is_decodable() || !usual_colours || info_.progressive_mode || !has_common_sampling(info_) ||
+      info_.comps_in_scan != info_.num_components || !has_end_marker(info_)) {
     return false;
   }
   return std::all_of(info_.comp_info, info_.comp_info + info_.num_components, [&](const auto& c) {
@@ -50,44 +81,6 @@ bool JpegDecoder::is_plain_baseline() const {
     return steps && *std::max_element(steps->quantval, steps->quantval + DCTSIZE2) <= 255 &&
            info_.dc_huff_tbl_ptrs[c.dc_tbl_no] && info_.ac_huff_tbl_ptrs[c.ac_tbl_no];
   });
-}
-
-// Checked first, since decoding only the top rows would never notice a truncated file.
-bool JpegDecoder::has_end_marker() const {
-  const uint8_t* scan = info_.src->next_input_byte;
-  for (size_t end = info_.src->bytes_in_buffer; end >= 2; --end) {
-    if (scan[end - 1] == JPEG_EOI && scan[end - 2] == 0xff) return true;
-  }
-  return false;
-}
-
-// Grey, 4:4:4, 4:2:2 and 4:2:0: the layouts for which a partial decode is known to be exact.
-bool JpegDecoder::has_common_sampling() const {
-  for (int i = 1; i < info_.num_components; ++i) {
-    const jpeg_component_info& chroma = info_.comp_info[i];
-    if (chroma.h_samp_factor != 1 || chroma.v_samp_factor != 1) return false;
-  }
-  const int across = info_.comp_info[0].h_samp_factor, down = info_.comp_info[0].v_samp_factor;
-  return across <= (info_.num_components == 1 ? 1 : 2) && down <= across;
-}
-
-// A progressive file that lacks its last scans is smoothed, differently by each libjpeg version.
-bool JpegDecoder::needs_block_smoothing() const {
-  if (!info_.coef_bits) return false;
-  return std::any_of(info_.coef_bits, info_.coef_bits + info_.num_components, [](const auto& bits) {
-    return std::any_of(bits, bits + 10, [](int missing) { return missing != 0; });
-  });
-}
-
-Rect JpegDecoder::with_margin(Rect region) const {
-  const int width = static_cast<int>(info_.image_width);
-  if (!has_common_sampling()) return {0, 0, width, region.y + region.height};
-  if (info_.max_h_samp_factor == 1) return region;
-  // Chroma upsampling looks at its neighbours, and changes method on very narrow strips.
-  const int margin = region.width < 8 ? 8 : 2;
-  const int left = std::max(0, region.x - margin);
-  const int right = std::min(width, region.x + region.width + margin);
-  return {left, region.y, right - left, region.height};
 }
 
 void JpegDecoder::read_rows(View rows) {
@@ -106,8 +99,8 @@ void JpegDecoder::read_rows(View rows) {
 
 View JpegDecoder::decode(Rect region, Buffer& buffer) {
   if (!is_decodable()) throw Refusal("only Pillow decodes this kind of JPEG");
-  if (!has_end_marker()) throw Refusal("Premature end of JPEG file");
-  const Rect wanted = with_margin(region);
+  if (!has_end_marker(info_)) throw Refusal("Premature end of JPEG file");
+  const Rect wanted = with_margin(info_, region);
   JDIMENSION left = wanted.x, width = wanted.width;
   info_.out_color_space = JCS_EXT_RGBX;
   const bool is_plain = is_plain_baseline();
@@ -116,7 +109,7 @@ View JpegDecoder::decode(Rect region, Buffer& buffer) {
     // Moves `left` back to a block boundary and widens `width` to match.
     if (width < info_.output_width) jpeg_crop_scanline(&info_, &left, &width);
   });
-  if (needs_block_smoothing()) throw Refusal("the progressive JPEG lacks its last scans");
+  if (needs_block_smoothing(info_)) throw Refusal("the progressive JPEG lacks its last scans");
   const bool uses_our_huffman =
       is_plain && huffman_.take_over(info_, static_cast<int>(left), static_cast<int>(left + width));
   if (wanted.y > 0) errors_.guard([&] { jpeg_skip_scanlines(&info_, wanted.y); });

@@ -19,7 +19,10 @@ class JpegDecoder {
   Size open(Bytes bytes);
 
   // False for what only Pillow turns into RGB, such as CMYK.
-  bool is_decodable() const;
+  bool is_decodable() const {
+    const bool grey_or_colour = info_.num_components == 1 || info_.num_components == 3;
+    return grey_or_colour && info_.data_precision == 8 && !info_.arith_code;
+  }
 
   // True for a whole, single-scan JPEG of the commonest kind, which every decoder reads alike.
   bool is_plain_baseline() const;
@@ -37,10 +40,6 @@ class JpegDecoder {
   void check(Buffer& buffer);
 
  private:
-  bool has_end_marker() const;
-  bool has_common_sampling() const;
-  bool needs_block_smoothing() const;
-  Rect with_margin(Rect region) const;
   void read_rows(View rows);
 
   HuffmanDecoder huffman_;

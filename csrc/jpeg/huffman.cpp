@@ -52,8 +52,7 @@ struct HuffmanLoops {
   static constexpr int kShift = 64 - HuffmanCode::kWindowBits;
 
   FASTLOAD_INLINE void refill(Bits& bits) {
-    uint64_t word;
-    std::memcpy(&word, bits.next, sizeof word);
+    auto word = load<uint64_t>(bits.next);
     if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) word = __builtin_bswap64(word);
     bits.window |= word >> (bits.count & 63);
     bits.next += (~bits.count & 63) >> 3;
@@ -150,12 +149,10 @@ struct HuffmanLoops {
     return TRUE;
   }
 
-#ifdef FASTLOAD_X86
   FASTLOAD_AVX2 static boolean x86(j_decompress_ptr info, JBLOCKROW* blocks) {
     decode_mcu(*static_cast<HuffmanDecoder*>(info->client_data), blocks);
     return TRUE;
   }
-#endif
 };
 
 // Copies the scan without the zero that follows each 0xff. False unless the image's end comes next.
@@ -205,12 +202,8 @@ bool HuffmanDecoder::take_over(jpeg_decompress_struct& info, int left, int right
 
   info.client_data = this;
   info.entropy->decode_mcu = HuffmanLoops::portable;
-#ifdef FASTLOAD_X86
-  if (use_avx2()) info.entropy->decode_mcu = HuffmanLoops::x86;
-#endif
+  FASTLOAD_IF_AVX2(info.entropy->decode_mcu = HuffmanLoops::x86);
   return true;
 }
-
-int64_t HuffmanDecoder::bits_left() const { return 8 * (end_ - bits_.next) + (bits_.count & 63); }
 
 }  // namespace fastload

@@ -40,7 +40,7 @@ class HuffmanDecoder {
   friend struct HuffmanLoops;
 
   bool unstuff(const uint8_t* scan, size_t size);
-  int64_t bits_left() const;
+  int64_t bits_left() const { return 8 * (end_ - bits_.next) + (bits_.count & 63); }
 
   // Two for DC, then two for AC. Made on first use, being 100 KB.
   std::unique_ptr<std::array<HuffmanCode, 4>> codes_;

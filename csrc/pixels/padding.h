@@ -1,13 +1,45 @@
 // Adds a border around an image, in torchvision's four padding modes.
 #pragma once
 
+#include <algorithm>
+
 #include "base/image.h"
 
 namespace fastload {
 
 enum class Border { kConstant, kEdge, kReflect, kSymmetric };
 
+// Where a position outside 0 to `length` takes its pixel from.
+inline int fold_inside(int position, int length, Border border) {
+  if (border == Border::kEdge || length == 1) return std::clamp(position, 0, length - 1);
+  const int repeated = border == Border::kSymmetric, period = 2 * (length - 1 + repeated);
+  const int phase = (position % period + period) % period;
+  return phase < length ? phase : period - phase - repeated;
+}
+
 // Fills `target`, with the corner of `source` at (left, top). `fill` is a constant border's pixel.
-void pad(View source, View target, int left, int top, Border border, uint32_t fill);
+inline void pad(View source, View target, int left, int top, Border border, uint32_t fill) {
+  const int right = left + source.width, bottom = top + source.height;
+  const bool is_constant = border == Border::kConstant;
+  for (int y = 0; y < source.height; ++y) {
+    const uint32_t* in = pixels_of(source, y);
+    uint32_t* out = pixels_of(target, top + y);
+    const auto outside = [&](int x) {
+      return is_constant ? fill : in[fold_inside(x - left, source.width, border)];
+    };
+    for (int x = 0; x < left; ++x) out[x] = outside(x);
+    std::copy_n(in, source.width, out + left);
+    for (int x = right; x < target.width; ++x) out[x] = outside(x);
+  }
+  for (int y = 0; y < target.height; ++y) {
+    if (y >= top && y < bottom) continue;
+    if (is_constant) {
+      std::fill_n(pixels_of(target, y), target.width, fill);
+    } else {
+      const int from = top + fold_inside(y - top, source.height, border);
+      std::copy_n(pixels_of(target, from), target.width, pixels_of(target, y));
+    }
+  }
+}
 
 }  // namespace fastload

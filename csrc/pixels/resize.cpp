@@ -11,9 +11,7 @@ namespace {
 uint8_t to_byte(int value) { return static_cast<uint8_t>(std::clamp(value, 0, 255)); }
 
 void resize_across(View source, View target, const Taps& taps, [[maybe_unused]] Buffer& scratch) {
-#ifdef FASTLOAD_X86
-  if (use_avx2()) return resize_across_avx2(source, target, taps, scratch);
-#endif
+  FASTLOAD_IF_AVX2(return resize_across_avx2(source, target, taps, scratch));
   const int half = 1 << (taps.shift - 1);
   for (int y = 0; y < target.height; ++y) {
     uint8_t* out = target.row(y);
@@ -30,9 +28,7 @@ void resize_across(View source, View target, const Taps& taps, [[maybe_unused]] 
 }
 
 void resize_down(View source, View target, const Taps& taps) {
-#ifdef FASTLOAD_X86
-  if (use_avx2()) return resize_down_avx2(source, target, taps);
-#endif
+  FASTLOAD_IF_AVX2(return resize_down_avx2(source, target, taps));
   constexpr int kChunk = 32;  // A fixed length, which compilers vectorise.
   const int shift = taps.shift;
   for (int y = 0; y < target.height; ++y) {

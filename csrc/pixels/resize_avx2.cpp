@@ -6,15 +6,12 @@
 #ifdef FASTLOAD_X86
 
 #include <algorithm>
-#include <cstring>
 
 namespace fastload {
 namespace {
 
 int32_t weight_pair(const Taps& taps, int output, int pair) {
-  int32_t both;
-  std::memcpy(&both, &taps.fixed[static_cast<size_t>(output) * taps.stride + 2 * pair], 4);
-  return both;
+  return load<int32_t>(&taps.fixed[static_cast<size_t>(output) * taps.stride + 2 * pair]);
 }
 
 FASTLOAD_AVX2 inline __m256i narrow(const __m256i (&sums)[4], __m256i shift) {

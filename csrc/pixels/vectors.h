@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/image.h"
 #include "platform/simd.h"
@@ -16,18 +15,14 @@ using Naturals = uint32_t __attribute__((vector_size(32)));
 using Floats = float __attribute__((vector_size(32)));
 using Doubles = double __attribute__((vector_size(64)));
 
-#ifdef FASTLOAD_X86
 template <class Kernel>
 FASTLOAD_AVX2 __attribute__((flatten)) void run_with_avx2(Kernel kernel) {
   kernel();
 }
-#endif
 
 template <class Kernel>
 __attribute__((flatten)) void run_vectorised(Kernel kernel) {
-#ifdef FASTLOAD_X86
-  if (use_avx2()) return run_with_avx2(kernel);
-#endif
+  FASTLOAD_IF_AVX2(return run_with_avx2(kernel));
   kernel();
 }
 
@@ -37,13 +32,6 @@ inline Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7}; }
 template <class To, class From>
 To as(From values) {
   return __builtin_convertvector(values, To);
-}
-
-template <class Vector>
-Vector load(const void* from) {
-  Vector values;
-  std::memcpy(&values, from, sizeof values);
-  return values;
 }
 
 // Writes no more than `room` lanes.

@@ -9,8 +9,12 @@
 // Per function, not per file: inline library code compiled for AVX2 could otherwise be linked
 // into the portable path.
 #define FASTLOAD_AVX2 __attribute__((target("avx2,fma,bmi,bmi2")))
+// Runs a statement if AVX2 is in use. Other builds drop it, so it may name x86 kernels.
+#define FASTLOAD_IF_AVX2(...) \
+  if (use_avx2()) __VA_ARGS__
 #else
 #define FASTLOAD_AVX2
+#define FASTLOAD_IF_AVX2(...)
 #endif
 
 namespace fastload {

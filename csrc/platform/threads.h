@@ -1,4 +1,5 @@
-// A group of threads and their queue of jobs. Every thread of the core starts and stops here.
+// A group of threads with their queue of jobs, and items that threads take turns with. Every thread
+// of the core starts and stops here.
 #pragma once
 
 #include <atomic>
@@ -11,12 +12,41 @@
 #include <thread>
 #include <vector>
 
+#ifdef __linux__
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 namespace fastload {
 
-void name_this_thread(const char* name);
+inline void name_this_thread([[maybe_unused]] const char* name) {
+#ifdef __linux__
+  pthread_setname_np(pthread_self(), name);
+#endif
+}
 
 // Asks the scheduler never to make the training loop's threads wait for the calling one.
-void become_background_thread();
+inline void become_background_thread() {
+#ifdef __linux__
+  // The first version of struct sched_attr, which older C libraries do not declare.
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_nanoseconds, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  if (attributes.policy != SCHED_OTHER) return;
+  // Under SCHED_BATCH a thread preempts no other when it wakes, and from Linux 6.12 a waking thread
+  // with a shorter slice preempts it. A higher nice value would cost our share of a busy machine.
+  attributes.policy = SCHED_BATCH;
+  attributes.slice_nanoseconds = 6'000'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+#endif
+}
 
 // Make it its owner's last member, so that the threads end before anything that they use.
 template <class Job>
@@ -86,6 +116,35 @@ class ThreadGroup {
   std::deque<std::shared_ptr<Job>> queue_;
   std::atomic<int> active_{std::numeric_limits<int>::max()};
   std::vector<std::thread> threads_;
+};
+
+// Lends each of its items to one thread at a time. It makes them as needed, up to `limit`.
+template <class Item>
+class Lender {
+ public:
+  Lender(size_t limit = std::numeric_limits<size_t>::max()) : limit_(limit) {}
+
+  // Waits for an item, which goes back when the pointer is dropped.
+  auto borrow() {
+    const auto give_back = [this](Item* item) {
+      std::lock_guard lock(mutex_);
+      idle_.push_back(item);
+      returned_.notify_one();
+    };
+    std::unique_lock lock(mutex_);
+    returned_.wait(lock, [&] { return !idle_.empty() || items_.size() < limit_; });
+    if (idle_.empty()) idle_.push_back(&items_.emplace_back());
+    Item* item = idle_.back();
+    idle_.pop_back();
+    return std::unique_ptr<Item, decltype(give_back)>(item, give_back);
+  }
+
+ private:
+  size_t limit_;
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  std::deque<Item> items_;  // Growing a deque moves no item.
+  std::vector<Item*> idle_;
 };
 
 }  // namespace fastload
