@@ -11,10 +11,7 @@ enum Stage { kRead, kDecode, kTransform, kWrite, kStageCount };
 
 class StageClock {
  public:
-  void restart() {
-    nanoseconds = {};
-    last_ = Clock::now();
-  }
+  void start() { last_ = Clock::now(); }
 
   // Charges the time since the last call to `stage`.
   void charge(Stage stage) {

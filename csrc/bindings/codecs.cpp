@@ -45,7 +45,7 @@ NewArray resized_rgb(Source source, Size size) {
     canvas.open(source);
     canvas.resize(size, {Filter::kBilinear, Passes::kCheaperFirst});
     const View view = canvas.pixels();
-    std::unique_ptr<uint8_t[]> result(new uint8_t[rgb.bytes(size)]);
+    std::unique_ptr<uint8_t[]> result(new uint8_t[rgb.layout().bytes(size)]);
     rgb.write(view, false, result.get());
     return result;
   });

@@ -34,8 +34,7 @@ void construct(PyProgram* self, const PyOps& ops, const nb::bytes& table, int ch
                bool interleaved, const PyFormula& formula, bool keeps_fractions,
                int64_t max_pixels) {
   const auto [values, size] = to_bytes(table);
-  Output output({values, values + size}, channels,
-                static_cast<int>(size / 256) / std::max(channels, 1), interleaved);
+  Output output({values, values + size}, channels, interleaved);
   if (formula) std::apply([&](auto&... all) { output.offer_formula(all...); }, *formula);
   new (self) PyProgram{
       std::make_shared<Program>(to_specs(ops), std::move(output), keeps_fractions, max_pixels)};

@@ -64,7 +64,7 @@ class GpuLane {
  public:
   void run(GpuJob& job, Gpu& gpu, Pool& pool) {
     StageClock clock;
-    clock.restart();
+    clock.start();
     samples_ = staging_.stage(job, job.count, job.for_gpu);
     std::vector<bool> on_cpu(job.count);
     for (size_t place = 0; place < job.count; ++place) on_cpu[place] = samples_[place].length == 0;

@@ -5,6 +5,7 @@
 // last until the next call that changes it.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "base/image.h"
@@ -15,6 +16,11 @@
 #include "pixels/resize.h"
 
 namespace fastload {
+
+// `inner` is given from the corner of `outer`.
+inline Rect within(Rect outer, Rect inner) {
+  return {outer.x + inner.x, outer.y + inner.y, inner.width, inner.height};
+}
 
 // Work not yet done, in the order in which it applies.
 struct Geometry {
@@ -30,8 +36,12 @@ struct Geometry {
 class Canvas {
  public:
   // The data must outlive the sample.
-  void open(Bytes jpeg);
-  void open(PackedPixels pixels);
+  void open(Bytes jpeg) { start(Origin::kJpeg, jpeg_.open(jpeg)); }
+
+  void open(PackedPixels pixels) {
+    packed_ = pixels;
+    start(Origin::kPacked, pixels.size);
+  }
 
   Size size() const { return pending_.window.size(); }
   const Geometry& pending() const { return pending_; }
@@ -40,23 +50,88 @@ class Canvas {
   const JpegDecoder* undecoded_jpeg() const { return origin_ == Origin::kJpeg ? &jpeg_ : nullptr; }
 
   // `rect` must lie inside the image.
-  void crop(Rect rect);
-  void resize(Size size, ResizeMethod method);
-  void mirror();
-  void flip_vertically();
+  void crop(Rect rect) {
+    if (rect.width < 1 || rect.height < 1) throw Refusal("the crop is empty");
+    for (Patch& patch : patches) patch.crop(rect);
+    if (pending_.mirrored) rect.x = size().width - rect.x - rect.width;
+    if (pending_.resizes()) {
+      pending_.window = within(pending_.window, rect);
+      return;
+    }
+    // Narrowing the source, not the window, keeps a later resize from seeing outside the crop.
+    pending_.crop = within(pending_.crop, rect);
+    pending_.resized = rect.size();
+    pending_.window = whole(rect.size());
+  }
+
+  void resize(Size target, ResizeMethod method) {
+    if (target.width < 1 || target.height < 1) throw Refusal("the resized image is empty");
+    if (target == size()) return;
+    // The other filters are symmetric, so a flip may wait until after them.
+    const bool flip_must_come_first = pending_.mirrored && method.filter <= Filter::kBox;
+    if (pending_.resizes()) unmirrored_pixels();
+    if (flip_must_come_first) pixels();
+    pending_.resized = target;
+    pending_.method = method;
+    pending_.window = whole(target);
+  }
+
+  void mirror() {
+    pending_.mirrored = !pending_.mirrored;
+    for (Patch& patch : patches) patch.rect.x = size().width - patch.rect.x - patch.rect.width;
+  }
+
+  void flip_vertically() {
+    const View view = unmirrored_pixels();
+    const std::ptrdiff_t bytes = std::ptrdiff_t{view.width} * kPixelBytes;
+    for (int y = 0; y < view.height / 2; ++y) {
+      std::swap_ranges(view.row(y), view.row(y) + bytes, view.row(view.height - 1 - y));
+    }
+    for (Patch& patch : patches) patch.rect.y = view.height - patch.rect.y - patch.rect.height;
+  }
 
   // Does the pending work. The result may be changed in place.
-  View pixels();
+  View pixels() {
+    const View view = unmirrored_pixels();
+    if (pending_.mirrored) {
+      for (int y = 0; y < view.height; ++y) {
+        std::reverse(pixels_of(view, y), pixels_of(view, y) + view.width);
+      }
+      pending_.mirrored = false;
+    }
+    return view;
+  }
 
   // As pixels(), but leaves a flip pending, for callers that do it themselves or need none.
-  View unmirrored_pixels();
+  View unmirrored_pixels() {
+    if (pending_.resizes()) {
+      const View source = fetch_for_resize();
+      current_ = 1 - current_;
+      pixels_ = resizer_.run(source, buffers_[current_]);
+    } else {
+      pixels_ = fetch(pending_.crop);
+    }
+    const bool mirrored = pending_.mirrored;
+    start(Origin::kPixels, pixels_.size());
+    pending_.mirrored = mirrored;
+    return pixels_;
+  }
 
   // As unmirrored_pixels(), without rounding the pending resize. No op may follow.
-  FloatView unmirrored_fractions();
+  FloatView unmirrored_fractions() {
+    // If the resize on floats kept the size, an earlier resize is pending, which must round.
+    if (pending_.method.passes != Passes::kUnrounded) unmirrored_pixels();
+    return resizer_.run_unrounded(fetch_for_resize(), buffers_[1 - current_]);
+  }
 
   // For ops that cannot work in place: fill a spare view from pixels(), then adopt it.
   View spare(Size size) { return buffers_[1 - current_].image(size); }
-  void adopt(View spare_view);
+
+  void adopt(View spare_view) {
+    current_ = 1 - current_;
+    pixels_ = spare_view;
+    start(Origin::kPixels, spare_view.size());
+  }
 
   StageClock clock;
   // For any op to use while it runs.
@@ -67,9 +142,26 @@ class Canvas {
  private:
   enum class Origin { kJpeg, kPacked, kPixels };
 
-  void start(Origin origin, Size size);
-  View fetch(Rect region);
-  View fetch_for_resize();
+  void start(Origin origin, Size size) {
+    origin_ = origin;
+    pending_ = {whole(size), size, {}, whole(size), false};
+  }
+
+  View fetch(Rect region) {
+    if (origin_ == Origin::kPixels) return pixels_.crop(region);
+    clock.charge(kTransform);
+    Buffer& buffer = buffers_[current_];
+    const View view =
+        origin_ == Origin::kJpeg ? jpeg_.decode(region, buffer) : unpack(packed_, region, buffer);
+    clock.charge(kDecode);
+    return view;
+  }
+
+  View fetch_for_resize() {
+    const Rect needed =
+        resizer_.plan(pending_.crop.size(), pending_.resized, pending_.window, pending_.method);
+    return fetch(within(pending_.crop, needed));
+  }
 
   Origin origin_ = Origin::kPixels;
   JpegDecoder jpeg_;

@@ -27,27 +27,27 @@ Op adjusting(const OpSpec& spec, Adjust adjust) {
   };
 }
 
-Op grey(const OpSpec& spec) {
+FASTLOAD_OP(grey) {
   return [library = library_of(spec)](Canvas& canvas, Rng&) {
     to_grey(canvas.unmirrored_pixels(), library);
   };
 }
 
-Op brightness(const OpSpec& spec) {
+FASTLOAD_OP(brightness) {
   return adjusting(spec, [](View image, double by, Library) { adjust_brightness(image, by); });
 }
 
-Op contrast(const OpSpec& spec) {
+FASTLOAD_OP(contrast) {
   const bool is_grey = spec.integer("channels") == 1;
   return adjusting(spec, [=](View image, double by, Library library) {
     adjust_contrast(image, by, library, is_grey);
   });
 }
 
-Op saturation(const OpSpec& spec) { return adjusting(spec, adjust_saturation); }
-Op hue(const OpSpec& spec) { return adjusting(spec, adjust_hue); }
+FASTLOAD_OP(saturation) { return adjusting(spec, adjust_saturation); }
+FASTLOAD_OP(hue) { return adjusting(spec, adjust_hue); }
 
-Op sharpness(const OpSpec& spec) {
+FASTLOAD_OP(sharpness) {
   return [magnitude = magnitude_of(spec), library = library_of(spec)](Canvas& canvas, Rng& rng) {
     const View source = canvas.pixels(), target = canvas.spare(source.size());
     adjust_sharpness(source, target, magnitude(rng), library);
@@ -55,14 +55,14 @@ Op sharpness(const OpSpec& spec) {
   };
 }
 
-Op blur(const OpSpec& spec) {
+FASTLOAD_OP(blur) {
   const Size kernel{spec.integer("kernel", 0), spec.integer("kernel", 1)};
   return [=, sigma = magnitude_of(spec)](Canvas& canvas, Rng& rng) {
     gaussian_blur(canvas.unmirrored_pixels(), kernel, sigma(rng), canvas.scratch);
   };
 }
 
-Op pillow_blur(const OpSpec& spec) {
+FASTLOAD_OP(box_blur) {
   return [sigma = magnitude_of(spec)](Canvas& canvas, Rng& rng) {
     box_blur(canvas.unmirrored_pixels(), sigma(rng), canvas.scratch);
   };
@@ -72,10 +72,7 @@ Op pillow_blur(const OpSpec& spec) {
 template <class ValueOf>
 Table table_of(ValueOf value_of) {
   Table table;
-  for (int level = 0; level < 256; ++level) {
-    const double value = value_of(level);
-    table[level] = value > 0 ? static_cast<uint8_t>(std::min(value, 255.0)) : 0;
-  }
+  for (int level = 0; level < 256; ++level) table[level] = to_uint8(value_of(level));
   return table;
 }
 
@@ -109,17 +106,17 @@ Op by_curve(const OpSpec& spec, Curve curve) {
   });
 }
 
-Op posterize(const OpSpec& spec) {
+FASTLOAD_OP(posterize) {
   return by_curve(spec, [](int level, double bits) {
     return level & (0xff00 >> (bits > 0 ? static_cast<int>(std::min(bits, 8.0)) : 0));
   });
 }
 
-Op solarize(const OpSpec& spec) {
+FASTLOAD_OP(solarize) {
   return by_curve(spec, [](int level, double from) { return level < from ? level : 255 - level; });
 }
 
-Op solarize_add(const OpSpec& spec) {
+FASTLOAD_OP(solarize_add) {
   return by_curve(spec, [](int level, double added) { return level + (level < 128 ? added : 0); });
 }
 
@@ -143,7 +140,7 @@ Op by_histogram(TableFor table_for) {
   };
 }
 
-Op autocontrast(const OpSpec& spec) {
+FASTLOAD_OP(autocontrast) {
   return by_histogram([library = library_of(spec)](const Histogram&, int darkest, int lightest) {
     const auto range = static_cast<float>(lightest - darkest);
     return table_of([&](int level) -> double {
@@ -155,7 +152,7 @@ Op autocontrast(const OpSpec& spec) {
   });
 }
 
-Op equalize(const OpSpec&) {
+FASTLOAD_OP(equalize) {
   return by_histogram([](const Histogram& counts, int, int lightest) {
     Histogram darker{};
     for (int level = 1; level < 256; ++level) darker[level] = darker[level - 1] + counts[level - 1];
@@ -166,23 +163,4 @@ Op equalize(const OpSpec&) {
 }
 
 }  // namespace
-
-OpFactories colour_ops() {
-  return {
-      {"grey", grey},
-      {"brightness", brightness},
-      {"contrast", contrast},
-      {"saturation", saturation},
-      {"hue", hue},
-      {"sharpness", sharpness},
-      {"blur", blur},
-      {"box_blur", pillow_blur},
-      {"posterize", posterize},
-      {"solarize", solarize},
-      {"solarize_add", solarize_add},
-      {"autocontrast", autocontrast},
-      {"equalize", equalize},
-  };
-}
-
 }  // namespace fastload

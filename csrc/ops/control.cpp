@@ -12,17 +12,17 @@ std::vector<Op> children_of(const OpSpec& spec) {
   return children;
 }
 
-Op sequence(const OpSpec& spec) {
+FASTLOAD_OP(sequence) {
   return [children = children_of(spec)](Canvas& canvas, Rng& rng) {
     for (const Op& child : children) child(canvas, rng);
   };
 }
 
-Op sometimes(const OpSpec& spec) {
-  return
-      [probability = spec.number("probability"), all = sequence(spec)](Canvas& canvas, Rng& rng) {
-        if (rng.chance(probability)) all(canvas, rng);
-      };
+FASTLOAD_OP(sometimes) {
+  const double probability = spec.number("probability");
+  return [=, all = make_sequence(spec)](Canvas& canvas, Rng& rng) {
+    if (rng.chance(probability)) all(canvas, rng);
+  };
 }
 
 // At least one weight must be positive.
@@ -37,7 +37,7 @@ size_t pick(const std::vector<double>& weights, Rng& rng) {
 }
 
 // Runs `count` children, drawn by weight. Without `repeats`, none is drawn twice.
-Op choose(const OpSpec& spec) {
+FASTLOAD_OP(choose) {
   const std::vector<double>& weights = spec.list("weights");
   const int count = spec.integer("count");
   const bool repeats = spec.integer("repeats");
@@ -56,9 +56,4 @@ Op choose(const OpSpec& spec) {
 }
 
 }  // namespace
-
-OpFactories control_ops() {
-  return {{"sequence", sequence}, {"sometimes", sometimes}, {"choose", choose}};
-}
-
 }  // namespace fastload

@@ -31,7 +31,7 @@ Op erasing(const OpSpec& spec, Erase erase) {
 }
 
 // Erases with a colour, in the image itself.
-Op erase_levels(const OpSpec& spec) {
+FASTLOAD_OP(erase_levels) {
   return erasing(spec, [fill = spec.pixel("fill")](Canvas& canvas, Rng&, Rect rect) {
     const View area = canvas.pixels().crop(rect);
     for (int y = 0; y < area.height; ++y) std::fill_n(pixels_of(area, y), area.width, fill);
@@ -40,13 +40,13 @@ Op erase_levels(const OpSpec& spec) {
 
 // Erases with values of the output's dtype, so only crops and flips may follow. Without
 // `per_pixel`, noise is drawn once for each channel.
-Op erase_values(const OpSpec& spec) {
-  const auto element = spec.choice<Element>("dtype", {{"uint8", Element::kUint8},
-                                                      {"float16", Element::kFloat16},
-                                                      {"bfloat16", Element::kBfloat16},
-                                                      {"float32", Element::kFloat32},
-                                                      {"float64", Element::kFloat64}});
-  Patch fill{{}, element, {}, {}, 0};
+FASTLOAD_OP(erase_values) {
+  Patch fill{};
+  fill.paint = spec.choice<decltype(fill.paint)>("dtype", {{"uint8", paint_as<to_uint8>},
+                                                           {"float16", paint_as<to_float16>},
+                                                           {"bfloat16", paint_as<to_bfloat16>},
+                                                           {"float32", paint_as<to_float32>},
+                                                           {"float64", paint_as<to_float64>}});
   for (size_t c = 0; c < std::min(fill.value.size(), spec.list("value").size()); ++c) {
     fill.value[c] = spec.number("value", c);
     fill.spread[c] = spec.number("spread", c);
@@ -64,7 +64,4 @@ Op erase_values(const OpSpec& spec) {
 }
 
 }  // namespace
-
-OpFactories erase_ops() { return {{"erase_levels", erase_levels}, {"erase_values", erase_values}}; }
-
 }  // namespace fastload

@@ -32,14 +32,14 @@ ResizeMethod method_of(const OpSpec& spec) {
                                          {"unrounded", Passes::kUnrounded}})};
 }
 
-Op resize(const OpSpec& spec) {
+FASTLOAD_OP(resize) {
   return [size = size_of(spec), method = method_of(spec)](Canvas& canvas, Rng&) {
     canvas.resize(size, method);
   };
 }
 
 // Keeps the aspect ratio. Either limit may be 0, for none.
-Op resize_to_fit(const OpSpec& spec) {
+FASTLOAD_OP(resize_to_fit) {
   const double short_side = spec.integer("short_side"), max_side = spec.integer("max_side");
   return [=, method = method_of(spec)](Canvas& canvas, Rng&) {
     const auto [width, height] = canvas.size();
@@ -58,7 +58,7 @@ Op resize_to_fit(const OpSpec& spec) {
 }
 
 // timm's ResizeKeepRatio: `longest` is 0 to cover the size and 1 to fit inside it.
-Op resize_keeping_ratio(const OpSpec& spec) {
+FASTLOAD_OP(resize_keeping_ratio) {
   const double longest = spec.number("longest");
   const double zoom_chance = spec.number("zoom_chance"), warp_chance = spec.number("warp_chance");
   const Range zooms = spec.range("zoom"), log_ratio = log_of(spec.range("ratio"));
@@ -84,7 +84,7 @@ void pad_canvas(Canvas& canvas, Size size, int left, int top, Border border, uin
 
 // Adds `sides` (left, top, right, bottom). If the image is still short of `width` or `height`, the
 // shortfall is split between both sides, or with `doubles` is added to each.
-Op pad_sides(const OpSpec& spec) {
+FASTLOAD_OP(pad) {
   const Size before{spec.integer("sides", 0), spec.integer("sides", 1)};
   const Size after{spec.integer("sides", 2), spec.integer("sides", 3)};
   const auto border = spec.choice<Border>("mode", {{"constant", Border::kConstant},
@@ -112,7 +112,7 @@ Op pad_sides(const OpSpec& spec) {
   };
 }
 
-Op center_crop(const OpSpec& spec) {
+FASTLOAD_OP(center_crop) {
   return [size = size_of(spec)](Canvas& canvas, Rng&) {
     const Size image = canvas.size();
     const Size kept{std::min(size.width, image.width), std::min(size.height, image.height)};
@@ -125,7 +125,7 @@ Op center_crop(const OpSpec& spec) {
 }
 
 // A crop whose place the caller has drawn.
-Op crop(const OpSpec& spec) {
+FASTLOAD_OP(crop) {
   const Size size = size_of(spec);
   const Rect rect{spec.integer("left"), spec.integer("top"), size.width, size.height};
   return [=](Canvas& canvas, Rng&) {
@@ -137,14 +137,14 @@ Op crop(const OpSpec& spec) {
   };
 }
 
-Op trim(const OpSpec& spec) {
+FASTLOAD_OP(trim) {
   return [border = spec.integer("border")](Canvas& canvas, Rng&) {
     const auto [width, height] = canvas.size();
     canvas.crop({border, border, width - 2 * border, height - 2 * border});
   };
 }
 
-Op random_crop(const OpSpec& spec) {
+FASTLOAD_OP(random_crop) {
   return [size = size_of(spec)](Canvas& canvas, Rng& rng) {
     const Size image = canvas.size();
     if (image.width < size.width || image.height < size.height) {
@@ -158,7 +158,7 @@ Op random_crop(const OpSpec& spec) {
 }
 
 // The crop of RandomResizedCrop: ten tries at a random area and shape, then the centre.
-Op random_area_crop(const OpSpec& spec) {
+FASTLOAD_OP(random_area_crop) {
   const Range scale = spec.range("scale"), ratios = spec.range("ratio"), log_ratio = log_of(ratios);
   return [=](Canvas& canvas, Rng& rng) {
     const auto [width, height] = canvas.size();
@@ -178,32 +178,15 @@ Op random_area_crop(const OpSpec& spec) {
   };
 }
 
-Op horizontal_flip(const OpSpec& spec) {
+FASTLOAD_OP(horizontal_flip) {
   return [probability = spec.number("probability")](Canvas& canvas, Rng& rng) {
     if (rng.chance(probability)) canvas.mirror();
   };
 }
 
-Op vertical_flip(const OpSpec&) {
+FASTLOAD_OP(vertical_flip) {
   return [](Canvas& canvas, Rng&) { canvas.flip_vertically(); };
 }
 
 }  // namespace
-
-OpFactories geometry_ops() {
-  return {
-      {"resize", resize},
-      {"resize_to_fit", resize_to_fit},
-      {"resize_keeping_ratio", resize_keeping_ratio},
-      {"pad", pad_sides},
-      {"center_crop", center_crop},
-      {"crop", crop},
-      {"trim", trim},
-      {"random_crop", random_crop},
-      {"random_area_crop", random_area_crop},
-      {"horizontal_flip", horizontal_flip},
-      {"vertical_flip", vertical_flip},
-  };
-}
-
 }  // namespace fastload

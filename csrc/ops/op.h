@@ -28,10 +28,21 @@ struct OpSpec {
   std::vector<OpSpec> children;
 
   const std::vector<double>& list(const std::string& key) const { return find(numbers, key); }
-  double number(const std::string& key, size_t position = 0) const;
-  int integer(const std::string& key, size_t position = 0) const;
-  Range range(const std::string& key) const { return {number(key, 0), number(key, 1)}; }
   const std::string& word(const std::string& key) const { return find(words, key); }
+  Range range(const std::string& key) const { return {number(key, 0), number(key, 1)}; }
+
+  double number(const std::string& key, size_t position = 0) const {
+    const std::vector<double>& values = list(key);
+    if (position >= values.size()) throw std::invalid_argument(name + " needs a longer " + key);
+    return values[position];
+  }
+
+  int integer(const std::string& key, size_t position = 0) const {
+    const double value = number(key, position);
+    if (!(std::abs(value) < 1e9)) throw std::invalid_argument(name + " has too large a " + key);
+    return static_cast<int>(value);
+  }
+
   // The option that the word for `key` names.
   template <class T>
   T choice(const std::string& key, std::initializer_list<std::pair<const char*, T>> options) const {
@@ -40,8 +51,11 @@ struct OpSpec {
     }
     throw std::invalid_argument(name + " has no " + key + " named " + word(key));
   }
+
   // Three levels, as the four bytes of a pixel.
-  uint32_t pixel(const std::string& key) const;
+  uint32_t pixel(const std::string& key) const {
+    return (integer(key, 0) & 255) | (integer(key, 1) & 255) << 8 | (integer(key, 2) & 255) << 16;
+  }
 
  private:
   template <class T>
@@ -51,22 +65,29 @@ struct OpSpec {
   }
 };
 
-using OpFactories = std::map<std::string, Op (*)(const OpSpec&)>;
+// The function that builds each op, by name. Filled while the extension loads.
+inline std::map<std::string, Op (*)(const OpSpec&)> op_builders;
 
-Op make_op(const OpSpec& spec);
+// Defines and registers the op `name`. The body is that of `Op make_<name>(const OpSpec& spec)`.
+#define FASTLOAD_OP(name)                                                                  \
+  Op make_##name(const OpSpec& spec);                                                      \
+  [[maybe_unused]] const bool has_##name = op_builders.emplace(#name, make_##name).second; \
+  Op make_##name([[maybe_unused]] const OpSpec& spec)
+
+inline Op make_op(const OpSpec& spec) {
+  if (op_builders.count(spec.name)) return op_builders.at(spec.name)(spec);
+  throw std::invalid_argument("the core has no '" + spec.name + "'");
+}
 
 // Draws how strongly an op acts on one sample: its angle, factor or shift.
 using Magnitude = std::function<double(Rng&)>;
 Magnitude magnitude_of(const OpSpec& spec);
 
 // `part` must fit inside `image`.
-Rect random_place(Size part, Size image, Rng& rng);
-
-// The ops by name, one family for each file.
-OpFactories colour_ops();
-OpFactories control_ops();
-OpFactories erase_ops();
-OpFactories geometry_ops();
-OpFactories warp_ops();
+inline Rect random_place(Size part, Size image, Rng& rng) {
+  const int y = rng.below(image.height - part.height + 1);
+  const int x = rng.below(image.width - part.width + 1);
+  return {x, y, part.width, part.height};
+}
 
 }  // namespace fastload

@@ -9,7 +9,7 @@
 namespace fastload {
 namespace {
 
-constexpr double kRadiansPerDegree = 3.14159265358979323846 / 180;
+constexpr double kRadiansPerDegree = kPi / 180;
 // Torchvision gives a shift as a float32 fraction, so whole pixels may come out just short.
 constexpr double kFloatSlack = 1 + 2e-7;
 
@@ -75,7 +75,7 @@ Size bounds(const Affine& map, Size size) {
 }
 
 // Anticlockwise, in degrees.
-Op rotate(const OpSpec& spec) {
+FASTLOAD_OP(rotate) {
   const bool expands = spec.integer("expand");
   return [=, angle = magnitude_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     double degrees = std::fmod(angle(rng), 360);
@@ -97,7 +97,7 @@ Op rotate(const OpSpec& spec) {
 }
 
 // By a slope, about the top left corner.
-Op shear(const OpSpec& spec) {
+FASTLOAD_OP(shear) {
   const bool is_vertical = spec.word("axis") == "y";
   return [=, slope = magnitude_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     Affine map;
@@ -107,7 +107,7 @@ Op shear(const OpSpec& spec) {
 }
 
 // Up or to the left, by pixels or by a fraction of the side.
-Op shift(const OpSpec& spec) {
+FASTLOAD_OP(shift) {
   const bool is_vertical = spec.word("axis") == "y";
   const bool is_share = spec.integer("is_share"), whole_pixels = spec.integer("whole_pixels");
   return [=, magnitude = magnitude_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
@@ -119,7 +119,7 @@ Op shift(const OpSpec& spec) {
   };
 }
 
-Op random_affine(const OpSpec& spec) {
+FASTLOAD_OP(random_affine) {
   const Range degrees = spec.range("degrees"), scale = spec.range("scale");
   const Range shear_x = spec.range("shear_x"), shear_y = spec.range("shear_y");
   const Point reach{spec.number("translate", 0), spec.number("translate", 1)};
@@ -144,9 +144,4 @@ Op random_affine(const OpSpec& spec) {
 }
 
 }  // namespace
-
-OpFactories warp_ops() {
-  return {{"rotate", rotate}, {"shear", shear}, {"shift", shift}, {"random_affine", random_affine}};
-}
-
 }  // namespace fastload

@@ -1,8 +1,8 @@
 #include "pixels/output.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 
 namespace fastload {
 namespace {
@@ -22,31 +22,42 @@ float times(float value, const float (&parts)[2]) {
   return std::fma(value, parts[0], value * parts[1]);
 }
 
+template <class Element, class Level, class Convert>
+void convert_each(BasicView<Level> image, bool mirrored, SampleLayout layout, uint8_t* target,
+                  Convert convert) {
+  const std::ptrdiff_t width = image.width, in_step = mirrored ? -4 : 4, out_step = layout.step();
+  for (int y = 0; y < image.height; ++y) {
+    for (int c = 0; c < layout.channels; ++c) {
+      const Level* in = image.row(y) + (mirrored ? (width - 1) * 4 : 0) + c;
+      Element* out = reinterpret_cast<Element*>(target) + layout.row_start(image.size(), c, y);
+      for (std::ptrdiff_t x = 0; x < width; ++x) out[x * out_step] = convert(c, in[x * in_step]);
+    }
+  }
+}
+
 }  // namespace
 
-Output::Output(std::vector<uint8_t> table, int channels, int element_bytes, bool interleaved)
-    : table_(std::move(table)),
-      channels_(channels),
-      element_bytes_(element_bytes),
-      interleaved_(interleaved && channels > 1) {
-  const bool known_width =
-      element_bytes == 1 || element_bytes == 2 || element_bytes == 4 || element_bytes == 8;
+Output::Output(std::vector<uint8_t> table, int channels, bool interleaved)
+    : table_(std::move(table)) {
+  const int bytes = static_cast<int>(table_.size() / 256) / std::max(channels, 1);
+  layout_ = {channels, bytes, interleaved && channels > 1};
+  const bool known_width = bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8;
   if ((channels != 1 && channels != 3) || !known_width ||
-      table_.size() != static_cast<size_t>(channels) * 256 * element_bytes) {
+      table_.size() != layout_.bytes({256, 1})) {
     throw std::invalid_argument("the table must hold 256 numbers for each of 1 or 3 channels");
   }
   is_identity_ = table_ == identity_table(channels);
 }
 
 Output Output::identity(int channels, bool interleaved) {
-  return {identity_table(channels), channels, 1, interleaved};
+  return {identity_table(channels), channels, interleaved};
 }
 
 void Output::offer_formula(double scale, const std::vector<double>& mean,
                            const std::vector<double>& std) {
-  if (element_bytes_ != sizeof(float)) return;
-  std::vector<Formula> formulas(channels_);
-  for (int c = 0; c < channels_; ++c) {
+  if (layout_.element_bytes != sizeof(float)) return;
+  std::vector<Formula> formulas(layout_.channels);
+  for (int c = 0; c < layout_.channels; ++c) {
     Formula& formula = formulas[c];
     split(scale, formula.scale);
     formula.mean = static_cast<float>(mean.at(c));
@@ -60,59 +71,37 @@ void Output::offer_formula(double scale, const std::vector<double>& mean,
   formulas_ = std::move(formulas);
 }
 
-template <class Element, class Level, class Convert>
-void Output::convert_each(BasicView<Level> image, bool mirrored, uint8_t* target,
-                          Convert convert) const {
-  const std::ptrdiff_t width = image.width, plane = width * image.height;
-  const std::ptrdiff_t in_step = mirrored ? -4 : 4, out_step = interleaved_ ? channels_ : 1;
-  for (int y = 0; y < image.height; ++y) {
-    for (int c = 0; c < channels_; ++c) {
-      const Level* in = image.row(y) + (mirrored ? (width - 1) * 4 : 0) + c;
-      Element* out = reinterpret_cast<Element*>(target) + y * width * out_step +
-                     (interleaved_ ? c : c * plane);
-      for (std::ptrdiff_t x = 0; x < width; ++x) out[x * out_step] = convert(c, in[x * in_step]);
-    }
-  }
-}
-
-template <class Element>
-void Output::look_up(View image, bool mirrored, uint8_t* target) const {
-  const auto* table = reinterpret_cast<const Element*>(table_.data());
-  convert_each<Element>(image, mirrored, target,
-                        [table](int c, uint8_t level) { return table[c * 256 + level]; });
-}
-
 void Output::write(View image, bool mirrored, uint8_t* target) const {
 #ifdef FASTLOAD_X86
   if (use_avx2() && image.width >= kMinVectorWidth) {
-    if (!formulas_.empty() && !interleaved_) {
+    if (!formulas_.empty() && !layout_.interleaved) {
       return write_float_planes_avx2(image, mirrored, formulas_, reinterpret_cast<float*>(target));
     }
-    if (is_identity_ && interleaved_) return write_rgb_avx2(image, mirrored, target);
-    if (is_identity_) return write_byte_planes_avx2(image, mirrored, channels_, target);
+    if (is_identity_ && layout_.interleaved) return write_rgb_avx2(image, mirrored, target);
+    if (is_identity_) return write_byte_planes_avx2(image, mirrored, layout_.channels, target);
   }
 #endif
-  switch (element_bytes_) {
-    case 1:
-      return look_up<uint8_t>(image, mirrored, target);
-    case 2:
-      return look_up<uint16_t>(image, mirrored, target);
-    case 4:
-      return look_up<uint32_t>(image, mirrored, target);
-    default:
-      return look_up<uint64_t>(image, mirrored, target);
-  }
+  const auto look_up = [&](auto element) {
+    using Element = decltype(element);
+    const auto* table = reinterpret_cast<const Element*>(table_.data());
+    convert_each<Element>(image, mirrored, layout_, target,
+                          [table](int c, uint8_t level) { return table[c * 256 + level]; });
+  };
+  if (layout_.element_bytes == 1) look_up(uint8_t{});
+  if (layout_.element_bytes == 2) look_up(uint16_t{});
+  if (layout_.element_bytes == 4) look_up(uint32_t{});
+  if (layout_.element_bytes == 8) look_up(uint64_t{});
 }
 
 void Output::write(FloatView image, bool mirrored, uint8_t* target) const {
-  if (element_bytes_ != sizeof(float)) throw std::invalid_argument("fractions need float32");
+  if (layout_.element_bytes != sizeof(float)) throw std::invalid_argument("fractions need float32");
   const auto* table = reinterpret_cast<const float*>(table_.data());
   std::array<float, 3> black{}, slope{};
-  for (int c = 0; c < channels_; ++c) {
+  for (int c = 0; c < layout_.channels; ++c) {
     black[c] = table[c * 256];
     slope[c] = (table[c * 256 + 255] - black[c]) / 255;
   }
-  convert_each<float>(image, mirrored, target,
+  convert_each<float>(image, mirrored, layout_, target,
                       [=](int c, float level) { return black[c] + slope[c] * level; });
 }
 

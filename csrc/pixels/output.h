@@ -4,10 +4,26 @@
 #include <vector>
 
 #include "base/image.h"
-#include "pixels/erased_patch.h"
 #include "platform/simd.h"
 
 namespace fastload {
+
+// How the elements of a finished sample lie in memory.
+struct SampleLayout {
+  int channels;
+  int element_bytes;
+  bool interleaved;  // Height x width x channels, else channels first.
+
+  size_t bytes(Size size) const {
+    return static_cast<size_t>(size.width) * size.height * channels * element_bytes;
+  }
+
+  // In elements: from one pixel to the next, and where channel `c` of row `y` begins.
+  std::ptrdiff_t step() const { return interleaved ? channels : 1; }
+  std::ptrdiff_t row_start(Size size, std::ptrdiff_t c, std::ptrdiff_t y) const {
+    return y * size.width * step() + (interleaved ? c : c * size.width * size.height);
+  }
+};
 
 // (level * scale - mean) * gain. Each factor is the sum of two floats, which lets a
 // multiplication round as torch's division does.
@@ -20,8 +36,8 @@ struct Formula {
 class Output {
  public:
   // `table` holds, for each channel, the 256 values that torch itself made of the 256 levels, so
-  // any dtype comes out exact. `interleaved` is height x width x channels, else channels first.
-  Output(std::vector<uint8_t> table, int channels, int element_bytes, bool interleaved);
+  // any dtype comes out exact.
+  Output(std::vector<uint8_t> table, int channels, bool interleaved);
 
   // Plain bytes.
   static Output identity(int channels, bool interleaved);
@@ -30,11 +46,7 @@ class Output {
   // used only if it gives the table bit for bit.
   void offer_formula(double scale, const std::vector<double>& mean, const std::vector<double>& std);
 
-  size_t bytes(Size size) const {
-    return static_cast<size_t>(size.width) * size.height * channels_ * element_bytes_;
-  }
-
-  SampleLayout layout(Size size) const { return {size, channels_, element_bytes_, interleaved_}; }
+  const SampleLayout& layout() const { return layout_; }
 
   void write(View image, bool mirrored, uint8_t* target) const;
 
@@ -42,15 +54,8 @@ class Output {
   void write(FloatView image, bool mirrored, uint8_t* target) const;
 
  private:
-  template <class Element, class Level, class Convert>
-  void convert_each(BasicView<Level> image, bool mirrored, uint8_t* target, Convert convert) const;
-  template <class Element>
-  void look_up(View image, bool mirrored, uint8_t* target) const;
-
   std::vector<uint8_t> table_;
-  int channels_;
-  int element_bytes_;
-  bool interleaved_;
+  SampleLayout layout_;
   bool is_identity_;
   std::vector<Formula> formulas_;
 };
