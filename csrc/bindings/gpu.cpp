@@ -29,7 +29,8 @@ uintptr_t new_stream(int device) {
 
 void construct_gpu(Shared<Gpu>* self, int device, const std::string& path, bool hardware,
                    int at_once) {
-  new (self) Shared<Gpu>{std::make_shared<Gpu>(device, path, hardware, at_once)};
+  const cuda::ContextScope context(device);
+  new (self) Shared<Gpu>{std::shared_ptr<Gpu>(new Gpu{device, {path, hardware, at_once}})};
 }
 
 void construct_pool(Owner<GpuPool>* self, const Shared<Gpu>& gpu, int lanes, int cpu_threads,
@@ -70,7 +71,7 @@ void bind_gpu(nb::module_& module) {
       .def("__init__", construct_gpu, "device"_a, "nvjpeg_path"_a, "allow_hardware"_a,
            "decodes_at_once"_a)
       .def_prop_ro("uses_hardware",
-                   [](Shared<Gpu>& self) { return self.pointer->uses_hardware(); });
+                   [](Shared<Gpu>& self) { return self.pointer->nvjpeg.uses_hardware(); });
   nb::class_<Shared<GpuJob>>(module, "GpuJob");
   nb::class_<Owner<GpuPool>>(module, "GpuPool", "Threads that feed the GPU; see csrc/gpu/pool.h.")
       .def("__init__", construct_pool, "gpu"_a, "lanes"_a, "cpu_threads"_a, "kernel"_a, "size"_a,

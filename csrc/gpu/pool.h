@@ -10,6 +10,14 @@
 
 namespace fastload {
 
+// What the pools on one GPU share. It outlasts epochs, because a lane is slow to set up.
+// Make it inside a ContextScope.
+struct Gpu {
+  int device;
+  Nvjpeg nvjpeg;
+  Lender<GpuLane> lanes{};
+};
+
 class GpuPool {
  public:
   GpuPool(std::shared_ptr<Gpu> gpu, int lanes, int cpu_threads, const FinishKernel& kernel)
@@ -28,11 +36,10 @@ class GpuPool {
     while (const auto job = threads_.next(thread)) {
       try {
         if (!context) {
-          context.emplace(gpu_->device());
+          context.emplace(gpu_->device);
           cuda::ignore_graph_captures();
         }
-        job->kernel = kernel_;
-        gpu_->run(*job, cpu_);
+        gpu_->lanes.borrow()->run(*job, kernel_, gpu_->nvjpeg, cpu_);
       } catch (const std::exception& error) {
         job->error = error.what();
       }
