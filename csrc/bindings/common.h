@@ -66,14 +66,55 @@ auto without_gil(Work work) {
 }
 
 // For the calls that work on Python's own thread.
-Workspace& own_workspace();
+inline Workspace& own_workspace() {
+  thread_local Workspace workspace;
+  return workspace;
+}
 
-Bytes to_bytes(const nb::bytes& data);
-PackedPixels to_packed(const Pixels& pixels);
-Records to_records(nb::handle records);
+inline Bytes to_bytes(const nb::bytes& data) {
+  return {static_cast<const uint8_t*>(data.data()), data.size()};
+}
+
+inline PackedPixels to_packed(const Pixels& pixels) {
+  if (pixels.size() == 0 || (pixels.shape(2) != 1 && pixels.shape(2) != 3)) {
+    throw std::invalid_argument("pixels must be height x width x 1 or 3, and not empty");
+  }
+  return {pixels.data(),
+          {static_cast<int>(pixels.shape(1)), static_cast<int>(pixels.shape(0))},
+          static_cast<int>(pixels.shape(2))};
+}
+
+inline Records to_records(nb::handle records) {
+  Records result;
+  for (const nb::handle file : records.attr("files")) {
+    const auto path = nb::cast<nb::bytes>(file);
+    result.files.emplace_back(path.c_str(), path.size());
+  }
+  const auto rows = nb::cast<Array<const uint8_t>>(records.attr("rows").attr("view")("u1"));
+  result.rows.resize(rows.size() / sizeof(Record));
+  if (result.rows.empty()) throw std::invalid_argument("there are no records");
+  std::memcpy(result.rows.data(), rows.data(), result.rows.size() * sizeof(Record));
+  return result;
+}
+
 // Throws unless every record has a place below `count`.
-Batch to_batch(const PyParts& parts, size_t count, uint64_t key, uint64_t first_position);
-NewArray to_array(std::unique_ptr<uint8_t[]> data, std::initializer_list<size_t> shape);
+inline Batch to_batch(const PyParts& parts, size_t count, uint64_t key, uint64_t first_position) {
+  Batch batch{{}, key, first_position};
+  const auto fits = [&](int64_t place) { return static_cast<size_t>(place) < count; };
+  for (const auto& [program, records, places] : parts) {
+    const int64_t *first = places.data(), *end = first + places.size();
+    batch.parts.push_back({to_records(records), program.pointer, {first, end}});
+    if (places.size() != batch.parts.back().rows.size() || !std::all_of(first, end, fits)) {
+      throw std::invalid_argument("each record needs a place inside the batch");
+    }
+  }
+  return batch;
+}
+
+inline NewArray to_array(std::unique_ptr<uint8_t[]> data, std::initializer_list<size_t> shape) {
+  const nb::capsule owner(data.get(), [](void* p) noexcept { delete[] static_cast<uint8_t*>(p); });
+  return NewArray(data.release(), shape, owner);
+}
 
 void bind_codecs(nb::module_& module);
 void bind_program(nb::module_& module);
