@@ -1,5 +1,7 @@
 """Exceptions and error wording that several layers share."""
 
+import traceback
+
 
 class Unsupported(Exception):
     """Why a dataset or a transform must stay in Python. `explain()` shows the message."""
@@ -15,6 +17,19 @@ class TimedOut(StillDue):
 
 class EpochFailed(Exception):
     """The engine can give no more batches in this epoch. The user gets the error in `args`."""
+
+
+def detached(error: Exception) -> Exception:
+    """An error that is to be raised later, with its traceback as text.
+
+    The traceback's frames would keep a dropped iterator alive, and its threads or workers with it.
+    """
+    where = "First raised at:\n" + "".join(traceback.format_tb(error.__traceback__))
+    vars(error).setdefault("__notes__", []).append(where)
+    link: BaseException | None = error
+    while link is not None and link.__traceback__ is not None:
+        link.__traceback__, link = None, link.__cause__ or link.__context__
+    return error
 
 
 def naming(path: str, error: Exception) -> Exception:

@@ -13,7 +13,7 @@ from torchvision.tv_tensors import BoundingBoxes, Image, Mask, Video
 from fastload._device.modes import default_modes
 from fastload._device.nested import map_leaves
 from fastload._device.placement import Levels, Placement
-from fastload._errors import StillDue, TimedOut
+from fastload._errors import StillDue, TimedOut, detached
 
 # Each batch that the host runs ahead of its GPU holds GPU memory, so we stop it at this many.
 _STEPS_AHEAD = 2
@@ -127,10 +127,8 @@ class _GpuTransfer(_Transfer):
             self._staged.append(self._start_copy(next(self._batches)))
         except StillDue:
             raise
-        except StopIteration:
-            self._staged.append(_Staged(error=StopIteration()))
         except Exception as error:
-            self._staged.append(_Staged(error=error))
+            self._staged.append(_Staged(error=detached(error)))
 
     def _start_copy(self, batch: Any) -> _Staged:
         staged, producer = _Staged(), torch.cuda.current_stream()

@@ -1,6 +1,6 @@
 """Engines turn a sampler's indices into batches. They share `base/`, and none imports another.
 
-This is the only module that chooses by an engine's name.
+This is the only module that chooses an engine by its name.
 """
 
 from collections.abc import Callable

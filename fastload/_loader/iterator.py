@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from fastload._device.graph_capture import relaxed
+from fastload._device.nested import map_leaves
 from fastload._engines.base.contract import Batches
 from fastload._epoch.index_stream import IndexStream
 from fastload._epoch.progress import Progress
@@ -25,18 +26,24 @@ class OpenEpoch(NamedTuple):
     batch_size: int | None
 
 
+class _Outcome(NamedTuple):
+    batch: Any = None
+    error: BaseException | None = None
+    counts: bool = False  # Whether it has used up one of the epoch's batches.
+
+
 class LoaderIterator(Iterator[Any]):
     """Other attributes are those of the engine's iterator. Nothing refers back to this one."""
 
-    __slots__ = ("__weakref__", "_due", "_epoch", "_failure", "_lap", "_progress", "_reopen")
+    __slots__ = ("__weakref__", "_epoch", "_failure", "_kept", "_lap", "_progress", "_reopen")
 
     def __init__(
         self, open_epoch: Callable[[], OpenEpoch], progress: Progress, timer: LoopTimer
     ) -> None:
         began = time.perf_counter()
         self._progress = progress
-        # What the engine gave, until the user has it: a batch or an error, and whether it counts.
-        self._due: list[tuple[Any, BaseException | None, bool]] = []
+        # What the engine gave to a `next()` that Ctrl-C then ended.
+        self._kept: list[_Outcome] = []
         # Why the epoch cannot go on, if it cannot.
         self._failure = ""
         exit_gate.pass_through(entering=True)
@@ -68,37 +75,42 @@ class LoaderIterator(Iterator[Any]):
             setattr(self._epoch.batches, name, value)
 
     def __next__(self) -> Any:
-        if not self._due:
-            if self._failure:
-                raise RuntimeError(
-                    f"This epoch cannot go on without losing batches: {self._failure}. Call "
-                    "iter(loader) for a new one, or resume from loader.state_dict()."
-                )
-            with interrupts.Postponement(), relaxed():
-                self._fetch()
-        batch, error, counts = self._due[0]
-        # Python raises Ctrl-C only at a call or in a loop. This call is the last, and an interrupt
-        # that comes before it leaves the batch due.
-        if counts and self._epoch.indices is not None:
-            self._progress.deliver(self._epoch.indices)
-        del self._due[0]
-        if error is None:
-            return batch
+        # Python raises Ctrl-C only at a call or in a loop, and there is none outside the `try`.
+        due = self._kept[:1]
+        del self._kept[:1]
         try:
-            raise error
+            if not due:
+                with interrupts.Postponement(), relaxed():
+                    self._fetch(due)
+            elif not torch.is_inference_mode_enabled():  # The interrupted call may have been in it.
+                due[0] = due[0]._replace(batch=map_leaves(due[0].batch, _is_inference, torch.clone))
+            if due[0].counts and self._epoch.indices is not None:
+                self._progress.deliver(self._epoch.indices)
+        except BaseException:
+            self._kept.extend(due)
+            raise
+        try:
+            if due[0].error is not None:
+                raise due[0].error
+            return due[0].batch
         finally:
-            del error  # Or the traceback and this frame would keep each other alive.
+            del due[0]  # Or an error's traceback and this frame would keep each other alive.
 
-    def _fetch(self) -> None:
+    def _fetch(self, due: list[_Outcome]) -> None:
+        if self._failure:
+            raise RuntimeError(
+                f"This epoch cannot go on without losing batches: {self._failure}. Call "
+                "iter(loader) for a new one, or resume from loader.state_dict()."
+            )
         exit_gate.pass_through(entering=True)
         self._lap.ask()
         samples = None
         try:
             if self._reopen is not None:
                 self._settle_resume(self._reopen)
-            samples = self._take()
+            samples = self._take(due)
         except (StillDue, EpochFailed) as wrapper:
-            self._due.append((None, wrapper.args[0], False))
+            due.append(_Outcome(error=wrapper.args[0]))
             if isinstance(wrapper, EpochFailed):
                 self._failure = str(wrapper.args[0]).rstrip(". ")
                 self._epoch.batches.close()
@@ -107,27 +119,28 @@ class LoaderIterator(Iterator[Any]):
             self._lap.answer(samples)
             exit_gate.pass_through(entering=False)
 
-    def _take(self) -> int | None:
-        """Fill `_due`. Returns the number of samples, if it is a batch."""
+    def _take(self, due: list[_Outcome]) -> int | None:
+        """Put the engine's answer in `due`. Returns the number of samples, if it is a batch."""
         batches, indices, _, batch_size = self._epoch
         try:
             batch = next(batches)
         except StopIteration:
             self._lap.finish()
             end = None if indices is None else indices.take_error()
-            self._due.append((None, end or StopIteration(), False))
+            due.append(_Outcome(error=end or StopIteration()))
         except (StillDue, EpochFailed):
             raise
         except Exception as error:
             counts = indices is not None and indices.take_size() is not None
-            self._due.append((None, error, counts))
+            due.append(_Outcome(None, error, counts))
         except BaseException as error:
             if not interrupts.is_retryable(error):
-                self._failure = f"{type(error).__name__} ended a step that cannot be repeated"
+                self._failure = "an interrupt ended a step that cannot be repeated, or a generator"
             raise
         else:
-            self._due.append((batch, None, True))
-            return samples_in(batch, batch_size) if indices is None else indices.take_size()
+            size = samples_in(batch, batch_size) if indices is None else indices.take_size()
+            due.append(_Outcome(batch, None, size is not None))
+            return size
         return None
 
     def _settle_resume(self, reopen: Callable[[], OpenEpoch]) -> None:
@@ -136,3 +149,7 @@ class LoaderIterator(Iterator[Any]):
             self._epoch = reopen()
         self._reopen = None
         self._progress.end_resume()
+
+
+def _is_inference(item: Any) -> bool:
+    return isinstance(item, torch.Tensor) and item.is_inference()

@@ -1,12 +1,13 @@
 """FastLoader: DataLoader's interface in front of the engines."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, Literal, TypeVar
 
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
 
 from fastload._device.graph_capture import relaxed, watch_captures
 from fastload._device.pinning import can_pin
@@ -104,18 +105,17 @@ class FastLoader(DataLoader[T_co]):
         self.decode = decode
         self.on_error = on_error
         self.engine = engine
-        self._engines = Engines()
         self._meter = Meter()
-        self._timer = LoopTimer()
+        self._stopwatch = LoopTimer()
         self._progress = Progress()
         # What cannot work should fail here, not an hour later.
         if engine != "auto" or decode != "cpu":
             self.explain()
-        self._check_device(self._placement())
+        _prepare_device(self, _placement_of(self))
 
     def explain(self) -> Plan:
         """The engine that the next epoch will use, and why. Print it, or read its fields."""
-        return self._plan()[0]
+        return _plan(self)[0]
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone. Print it, read its fields, or log `dict(loader.stats())`.
@@ -123,7 +123,7 @@ class FastLoader(DataLoader[T_co]):
         It covers every epoch so far, or those since the last call with `reset=True`.
         """
         with relaxed():
-            return self._timer.report(self._meter, reset=reset)
+            return self._stopwatch.report(self._meter, reset=reset)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as a few kilobytes of plain values."""
@@ -141,48 +141,53 @@ class FastLoader(DataLoader[T_co]):
         """A copy leaves persistent workers to the original."""
         return vars(self) | {"_iterator": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Release fab4ed1 kept these three where `_engines` and `_timer` now are.
-        obsolete = ("_ring", "_workers_engine", "_stopwatch")
-        vars(self).update(_engines=Engines(), _timer=LoopTimer())
-        vars(self).update({name: value for name, value in state.items() if name not in obsolete})
-
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return LoaderIterator(self._open, self._progress, self._timer)
+        return LoaderIterator(self._open, self._progress, self._stopwatch)
 
-    def _placement(self) -> Placement:
-        if self.on_error not in ("raise", "skip"):
-            raise ValueError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
-        on_gpu = self.device is None and decodes_on_gpu(candidates(self.engine, self.decode)[0])
-        return Placement.of("cuda" if on_gpu else self.device, self.dtype, self.memory_format)
-
-    def _check_device(self, placement: Placement) -> None:
-        placement.check_device()
-        if self.pin_memory or placement.on_gpu:
-            watch_captures()
-
-    def _plan(self) -> tuple[Plan, Request]:
-        names = candidates(self.engine, self.decode)
-        request = Request(
-            self,
-            cache(partial(Pipeline.of, self.dataset)),
-            self._placement(),
-            self._meter,
-            is_named=len(names) == 1,
-            skips_errors=self.on_error == "skip",
-            adapts_threads=self.num_workers == 0 or isinstance(self.num_workers, _AutoWorkers),
-        )
-        return make_plan(self._engines, names, request), request
+    @cached_property
+    def _fastload_engines(self) -> Engines:
+        """Made at first use, since older pickles lack it. `__setstate__` would break accelerate."""
+        return Engines()
 
     def _open(self) -> OpenEpoch:
         # Planned each time, since people change transforms and samples between epochs.
-        plan, request = self._plan()
-        self._check_device(request.placement)
+        plan, request = _plan(self)
+        _prepare_device(self, request.placement)
         placement = request.placement.fixed()
         pinned = placement.on_gpu or (self.pin_memory and can_pin())
         request = replace(request, placement=placement, pinned=pinned)
         self._meter.begin_epoch(plan.engine, self.num_workers)
         with self._progress.opening(self) as indices, placement.guard():
             order = None if indices is None else Order.of(indices)
-            batches = self._engines[plan.engine].open(request, order)
+            batches = self._fastload_engines[plan.engine].open(request, order)
         return OpenEpoch(batches, indices, placement.device, self.batch_size)
+
+
+def _placement_of(loader: FastLoader[Any]) -> Placement:
+    if loader.on_error not in ("raise", "skip"):
+        raise ValueError(f"on_error must be 'raise' or 'skip', not {loader.on_error!r}")
+    on_gpu = loader.device is None and decodes_on_gpu(candidates(loader.engine, loader.decode)[0])
+    return Placement.of("cuda" if on_gpu else loader.device, loader.dtype, loader.memory_format)
+
+
+def _prepare_device(loader: FastLoader[Any], placement: Placement) -> None:
+    placement.check_device()
+    if loader.pin_memory or placement.on_gpu:
+        watch_captures()
+
+
+def _plan(loader: FastLoader[Any]) -> tuple[Plan, Request]:
+    names = candidates(loader.engine, loader.decode)
+    request = Request(
+        weakref.proxy(loader),
+        cache(partial(Pipeline.of, loader.dataset)),
+        _placement_of(loader),
+        loader._meter,
+        is_named=len(names) == 1,
+        skips_errors=loader.on_error == "skip",
+        timeout=loader.timeout,
+        custom_collate=None if loader.collate_fn is default_collate else loader.collate_fn,
+        threads=loader.num_workers or core_share(),
+        adapts_threads=loader.num_workers == 0 or isinstance(loader.num_workers, _AutoWorkers),
+    )
+    return make_plan(loader._fastload_engines, names, request), request

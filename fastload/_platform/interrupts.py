@@ -6,7 +6,9 @@ it is raised only in an `allowed` block, at the postponement's end, or when a se
 
 import _signal  # type: ignore[import-not-found]  # `signal` costs several times as much a call.
 import _thread
+import ctypes
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -15,6 +17,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 _LONGEST_DELAY = 1.0
+_sigaction, _action = ctypes.PyDLL(None).sigaction, ctypes.create_string_buffer(512)
 
 
 class _Thread(threading.local):
@@ -22,6 +25,17 @@ class _Thread(threading.local):
 
 
 _this_thread = _Thread()
+
+
+class _HandlerError(BaseException):
+    """Carries the error of a user's handler past the code that would take it for a bad sample."""
+
+
+def _set_handler(handler: Any) -> None:
+    """Set Python's handler, and keep any that a C library has put in front of it."""
+    _sigaction(signal.SIGINT, None, _action)
+    _signal.signal(_signal.SIGINT, handler)
+    _sigaction(signal.SIGINT, _action, None)
 
 
 class Postponement:
@@ -37,27 +51,28 @@ class Postponement:
         handler = _signal.getsignal(_signal.SIGINT)
         if callable(handler) and threading.current_thread() is threading.main_thread():
             self._handler = handler
-            _signal.signal(_signal.SIGINT, self._on_signal)
+            _set_handler(self._on_signal)
         self._outer, _this_thread.postponement = _this_thread.postponement, self
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _this_thread.postponement, self.retryable = self._outer, None
-        if self._handler is not None:
-            replaced = _signal.signal(_signal.SIGINT, _without_idle_notifier(self._handler))
-            if replaced != self._on_signal:  # The user's code has set a handler of its own.
-                _signal.signal(_signal.SIGINT, replaced)
-            self.handle_pending()
-
-    def handle_pending(self) -> None:
+        if _signal.getsignal(_signal.SIGINT) == self._on_signal:  # The user's code may set another.
+            _set_handler(_without_idle_notifier(self._handler))
         if self._pending_since is not None:
-            self._handle(None)
+            self._pending_since = None
+            self._handler(signal.SIGINT, sys._getframe())
+        if isinstance(error, _HandlerError):
+            raise error.args[0] from None
 
-    def _handle(self, frame: FrameType | None) -> None:
+    def handle(self, frame: FrameType | None) -> None:
         # Reset first: the raise may come just outside the block that would have reset it.
         was_allowed, self.is_allowed, self._pending_since = self.is_allowed, False, None
         try:
-            self._handler(signal.SIGINT, frame)
+            try:
+                self._handler(signal.SIGINT, frame)
+            except Exception as error:
+                raise _HandlerError(error) from None
         except BaseException as error:
             self.retryable = error if was_allowed else None
             raise
@@ -66,7 +81,7 @@ class Postponement:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         since = self._pending_since
         if self.is_allowed or (since is not None and time.monotonic() - since >= _LONGEST_DELAY):
-            self._handle(frame)
+            self.handle(frame)
         elif since is None:
             self._pending_since = time.monotonic()
             # Not `threading`, whose locks the interrupted code may hold.
@@ -84,7 +99,8 @@ class _Allowed:
     def __enter__(self) -> None:
         if (postponement := _this_thread.postponement) is not None:
             postponement.is_allowed = True
-            postponement.handle_pending()
+            if postponement._pending_since is not None:
+                postponement.handle(sys._getframe())
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if (postponement := _this_thread.postponement) is not None:
@@ -128,7 +144,7 @@ def listen(listener: Listener) -> None:
     _listeners.add(listener)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         with suppress(ValueError):  # Only the main thread may, and only it is interrupted.
-            signal.signal(signal.SIGINT, _notify)
+            _set_handler(_notify)
 
 
 def stop_listening(listener: Listener) -> None:
@@ -136,7 +152,7 @@ def stop_listening(listener: Listener) -> None:
     handler = signal.getsignal(signal.SIGINT)
     if _without_idle_notifier(handler) is not handler:
         with suppress(ValueError):
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            _set_handler(signal.default_int_handler)
 
 
 def _without_idle_notifier(handler: Any) -> Any:

@@ -11,8 +11,10 @@ from fastload._torch_private.iterator import Overridden, QuickNext
 class InlineIterator(QuickNext, _SingleProcessDataLoaderIter):
     """`wrap` gets torch's fetcher, and returns the function from indices to a finished batch."""
 
-    def __init__(self, loader: Overridden, wrap: Callable[[Any], Callable[[Any], Any]]) -> None:
-        super().__init__(loader)
+    def __init__(
+        self, loader: Any, order: Any, wrap: Callable[[Any], Callable[[Any], Any]]
+    ) -> None:
+        super().__init__(Overridden(loader, order, pin_memory=False))
         self._profile_name = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
         self._fetch = wrap(self._dataset_fetcher)
         # The indices of a batch that Ctrl-C cut short.

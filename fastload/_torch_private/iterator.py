@@ -13,18 +13,22 @@ _is_profiling = getattr(torch.autograd, "_profiler_enabled", lambda: True)
 
 
 class Overridden:
-    """A loader with some attributes replaced."""
+    """A loader with some attributes replaced, and the sampler and generator of an `Order`."""
 
-    def __init__(self, loader: DataLoader[Any], indices: Any, seeds: Any, **replaced: Any) -> None:
+    def __init__(self, loader: DataLoader[Any], order: Any, **replaced: Any) -> None:
         vars(self).update(replaced, _loader=loader)
-        if indices is not None:
-            self._index_sampler, self.generator = indices, seeds
+        if order is not None:
+            self._index_sampler, self.generator = order.indices, order.worker_seeds
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
 
 class QuickNext(_BaseDataLoaderIter):
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        self._index_sampler = loader._index_sampler
+        super()._reset(loader, first_iter)
+
     def __next__(self) -> Any:
         if self._IterableDataset_len_called is not None or _is_profiling():
             return super().__next__()

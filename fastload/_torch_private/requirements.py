@@ -13,6 +13,7 @@ _ITERATOR = (
 
 # Each private object, and the methods, attributes or parameters of it that we use.
 INLINE = {
+    f"{_LOADER}:DataLoader": "_index_sampler",
     f"{_LOADER}:_BaseDataLoaderIter": _ITERATOR,
     f"{_LOADER}:_SingleProcessDataLoaderIter": "_dataset_fetcher",
     "torch.utils.data._utils.fetch:_IterableDatasetFetcher": (
@@ -25,7 +26,7 @@ WORKERS = {
         "_reset _get_data _try_get_data _shutdown_workers _shutdown _task_info _workers "
         "_workers_status _pin_memory_thread"
     ),
-    f"{_LOADER}:DataLoader": "_iterator",
+    f"{_LOADER}:DataLoader": "_index_sampler _iterator check_worker_number_rationality",
     "torch.utils.data:_DatasetKind": "create_fetcher",
     f"{_WORKER}:_worker_loop": "index_queue data_queue collate_fn",
     f"{_WORKER}:_ResumeIteration": "",

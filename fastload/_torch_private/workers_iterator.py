@@ -26,27 +26,33 @@ class Transport(Protocol):
 
 
 class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
-    def __init__(self, loader: Overridden, transport: Transport) -> None:
+    def __init__(self, loader: Any, order: Any, transport: Transport, *, pin_thread: bool) -> None:
         self._transport = transport
         self._owner = os.getpid()
         self._shutdown = True  # Until torch has made something to shut down.
         self._workers_status = [True] * loader.num_workers  # For when one fails to start.
         loader.check_worker_number_rationality()
-        super().__init__(loader)
+        super().__init__(
+            Overridden(loader, order, pin_memory=pin_thread, multiprocessing_context=transport)
+        )
         self._profile_name = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+        if loader.persistent_workers:
+            loader._iterator = self  # Frameworks look for them there, in order to stop them.
 
-    def restart(self, loader: Overridden) -> bool:
-        """Give persistent workers a new epoch. False if they are not all there to take it."""
-        if self._shutdown or not all(worker.is_alive() for worker in self._workers):
-            self.close()
-            return False
-        self._index_sampler = loader._index_sampler
+    @classmethod
+    def restarted(cls, loader: DataLoader[Any], order: Any) -> "WorkersIterator | None":
+        """The loader's persistent workers on a new epoch, if they are all there to take it."""
+        kept = loader._iterator
+        if not (loader.persistent_workers and isinstance(kept, cls)) or kept._shutdown:
+            return None
         try:
-            self._reset(loader)
-        except BaseException:
-            self.close()  # Their late answers would pass for those to the next restart.
+            kept._reset(Overridden(loader, order))
+        except BaseException as error:
+            kept.close()  # Their late answers would pass for those to the next restart.
+            if isinstance(error, EpochFailed | RuntimeError):  # One has died since the last epoch.
+                return None
             raise
-        return True
+        return kept
 
     def close(self) -> None:
         self._shutdown_workers()
@@ -93,12 +99,3 @@ class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
         super()._shutdown_workers()
         if self._shutdown:  # Torch does nothing once the interpreter is exiting.
             self._transport.close()
-
-
-def kept_workers(loader: DataLoader[Any]) -> WorkersIterator | None:
-    return loader._iterator if isinstance(loader._iterator, WorkersIterator) else None
-
-
-def keep_workers(loader: DataLoader[Any], workers: WorkersIterator) -> None:
-    """Frameworks look for persistent workers on the loader, in order to stop them."""
-    loader._iterator = workers

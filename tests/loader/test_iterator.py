@@ -1,10 +1,16 @@
 """What Ctrl-C and a dead worker do to an epoch, beyond the rules in tests/contract/."""
 
+import faulthandler
+import gc
+import itertools
 import os
 import signal
 import threading
 import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 import torch
 from torch.utils.data import IterableDataset, default_collate
@@ -69,7 +75,7 @@ def test_a_generator_that_ctrl_c_has_ended_does_not_pass_for_the_epochs_end(acti
     with pytest.raises(KeyboardInterrupt):
         next(batches)
     for _ in range(3):
-        with pytest.raises(RuntimeError, match="ended the dataset's generator"):
+        with pytest.raises(RuntimeError, match=r"cannot go on.*generator"):
             next(batches)
 
 
@@ -160,3 +166,90 @@ def test_once_a_worker_has_ended_every_next_raises_and_a_new_epoch_works(end, pe
     may_end.fill_(0)
     loader.load_state_dict(loader.state_dict())
     assert list(loader) == [[1], [2], [3], [4], [5]]
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        lambda load: map(load, range(6)),
+        lambda load: itertools.chain((load(index) for index in range(5)), [5]),
+    ],
+    ids=["map", "chain"],
+)
+def test_a_stream_that_would_go_on_without_a_sample_says_so(stream):
+    class Dataset(IterableDataset):
+        def __iter__(self):
+            return stream(lambda index: raise_interrupt() if index == 1 else index)
+
+    batches = iter(FastLoader(Dataset(), 3))
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    with pytest.raises(RuntimeError, match="cannot go on"):
+        next(batches)
+
+
+@pytest.mark.parametrize("engine", ["native", "inline"])
+def test_a_handlers_own_error_is_no_bad_sample(photo_folder, engine):
+    def handler(_, frame):
+        raise LookupError(frame.f_lineno)
+
+    interrupt = once(ctrl_c)
+    dataset = ImageFolder(photo_folder, CROP, lambda label: (interrupt(), label)[1])
+    signal.signal(signal.SIGINT, handler)
+    batches = iter(FastLoader(dataset, 8, engine=engine, on_error="skip"))
+    with pytest.raises(LookupError):
+        next(batches)
+    assert torch.cat([labels for _, labels in batches]).tolist() == dataset.targets
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_c_librarys_handler_stays(tmp_path, workers):
+    with (tmp_path / "dump").open("w") as file:
+        faulthandler.register(signal.SIGINT, file)
+        try:
+            list(FastLoader(range(2), num_workers=workers))
+            ctrl_c()
+        finally:
+            faulthandler.unregister(signal.SIGINT)
+    assert "ctrl_c" in (tmp_path / "dump").read_text()
+
+
+def test_a_batch_that_ctrl_c_held_back_under_inference_mode_can_be_trained_on():
+    batches = iter(FastLoader(Stream(ctrl_c, is_generator=True), 9))
+    with torch.inference_mode(), pytest.raises(KeyboardInterrupt):
+        next(batches)
+    batch = next(batches)
+    assert (batch.tolist(), batch.is_inference()) == (list(range(9)), False)
+
+
+def test_threads_may_share_an_inline_iterator():
+    batches = iter(FastLoader(range(60_000), None))
+    with ThreadPoolExecutor(3) as threads:
+        taken = threads.map(list, [batches] * 3)
+    assert sorted(itertools.chain(*taken)) == list(range(60_000))
+
+
+@pytest.mark.parametrize("engine", ["native", "workers"])
+def test_neither_a_held_error_nor_the_loader_keeps_an_iterator_alive(photo_folder, engine):
+    def sampler():
+        yield from (0, 99)
+        raise KeyError
+
+    dataset = ImageFolder(photo_folder, CROP)
+    loader = FastLoader(dataset, sampler=sampler(), num_workers=2, engine=engine)
+    gc.disable()
+    try:
+        loader.own_iterator = iter(loader)  # As timm's MultiEpochsDataLoader has it.
+        next(loader.own_iterator)
+        alive = weakref.ref(loader.own_iterator)
+        del loader
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_persistent_workers_that_ctrl_c_has_just_ended_are_replaced():
+    loader = FastLoader(range(3), None, num_workers=1, persistent_workers=True)
+    for _ in range(3):
+        assert list(loader) == [0, 1, 2]
+        psutil.Process(loader._iterator._workers[0].pid).send_signal(signal.SIGINT)

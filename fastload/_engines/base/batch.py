@@ -1,65 +1,63 @@
 """A batch on its way through the core: its samples, their labels, and what went wrong with any."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._epoch.tasks import Task
-from fastload._sources import Node, Share, Source
-from fastload._storage.records import Records
-
-# Samples from one dataset: the program to run on them, their bytes, and their places in the batch.
-Part = tuple[_core.Program, Records, NDArray[np.int64]]
+from fastload._sources import Node, Source
 
 
-@dataclass
+class Decoded(NamedTuple):
+    """What the threads or the GPU did with a batch."""
+
+    refused: list[int]  # The places that they left empty.
+    nanoseconds: list[int]  # For each of `STAGES`, summed over threads.
+    bytes_read: int
+
+
 class Batch:
     """A place is a sample's position within its batch."""
 
-    task: Task
-    key: int
-    programs: Mapping[Source, _core.Program]
-    shares: list[Share]
-    parts: list[Part]
-    # For each share, before `target_transform`. They are read with the paths, so that an edit to
-    # the dataset cannot come between the two.
-    labels: list[list[Any]]
-    # The error of each bad place. It names the sample's file.
-    failures: dict[int, Exception] = field(default_factory=dict)
-    # Places that only the dataset's own code can load.
-    left_to_dataset: set[int] = field(default_factory=set)
-    # Places that hold another sample, as the dataset itself would have had it.
-    replaced: set[int] = field(default_factory=set)
+    # Set by the engine: the memory that is being filled, and the width and height of each image.
+    images: torch.Tensor
+    size: tuple[int, int]
+    # Why the CPU had to decode all of a batch that was meant for the GPU.
+    decode_failure = ""
+    # Finishing changes a batch in place, so one that was cut short must start afresh.
+    is_finishing = False
 
-    @classmethod
-    def locate(
-        cls, task: Task, key: int, root: Node, programs: Mapping[Source, _core.Program]
-    ) -> "Batch":
-        if not task.indices:
+    def __init__(self, task: Task, key: int, programs: dict[Source, _core.Program]) -> None:
+        self.task, self.key, self.programs = task, key, programs
+        # An error of the whole batch. In a list, so that raising it can leave no reference.
+        self.errors: list[Exception] = []
+        # What became of the refused places: the bytes, width and height from a second try; an error
+        # that names the file; or left for the dataset's own code to load.
+        self.redone: dict[int, tuple[NDArray[np.uint8], int, int]] = {}
+        self.failures: dict[int, Exception] = {}
+        self.left_to_dataset: set[int] = set()
+        # Places that hold another sample, as the dataset itself would have had it.
+        self.replaced: set[int] = set()
+
+    def locate(self, root: Node) -> None:
+        """Labels are read with the paths, so that no edit to the dataset can come between them."""
+        if not self.task.indices:
             raise IndexError("the batch sampler gave an empty batch, or one that is not a list")
-        shares = root.shares(task.indices)
-        parts = [(programs[source], source.locate(at), places) for source, at, places in shares]
-        labels = [source.labels(indices) for source, indices, _ in shares]
-        return cls(task, key, programs, shares, parts, labels)
+        self.shares = root.shares(self.task.indices)
+        self.parts = [(self.programs[of], of.locate(at), places) for of, at, places in self.shares]
+        self.labels: list[list[Any]] = [source.labels(at) for source, at, _ in self.shares]
 
     def __len__(self) -> int:
         return len(self.task.indices)
 
+    def find(self, place: int) -> tuple[int, int]:
+        """The number of a place's share, and its row in that share."""
+        number = next(n for n, share in enumerate(self.shares) if place in share.places)
+        return number, int(np.argmax(self.shares[number].places == place))
+
     def sample_at(self, place: int) -> tuple[Source, int]:
-        share, row = self._find(place)
-        return self.shares[share].source, int(self.shares[share].indices[row])
-
-    def relabel(self, place: int, label: Any) -> None:
-        share, row = self._find(place)
-        self.labels[share][row] = label
-
-    def _find(self, place: int) -> tuple[int, int]:
-        return next(
-            (number, int(np.argmax(share.places == place)))
-            for number, share in enumerate(self.shares)
-            if place in share.places
-        )
+        number, row = self.find(place)
+        return self.shares[number].source, int(self.shares[number].indices[row])

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader
 
 from fastload._device.placement import Placement
 from fastload._engines.base.pipeline import Pipeline
 from fastload._epoch.index_stream import IndexStream
-from fastload._platform.cores import core_share
 from fastload._stats.meter import Meter
 
 
@@ -19,7 +17,8 @@ from fastload._stats.meter import Meter
 class Request:
     """A loader's settings, as they stand for one epoch."""
 
-    # For DataLoader's own arguments. Its sampler and its generator belong to the `Order`.
+    # For DataLoader's own arguments, during `check` and `open`. It is a weak proxy, since a loader
+    # may keep its own iterator. Its sampler and its generator belong to the `Order`.
     loader: DataLoader[Any]
     # Compiles the dataset, once. An engine that runs it as written need not.
     compile: Callable[[], Pipeline]
@@ -28,6 +27,10 @@ class Request:
     # Whether the user named the engine. It then serves even where another would be faster.
     is_named: bool
     skips_errors: bool
+    timeout: float
+    # The loader's `collate_fn`, unless that is the default.
+    custom_collate: Callable[[Any], Any] | None
+    threads: int
     # `threads` is then the most to use, and fewer will do while they keep the consumer fed.
     adapts_threads: bool
     # Stands for `pin_memory`: false if nothing can be pinned, and true if `device` is a GPU.
@@ -37,14 +40,6 @@ class Request:
     def pipeline(self) -> Pipeline:
         """Its transforms may have compiled only in part. Raises Unsupported if there is none."""
         return self.compile()
-
-    @cached_property
-    def threads(self) -> int:
-        return self.loader.num_workers or core_share()
-
-    @property
-    def custom_collate(self) -> Callable[[Any], Any] | None:
-        return None if self.loader.collate_fn is default_collate else self.loader.collate_fn
 
 
 @dataclass(frozen=True)

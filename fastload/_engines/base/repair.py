@@ -25,8 +25,6 @@ from fastload._stats.meter import Meter
 from fastload._storage.records import Records
 
 Result = TypeVar("Result")
-# Takes a place, and the bytes, width and height of its finished image.
-Put = Callable[[int, NDArray[np.uint8], int, int], None]
 
 
 def with_sample(
@@ -48,10 +46,10 @@ def with_sample(
         raise naming(source.describe(index), error)  # noqa: B904 (`naming` sets the cause)
 
 
-def redo(batch: Batch, refused: list[int], put: Put, threads: int, meter: Meter) -> None:
-    """Fill the places that the core left empty, or note what is wrong with their samples."""
-    redo_one = partial(_redo, batch, put, meter)
-    if len(refused) > 1 and threads > 1:
+def redo(batch: Batch, refused: list[int], request: Request) -> None:
+    """Make the images that the core refused, or note what is wrong with their samples."""
+    redo_one = partial(_redo, batch, request.meter)
+    if len(refused) > 1 and (threads := request.threads) > 1:
         # Executors take no work once the main thread has ended; nothing else is raised here.
         with contextlib.suppress(RuntimeError), ThreadPoolExecutor(threads, "fastload") as helpers:
             list(helpers.map(redo_one, refused))
@@ -60,7 +58,7 @@ def redo(batch: Batch, refused: list[int], put: Put, threads: int, meter: Meter)
         redo_one(place)
 
 
-def _redo(batch: Batch, put: Put, meter: Meter, place: int) -> None:
+def _redo(batch: Batch, meter: Meter, place: int) -> None:
     source, index = batch.sample_at(place)
     if source.loads_tensors:
         batch.left_to_dataset.add(place)
@@ -69,9 +67,10 @@ def _redo(batch: Batch, put: Put, meter: Meter, place: int) -> None:
     run, position = batch.programs[source].run, batch.task.first_position + place
     try:
         if (given := source.stand_in(index)) != index:
-            batch.relabel(place, source.labels(np.array([given]))[0])
+            share, row = batch.find(place)
+            (batch.labels[share][row],) = source.labels(np.array([given]))
             batch.replaced.add(place)
-        put(place, *with_sample(source, given, lambda sample: run(sample, batch.key, position)))
+        batch.redone[place] = with_sample(source, given, lambda it: run(it, batch.key, position))
     except Exception as error:
         batch.failures[place] = error
     meter.add(decode=time.perf_counter() - began)

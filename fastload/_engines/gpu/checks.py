@@ -16,7 +16,7 @@ _OPS = (*_RESIZES, "center_crop", "random_crop", "random_area_crop", "horizontal
 _FILTERS = ("bilinear", "bicubic")
 
 
-def check_machine(decode: str, device: object) -> None:
+def check_machine(decode: str, device: torch.device | None) -> None:
     """Raise unless `decode` has its package and a GPU to run on."""
     fix = "or use decode='cpu'"
     if not torch.cuda.is_available() or torch.version.hip:
@@ -24,7 +24,7 @@ def check_machine(decode: str, device: object) -> None:
             f"decode={decode!r} needs an NVIDIA GPU, and torch sees none. Check the driver and "
             f"CUDA_VISIBLE_DEVICES, {fix}"
         )
-    if device is not None and not isinstance(device, int) and "cuda" not in str(device):
+    if device is not None and device.type != "cuda":
         raise ValueError(
             f"decode={decode!r} leaves batches on a GPU, not on device={str(device)!r}. Pass "
             f"device='cuda', {fix}"

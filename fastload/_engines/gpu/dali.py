@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._device.graph_capture import between_captures, relaxed
 from fastload._device.transfer import side_stream
-from fastload._engines.base.batch import Batch
+from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Request
-from fastload._engines.base.prefetch import Decoded, result_of
+from fastload._engines.base.prefetch import Poll, on_thread
 from fastload._engines.base.waiting import wait_for
 from fastload._engines.gpu.dali_graph import STAGED, DaliError, Graph
-from fastload._engines.gpu.decoder import Decoding, Output
+from fastload._engines.gpu.engine import Output
 from fastload._storage.records import Records
 
 _THREADS = 4
@@ -35,47 +35,30 @@ _CAPTURE_SECONDS = 30
 _idle_graphs: defaultdict[torch.device, list[Graph]] = defaultdict(list)
 
 
-class _Decoding:
-    images: torch.Tensor
-    failure = ""
-    future: futures.Future[Decoded]
-
-    def wait(self, seconds: float) -> Decoded | BaseException | None:
-        return result_of(self.future, seconds)
-
-
 class DaliDecoder:
     batches_in_flight = _THREADS + 1
 
     def __init__(self, request: Request, output: Output) -> None:
-        assert request.placement.device is not None
-        self._placement, self._output = request.placement, output
-        self._device = device = request.placement.device
-        self._stream = side_stream(device) if request.placement.on_gpu else None
-        self._gain, self._offset = output.gain.to(device), output.offset.to(device)
+        self._output, self._device = output, output.device
+        self._stream = side_stream(output.device) if output.placement.on_gpu else None
+        self._gain, self._offset = output.gain.to(output.device), output.offset.to(output.device)
         self._pool = _core.Pool(request.threads)
         self._threads = futures.ThreadPoolExecutor(_THREADS, "fastload")
 
-    def start(self, batch: Batch) -> Decoding:
-        decoding = _Decoding()
-        try:
-            decoding.future = self._threads.submit(self._decode, batch, decoding)
-        except RuntimeError:  # Executors take no work once the main thread has ended.
-            decoding.future = futures.Future()
-            decoding.future.set_result(self._decode(batch, decoding))
-        return decoding
+    def submit(self, batch: Batch) -> Poll:
+        return on_thread(self._threads, self._decode, batch)
 
     def close(self) -> None:
         # Waits for the batches in hand, so that the next epoch finds their pipelines idle.
         self._threads.shutdown(cancel_futures=True)
         self._pool.close()
 
-    def _decode(self, batch: Batch, decoding: _Decoding) -> Decoded:
+    def _decode(self, batch: Batch) -> Decoded:
         count, (width, height) = len(batch), self._output.size
         with (
             between_captures(_CAPTURE_SECONDS),
             relaxed(),
-            self._placement.on_stream(self._stream),
+            self._output.placement.on_stream(self._stream),
             self._borrow_graph() as graph,
         ):
             began = time.perf_counter_ns()
@@ -90,9 +73,9 @@ class DaliDecoder:
                 graph.decode_into(pixels, staged)
             except DaliError as error:
                 jobs.append(self._start_on_cpu(batch, on_gpu, rest))
-                on_gpu, decoding.failure = np.zeros_like(on_gpu), str(error)
+                on_gpu, batch.decode_failure = np.zeros_like(on_gpu), str(error)
             on_cpu = [Decoded(*wait_for(partial(self._pool.wait, job), 0)) for job in jobs]
-            decoding.images = self._finish(pixels, rest, ~on_gpu)
+            batch.images = self._finish(pixels, rest, ~on_gpu)
         return Decoded(
             [place for each in on_cpu for place in each.refused],
             [read - began, time.perf_counter_ns() - read, 0, 0],

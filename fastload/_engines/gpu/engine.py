@@ -3,20 +3,45 @@
 import warnings
 from dataclasses import replace
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
 from fastload._device.transfer import Pacer
 from fastload._engines.base import repair
-from fastload._engines.base.batch import Batch
+from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Batches, Order, Request
-from fastload._engines.base.prefetch import Job, Prefetcher
+from fastload._engines.base.prefetch import Poll, Prefetcher
 from fastload._engines.gpu.checks import check_machine, check_pipeline
-from fastload._engines.gpu.decoder import Decoder, Decoding, Output
+
+
+class Output:
+    """The form of a finished image: level * gain + offset, as `dtype`, `size` wide and high."""
+
+    def __init__(self, request: Request) -> None:
+        recipe = request.pipeline.recipes[0]  # `check_pipeline` saw to it that all agree.
+        assert recipe.size is not None and request.placement.device is not None
+        self.placement, self.device = request.placement, request.placement.device
+        self.size, self.dtype = recipe.size, request.placement.dtype_for(recipe.dtype)
+        unchanged = torch.tensor([[1.0] * 3, [0.0] * 3], device="cpu")[..., None, None]
+        self.gain, self.offset = recipe.formula.gain_and_offset() if recipe.formula else unchanged
+
+    def allocate(self, count: int) -> torch.Tensor:
+        """Room for a batch, from the current stream's memory."""
+        shape, form = (count, 3, *self.size[::-1]), self.placement.image_format
+        return torch.empty(shape, dtype=self.dtype, device=self.device, memory_format=form)
+
+
+class Decoder(Protocol):
+    """Made by `open_decoder(request, output)`, in the module that has the decoder's name."""
+
+    batches_in_flight: int
+
+    def submit(self, batch: Batch) -> Poll:
+        """Once polled successfully, `batch.images` is complete but for the refused places."""
+
+    def close(self) -> None: ...
 
 
 class GpuEngine:
@@ -29,57 +54,46 @@ class GpuEngine:
 
     def open(self, request: Request, order: Order | None) -> Batches:
         assert order is not None
-        output = Output(request)
+        return _GpuBatches(request, order, self._decoder)
+
+
+class _GpuBatches(Prefetcher):
+    def __init__(self, request: Request, order: Order, decoder: str) -> None:
+        self._output, self._pacer = Output(request), Pacer()
         # Imported only now, since each decoder needs an optional package.
-        decoder = import_module(f"{__package__}.{self._decoder}").open_decoder(request, output)
-        return Prefetcher(request, order, _Producer(request, output, decoder))
-
-
-class _Producer:
-    def __init__(self, request: Request, output: Output, decoder: Decoder) -> None:
-        self.request, self.output, self._decoder = request, output, decoder
-        self.pacer = Pacer()
+        module = import_module(f"{__package__}.{decoder}")
+        self._decoder: Decoder = module.open_decoder(request, self._output)
         # For the samples that the CPU decodes. They give interleaved bytes.
-        self.programs = {
-            source: replace(compiled.recipe.as_levels(), keeps_fractions=False).program(
+        programs = {
+            source: replace(each.recipe.as_levels(), keeps_fractions=False).program(
                 interleaved=True
             )
-            for source, compiled in request.pipeline.compiled.items()
+            for source, each in request.pipeline.compiled.items()
         }
+        super().__init__(request, order, programs)
 
-    def wants_more(self, batches: int, samples: int) -> bool:
+    def _wants_more(self, batches: int, samples: int) -> bool:
         return batches < self._decoder.batches_in_flight
 
-    def start(self, batch: Batch) -> Job:
-        return _Job(self, batch, self._decoder.start(batch))
+    def _submit(self, batch: Batch) -> Poll:
+        return self._decoder.submit(batch)
 
-    def close(self) -> None:
+    def _stop(self) -> None:
         self._decoder.close()
 
-
-class _Job:
-    def __init__(self, producer: _Producer, batch: Batch, decoding: Decoding) -> None:
-        self._producer, self._batch, self._decoding = producer, batch, decoding
-        self._redone: dict[int, torch.Tensor] = {}
-        self.wait = decoding.wait
-
-    def put(self, place: int, data: NDArray[np.uint8], width: int, height: int) -> None:
-        output, levels = self._producer.output, data.reshape(height, width, 3).transpose(2, 0, 1)
-        self._redone[place] = torch.from_numpy(levels * output.gain.numpy() + output.offset.numpy())
-
-    def finish(self, seconds_waited: float) -> list[Any]:
-        request, images = self._producer.request, self._decoding.images
+    def _finish(self, batch: Batch, decoded: Decoded, seconds_waited: float) -> list[Any]:
+        images, output = batch.images, self._output
         if images.is_cuda:
             consumer = torch.cuda.current_stream(images.device)
             images.record_stream(consumer)
-            self._producer.pacer.step(consumer)
-        if failure := self._decoding.failure:
-            message = f"The CPU decoded a batch that the GPU could not: {failure}"
+            self._pacer.step(consumer)
+        if batch.decode_failure:
+            message = f"The CPU decoded a batch that the GPU could not: {batch.decode_failure}"
             warnings.warn(message, stacklevel=2)
-        targets = repair.targets_of(self._batch)
-        stand_ins = repair.stand_ins(self._batch, request)
-        for place, values in self._redone.items():
-            images[place].copy_(values, non_blocking=True)
-        for place, good in stand_ins.items():
+        for place, (data, width, height) in batch.redone.items():
+            levels = torch.from_numpy(data).view(height, width, 3).permute(2, 0, 1)
+            images[place].copy_(levels * output.gain + output.offset, non_blocking=True)
+        targets = repair.targets_of(batch)
+        for place, good in repair.stand_ins(batch, self._request).items():
             images[place], targets[place] = images[good], targets[good]
-        return [images, request.placement.apply(default_collate(targets))]
+        return [images, output.placement.apply(default_collate(targets))]

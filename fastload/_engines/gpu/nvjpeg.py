@@ -4,17 +4,17 @@ Native threads do all of it (csrc/gpu/lane.h). Python only finds each batch its 
 """
 
 import contextlib
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 
 import torch
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from fastload import _core
-from fastload._engines.base.batch import Batch
+from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Request
-from fastload._engines.base.prefetch import Decoded
-from fastload._engines.gpu.decoder import Decoder, Decoding, Output
+from fastload._engines.base.prefetch import Poll
+from fastload._engines.gpu.engine import Decoder, Output
 from fastload._engines.gpu.nvrtc import compile_kernel
 from fastload._platform.cores import core_share
 
@@ -37,9 +37,7 @@ class NvjpegDecoder:
     batches_in_flight = 6
 
     def __init__(self, request: Request, output: Output) -> None:
-        device = request.placement.device
-        assert device is not None
-        self._placement, self._output = request.placement, output
+        self._output, device = output, output.device
         self._stream = _allocation_stream(device)
         # The share follows from the machine, not from timing or `num_workers`, so results repeat.
         spare_cores = max(0, core_share() - _RESERVED_CORES)
@@ -56,30 +54,26 @@ class NvjpegDecoder:
             offset=output.offset.flatten().tolist(),
         )
 
-    def start(self, batch: Batch) -> Decoding:
+    def submit(self, batch: Batch) -> Poll:
         count, position = len(batch), batch.task.first_position
-        with self._placement.on_stream(self._stream):
-            images = self._output.allocate(count)
+        with self._output.placement.on_stream(self._stream):
+            batch.images = images = self._output.allocate(count)
         for_gpu = count - int(count * self._cpu_share)
         job = self._pool.submit(
             batch.parts, images, images.data_ptr(), count, for_gpu, batch.key, position
         )
-        return _Decoding(self._pool, job, images)
+        return partial(_poll, self._pool, job, batch)
 
     def close(self) -> None:
         self._pool.close()
 
 
-class _Decoding:
-    def __init__(self, pool: _core.GpuPool, job: _core.GpuJob, images: torch.Tensor) -> None:
-        self._pool, self._job = pool, job
-        self.images, self.failure = images, ""
-
-    def wait(self, seconds: float) -> Decoded | BaseException | None:
-        if (outcome := self._pool.wait(self._job, seconds)) is None:
-            return None
-        refused, nanoseconds, bytes_read, self.failure, error = outcome
-        return _explained(error) if error else Decoded(refused, nanoseconds, bytes_read)
+def _poll(pool: _core.GpuPool, job: _core.GpuJob, batch: Batch, seconds: float) -> Decoded | None:
+    if (outcome := pool.wait(job, seconds)) is None:
+        return None
+    refused, nanoseconds, bytes_read, batch.decode_failure, error = outcome
+    batch.errors[:] = [_explained(error)] if error else []
+    return Decoded(refused, nanoseconds, bytes_read)
 
 
 def _explained(cause: str) -> RuntimeError:

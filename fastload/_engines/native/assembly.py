@@ -32,24 +32,22 @@ class Assembler:
         placement = Placement() if meets_python else request.placement
         self.layout = BatchLayout(request.pipeline.recipes, placement)
 
-    def finish(
-        self, batch: Batch, buffer: torch.Tensor, size: tuple[int, int], misfits: dict[int, str]
-    ) -> Any:
+    def finish(self, batch: Batch) -> Any:
         own = {place: _load(batch, place) for place in sorted(batch.left_to_dataset)}
         targets = repair.targets_of(batch)
         stand_ins = repair.stand_ins(batch, self._request)
-        if misfits.keys() - stand_ins.keys():
-            raise RuntimeError(misfits[min(misfits.keys() - stand_ins.keys())])
+        rows = batch.images.numpy().reshape(len(batch), -1)
+        for place in sorted(batch.redone.keys() - stand_ins.keys()):
+            rows[place] = _fitting(batch, place)
         for place, good in stand_ins.items():
-            rows = buffer.numpy().reshape(len(batch), -1)
             rows[place], targets[place], own[place] = rows[good], targets[good], own.get(good)
         own = {place: image for place, image in own.items() if image is not None}
-        result = self._collated(batch, self.layout.images(buffer, size), targets, own)
-        return self._pin(result) if self._request.pinned and buffer.is_pinned() else result
+        result = self._collated(batch, self.layout.images(batch.images, batch.size), targets, own)
+        return self._pin(result) if self._request.pinned and batch.images.is_pinned() else result
 
     def _collated(self, batch: Batch, images: Any, targets: list[Any], own: dict[int, Any]) -> Any:
         """`own` holds the images that the dataset itself loaded, by place."""
-        if all(_fits(image, images[0]) for image in own.values()):
+        if all(it.shape == images.shape[1:] and it.dtype == images.dtype for it in own.values()):
             for place in list(own):
                 images[place] = own.pop(place)
         if self._collate is None and not own:
@@ -83,5 +81,13 @@ def _load(batch: Batch, place: int) -> Any:
         batch.failures[place] = naming(source.describe(index), error)
 
 
-def _fits(image: torch.Tensor, place: torch.Tensor) -> bool:
-    return image.shape == place.shape and image.dtype == place.dtype
+def _fitting(batch: Batch, place: int) -> Any:
+    data, *size = batch.redone[place]
+    if tuple(size) != batch.size:
+        source, index = batch.sample_at(place)
+        raise RuntimeError(
+            f"stack expects each tensor to be equal size, but {source.describe(index)!r} comes "
+            f"out {size[0]}x{size[1]} in a batch of {batch.size[0]}x{batch.size[1]}: end the "
+            "transform with a crop or a resize to a fixed size"
+        )
+    return data

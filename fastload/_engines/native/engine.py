@@ -2,18 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from functools import partial
 from typing import Any
-
-import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._device.transfer import placed
-from fastload._engines.base.batch import Batch
+from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Batches, Order, Request
-from fastload._engines.base.prefetch import Decoded, Job, Prefetcher
+from fastload._engines.base.prefetch import Poll, Prefetcher
 from fastload._engines.base.repair import with_sample
 from fastload._engines.native.assembly import Assembler
 from fastload._engines.native.collate import check_collate
@@ -43,36 +39,46 @@ class NativeEngine:
 
     def open(self, request: Request, order: Order | None) -> Batches:
         assert order is not None
-        request.meter.ring_usage = self._ring.usage
-        batches = Prefetcher(request, order, _Producer(request, self._ring))
+        batches = _NativeBatches(request, order, self._ring)
         collates_inline = request.custom_collate is not None and request.loader.num_workers == 0
         return placed(batches, request.placement, may_look_ahead=not collates_inline)
 
 
-class _Producer:
-    def __init__(self, request: Request, ring: BufferRing) -> None:
-        self._request, self._ring = request, ring
-        self._assembler = Assembler(request)
-        self.programs = {
-            source: self._assembler.layout.program(compiled.recipe)
-            for source, compiled in request.pipeline.compiled.items()
-        }
-        request.meter.workers = request.threads
+class _NativeBatches(Prefetcher):
+    _last_ready: float | None = None
+
+    def __init__(self, request: Request, order: Order, ring: BufferRing) -> None:
+        self._ring, self._assembler = ring, Assembler(request)
         self._pool = _core.Pool(request.threads)
         self._throttle = Throttle(request.threads) if request.adapts_threads else None
-        self._last_ready: float | None = None
+        request.meter.workers, request.meter.ring_usage = request.threads, ring.usage
+        program, compiled = self._assembler.layout.program, request.pipeline.compiled
+        super().__init__(request, order, {of: program(compiled[of].recipe) for of in compiled})
 
-    def wants_more(self, batches: int, samples: int) -> bool:
+    def _wants_more(self, batches: int, samples: int) -> bool:
         return max(samples, batches) < _SAMPLES_PER_THREAD * self._request.threads
 
-    def start(self, batch: Batch) -> Job:
-        size = self._size_of(batch)
+    def _submit(self, batch: Batch) -> Poll:
+        batch.size = size = self._size_of(batch)
         length = len(batch) * self._assembler.layout.sample_bytes(size)
-        buffer = self._ring.take(length, pinned=self._request.pinned)
-        return _Job(self._pool, batch, size, buffer, self._finish)
+        batch.images = self._ring.take(length, pinned=self._request.pinned)
+        position = batch.task.first_position
+        job = self._pool.submit(batch.parts, batch.images.numpy(), size, batch.key, position)
+        return partial(self._pool.wait, job)
 
-    def close(self) -> None:
+    def _stop(self) -> None:
         self._pool.close()
+
+    def _finish(self, batch: Batch, decoded: Decoded, seconds_waited: float) -> Any:
+        now, meter = time.perf_counter(), self._request.meter
+        if self._throttle is not None and self._last_ready is not None:
+            away = now - seconds_waited - self._last_ready
+            threads = self._throttle.note(sum(decoded.nanoseconds) / 1e9, away, seconds_waited)
+            if threads != meter.workers:
+                self._pool.set_active(threads)
+                meter.workers = threads
+        self._last_ready = now
+        return self._assembler.finish(batch)
 
     def _size_of(self, batch: Batch) -> tuple[int, int]:
         """The size of the batch's first good sample, which the others must share."""
@@ -83,56 +89,6 @@ class _Producer:
             with contextlib.suppress(Exception):
                 return _measure(batch, place)
         return _measure(batch, 0)
-
-    def _finish(self, job: "_Job", waited: float) -> Any:
-        now, meter = time.perf_counter(), self._request.meter
-        if self._throttle is not None and self._last_ready is not None:
-            threads = self._throttle.note(job.seconds, now - waited - self._last_ready, waited)
-            if threads != meter.workers:
-                self._pool.set_active(threads)
-                meter.workers = threads
-        self._last_ready = now
-        return self._assembler.finish(job.batch, job.buffer, job.size, job.misfits)
-
-
-class _Job:
-    def __init__(
-        self,
-        pool: _core.Pool,
-        batch: Batch,
-        size: tuple[int, int],
-        buffer: torch.Tensor,
-        finish: Callable[["_Job", float], Any],
-    ) -> None:
-        self.batch, self.size, self.buffer = batch, size, buffer
-        # The threads' time on it.
-        self.seconds = 0.0
-        # The error message for each place whose image has another size.
-        self.misfits: dict[int, str] = {}
-        self._pool, self._finish = pool, finish
-        position = batch.task.first_position
-        self._job = pool.submit(batch.parts, buffer.numpy(), size, batch.key, position)
-
-    def wait(self, seconds: float) -> Decoded | None:
-        if (outcome := self._pool.wait(self._job, seconds)) is None:
-            return None
-        decoded = Decoded(*outcome)
-        self.seconds = sum(decoded.nanoseconds) / 1e9
-        return decoded
-
-    def put(self, place: int, data: NDArray[np.uint8], width: int, height: int) -> None:
-        if (width, height) == self.size:
-            self.buffer.numpy().reshape(len(self.batch), -1)[place] = data
-            return
-        source, index = self.batch.sample_at(place)
-        self.misfits[place] = (
-            f"stack expects each tensor to be equal size, but {source.describe(index)!r} comes "
-            f"out {width}x{height} in a batch of {self.size[0]}x{self.size[1]}: end the "
-            "transform with a crop or a resize to a fixed size"
-        )
-
-    def finish(self, seconds_waited: float) -> Any:
-        return self._finish(self, seconds_waited)
 
 
 def _measure(batch: Batch, place: int) -> tuple[int, int]:

@@ -1,9 +1,10 @@
 """Gets one batch's samples from a dataset, for the engines that run it in Python."""
 
+import inspect
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from types import GeneratorType
 from typing import Any, NamedTuple
@@ -14,9 +15,10 @@ from fastload._engines.base.contract import Request
 from fastload._engines.base.repair import causes_of, next_good_places
 from fastload._engines.base.worker_init import workers_alter_data
 from fastload._engines.python.leading_steps import Head
-from fastload._errors import EpochFailed, Unsupported, naming
+from fastload._errors import Unsupported, naming
 from fastload._platform import interrupts
 from fastload._sources import Node, Source, recognise
+from fastload._stats.stage_timer import StageTimer
 
 
 @dataclass(frozen=True)
@@ -49,86 +51,75 @@ class _Failure(NamedTuple):
 
 
 class Samples:
-    """Takes over one of torch's fetchers: `fetch` stops short of `collate`."""
+    """Takes over one of torch's fetchers, to name, skip and time its samples."""
 
     def __init__(self, fetcher: Any, options: FetchOptions) -> None:
         self.collate: Callable[[Any], Any] = fetcher.collate_fn
-        # Why each sample was skipped. The caller empties it before each batch.
+        self.timer = StageTimer()
+        # Why each of the latest batch's samples was skipped.
         self.skipped: list[str] = []
-        fetcher.collate_fn = _unchanged
+        self.is_stream = hasattr(fetcher, "dataset_iter")
+        fetcher.collate_fn = lambda samples: samples
         self._fetcher, self._dataset = fetcher, fetcher.dataset
         self._skips = options.skips_errors and fetcher.auto_collation
-        self._root: Node | None = None
-        if options.uses_core:
-            with suppress(Unsupported):
-                self._root = recognise(self._dataset)
-        sources = self._root.sources() if self._root else []
-        self._heads = {source: Head.of(source) for source in sources}
-        self.is_stream = hasattr(fetcher, "dataset_iter")
+        self._root = _recognised(self._dataset, any_loader=False) if options.uses_core else None
+        self._heads = {each: Head.of(each) for each in (self._root.sources() if self._root else ())}
+        self._has_known_files = _recognised(self._dataset) is not None
+        self._own_stream = getattr(fetcher, "dataset_iter", None)
         if self.is_stream and self._skips:
             fetcher.dataset_iter = _Surviving(fetcher.dataset_iter)
-        # What a stream has given towards the next batch, and how the last try at it ended.
+        # What a stream has given towards the next batch.
         self._taken: list[Any] = []
-        self._was_interrupted = self._has_ended = False
+        self._has_ended = False
 
-    def fetcher(self) -> Callable[[Any], Any]:
-        """The function from a sampler's indices to what `collate` takes."""
-        if self._root is not None:
-            return self._images
+    def load(self, indices: Any) -> Any:
+        """The collated batch. Call `totals` when it has been passed on."""
+        self.timer.start()
+        self.skipped = []
         if self.is_stream:
-            return self._from_stream
-        if _has_known_files(self._dataset):
-            return self._in_python
-        return self._by_index if self._skips else self._fetcher.fetch
+            samples = self._from_stream(indices)
+        elif self._has_known_files or self._skips:
+            samples = self._by_index(indices)
+        else:
+            samples = self._fetcher.fetch(indices)
+        self.timer.samples_fetched()
+        return self.collate(samples)
 
-    def take_bytes_read(self) -> int:
-        """Known only for what the core has decoded."""
-        total = 0
+    def totals(self) -> dict[str, float] | None:
+        """For the meter, once enough has gathered. Bytes count only if the core read them."""
+        if not self.timer.stop():
+            return None
+        bytes_read = 0
         for head in filter(None, self._heads.values()):
-            total, head.bytes_read = total + head.bytes_read, 0
-        return total
+            bytes_read, head.bytes_read = bytes_read + head.bytes_read, 0
+        return self.timer.take() | {"bytes_read": bytes_read}
 
-    def _images(self, indices: Any) -> Any:
-        assert self._root is not None
-        is_batch = self._fetcher.auto_collation
-        try:
-            shares = self._root.shares(indices if is_batch else [indices])
-        except (TypeError, IndexError):  # The dataset will understand, or say what is wrong.
-            return self._by_index(indices) if self._skips else self._fetcher.fetch(indices)
-        loads = {
-            place: partial(self._image, source, index)
-            for source, numbers, places in shares
-            for place, index in zip(places.tolist(), numbers.tolist(), strict=True)
-        }
-        samples = [loads[place]() for place in range(len(loads))]
-        return self._mended(samples) if is_batch else samples[0]
-
-    def _image(self, source: Source, index: int) -> Any:
-        head = self._heads[source]
-        try:
-            if head is None or head.transform is not source.dataset.transform:
-                return source.dataset[index]
-            return head(index), source.targets(np.array([index], np.int64))[0]
-        except Exception as error:
-            named = naming(source.describe(index), error)
-            if self._skips:
-                return _Failure(f"index {index}", named)
-            raise named  # noqa: B904 (`naming` sets the cause)
-
-    def _in_python(self, indices: Any) -> Any:
+    def _by_index(self, indices: Any) -> Any:
         if not self._fetcher.auto_collation:
-            return self._own_sample(indices)
-        return self._mended([self._own_sample(index) for index in indices])
+            return self._sample(indices)
+        if in_bulk := self._bulk_loader():
+            with suppress(Exception):
+                return in_bulk(indices)
+        return self._mended([self._sample(index) for index in indices])
 
-    def _own_sample(self, index: Any) -> Any:
-        """What the dataset itself gives, except that an error names the file."""
+    def _bulk_loader(self) -> Any:
+        return None if self._has_known_files else getattr(self._dataset, "__getitems__", None)
+
+    def _sample(self, index: Any) -> Any:
+        """What the dataset gives, except that an error names the file."""
         try:
-            return self._dataset[index]
+            if found := _find(self._root, index):
+                source, number = found
+                if (head := self._heads[source]) and head.transform is source.dataset.transform:
+                    return head(number), source.targets(np.array([number], np.int64))[0]
+            in_bulk = self._bulk_loader()
+            return _only(in_bulk([index])) if in_bulk else self._dataset[index]
         except Exception as error:
-            path = _path_of(self._dataset, index)
-            named = naming(path, error) if path else error
+            # Looked up afresh, since the dataset may have changed during the epoch.
+            found = _find(_recognised(self._dataset), index)
+            named = naming(found[0].describe(found[1]), error) if found else error
             if self._skips:
-                return _Failure(f"index {index}", named)
+                return _Failure(f"index {index!r}", named)
             raise named  # noqa: B904 (`naming` sets the cause)
 
     def _from_stream(self, indices: Any) -> Any:
@@ -142,31 +133,16 @@ class Samples:
             self._taken = []
             raise
         except BaseException as interrupt:
-            self._was_interrupted = True
-            interrupts.mark_retryable(interrupt)
+            if _survives(self._own_stream, interrupt):
+                interrupts.mark_retryable(interrupt)
             raise
-        if self._was_interrupted and len(self._taken) == before:
-            raise EpochFailed(RuntimeError("the interrupt ended the dataset's generator"))
-        samples, self._taken, self._was_interrupted = self._taken, [], False
+        samples, self._taken = self._taken, []
         self._has_ended = len(samples) < count
         if not samples or (self._has_ended and fetcher.drop_last):
             raise StopIteration
         if not fetcher.auto_collation:
             return samples[0]
         return self._mended(samples) if self._skips else samples
-
-    def _by_index(self, indices: Any) -> Any:
-        in_bulk = getattr(self._dataset, "__getitems__", None)
-        if in_bulk:
-            with suppress(Exception):
-                return in_bulk(indices)
-        samples = []
-        for index in indices:
-            try:
-                samples.append(_only(in_bulk([index])) if in_bulk else self._dataset[index])
-            except Exception as error:
-                samples.append(_Failure(f"index {index!r}", error))
-        return self._mended(samples)
 
     def _mended(self, samples: list[Any]) -> list[Any]:
         """Put the next good sample, cyclically, in the place of each failure."""
@@ -197,28 +173,30 @@ class _Surviving(Iterator[Any]):
             return _Failure(f"item {self._count - 1} of the stream", error)
 
 
-def _has_known_files(dataset: Any) -> bool:
+def _survives(stream: Any, interrupt: BaseException) -> bool:
+    """An interrupt ends a generator, and makes `map` and its kin pass over a sample."""
+    frames = (frame for frame, _ in traceback.walk_tb(interrupt.__traceback__))
+    in_generator = any(frame.f_code.co_flags & inspect.CO_GENERATOR for frame in frames)
+    return inspect.isfunction(type(stream).__next__) and not in_generator
+
+
+def _recognised(dataset: Any, *, any_loader: bool = True) -> Node | None:
     try:
-        recognise(dataset, any_loader=True)
+        return recognise(dataset, any_loader=any_loader)
     except Exception:  # Unsupported, or a subclass that lacks its base's attributes.
-        return False
-    return True
-
-
-def _path_of(dataset: Any, index: Any) -> str | None:
-    """Looked up afresh, since the dataset may have changed during the epoch."""
-    try:
-        ((source, numbers, _),) = recognise(dataset, any_loader=True).shares([index])
-        return source.describe(int(numbers[0]))
-    except Exception:  # Such as a bad index, of which the dataset's own error says enough.
         return None
+
+
+def _find(root: Node | None, index: Any) -> tuple[Source, int] | None:
+    """None for an odd index, which the dataset will either understand or explain."""
+    with suppress(Exception):
+        if root is not None:
+            ((source, numbers, _),) = root.shares([index])
+            return source, int(numbers[0])
+    return None
 
 
 def _only(samples: Any) -> Any:
     if not isinstance(samples, list | tuple) or len(samples) != 1:
         raise TypeError("on_error='skip' needs __getitems__ to return a list of samples")
     return samples[0]
-
-
-def _unchanged(samples: Any) -> Any:
-    return samples

@@ -1,6 +1,7 @@
 """The inline engine: the dataset runs on the calling thread."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,6 @@ from fastload._engines.python import stock
 from fastload._engines.python.fetch import FetchOptions, Samples
 from fastload._errors import Unsupported
 from fastload._platform import interrupts
-from fastload._stats.stage_timer import StageTimer
 from fastload._torch_private import requirements
 
 
@@ -22,45 +22,31 @@ class InlineEngine:
             raise Unsupported("it needs num_workers=0")
 
     def open(self, request: Request, order: Order | None) -> Batches:
-        is_ours = requirements.are_met(requirements.INLINE, stock.CONSEQUENCE)
-        batches = _open(request, order) if is_ours else stock.StockBatches(request, order)
+        if not requirements.are_met(requirements.INLINE, stock.CONSEQUENCE):
+            batches: Batches = stock.StockBatches(request, order)
+        else:
+            # Imported only once the private names that it uses are known to be there.
+            from fastload._torch_private.inline_iterator import InlineIterator
+
+            batches = InlineIterator(request.loader, order, partial(_batch_maker, request))
         return placed(batches, request.placement, may_look_ahead=False)
 
 
-def _open(request: Request, order: Order | None) -> Batches:
-    # Imported only once the private names that they use are known to be there.
-    from fastload._torch_private.inline_iterator import InlineIterator
-    from fastload._torch_private.iterator import Overridden
-
-    indices, seeds = (order.indices, order.worker_seeds) if order else (None, None)
-    loader = Overridden(request.loader, indices, seeds, pin_memory=False)
-    return InlineIterator(loader, partial(_batch_maker, request))
-
-
 def _batch_maker(request: Request, fetcher: Any) -> Callable[[Any], Any]:
-    samples, timer = Samples(fetcher, FetchOptions.of(request)), StageTimer()
-    fetch, collate, meter = samples.fetcher(), samples.collate, request.meter
+    samples = Samples(fetcher, FetchOptions.of(request))
     # Pinning here is a copy on the training thread, so `device` alone is no reason to.
     pin = Pinner() if request.pinned and request.loader.pin_memory else None
-
-    def load(indices: Any) -> Any:
-        fetched = fetch(indices)
-        timer.samples_fetched()
-        return collate(fetched)
+    # What is taken from a stream cannot be loaded again.
+    interruptible = nullcontext() if samples.is_stream else interrupts.allowed
 
     def make_batch(indices: Any) -> Any:
-        timer.start()
-        samples.skipped = []
-        if samples.is_stream:  # What is taken from it cannot be fetched again.
-            batch = load(indices)
-        else:
-            with interrupts.allowed:
-                batch = load(indices)
+        with interruptible:
+            batch = samples.load(indices)
         if samples.skipped:
-            report_skipped(samples.skipped, meter)
+            report_skipped(samples.skipped, request.meter)
         batch = batch if pin is None else pin(batch)
-        if timer.stop():
-            meter.add(**timer.take(), bytes_read=samples.take_bytes_read())
+        if totals := samples.totals():
+            request.meter.add(**totals)
         return batch
 
     return make_batch

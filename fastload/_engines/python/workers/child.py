@@ -16,7 +16,6 @@ from fastload._engines.python.workers.channel import Sender
 from fastload._engines.python.workers.messages import Grant, Need, Parcel
 from fastload._engines.python.workers.slot_writer import SlotWriter
 from fastload._platform.shared_memory import Arena
-from fastload._stats.stage_timer import StageTimer
 from fastload._torch_private.worker_loop import (
     ParentWatch,
     Restart,
@@ -134,12 +133,14 @@ class _Queues:
 class _Fetcher:
     def __init__(self, samples: Samples, writer: SlotWriter, queues: _Queues) -> None:
         self._samples, self._writer, self._queues = samples, writer, queues
-        self._fetch = samples.fetcher()
-        self._timer = StageTimer()
+        self._collate, samples.collate = samples.collate, self._collate_into_slot
 
     def fetch(self, indices: Any) -> Parcel:
+        samples, self._queues.seconds_waited = self._samples, 0.0
         try:
-            return self._make_parcel(indices)
+            parcel = self._writer.finish(samples.load(indices))
+            samples.timer.leave_out(self._queues.seconds_waited)
+            return Parcel(*parcel[:4], samples.totals(), samples.skipped)
         except RuntimeError as error:
             if not any(sign in str(error) for sign in _SIGNS_OF_CUDA_AFTER_FORK):
                 raise
@@ -151,16 +152,7 @@ class _Fetcher:
         finally:
             self._writer.begin()
 
-    def _make_parcel(self, indices: Any) -> Parcel:
-        samples, writer, timer = self._samples, self._writer, self._timer
-        self._queues.seconds_waited = 0.0
-        timer.start()
-        samples.skipped = []
-        fetched = self._fetch(indices)
-        timer.samples_fetched()
+    def _collate_into_slot(self, samples: Any) -> Any:
         # Any other function might keep what it stacks, and the slot will be written again.
-        writer.stacks_in_slot = samples.collate is default_collate
-        parcel = writer.finish(samples.collate(fetched))
-        timer.leave_out(self._queues.seconds_waited)
-        totals = timer.take() | {"bytes_read": samples.take_bytes_read()} if timer.stop() else None
-        return Parcel(*parcel[:4], totals, samples.skipped)
+        self._writer.stacks_in_slot = self._collate is default_collate
+        return self._collate(samples)

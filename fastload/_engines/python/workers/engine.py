@@ -38,34 +38,18 @@ class WorkersEngine:
     def _open(self, request: Request, order: Order | None) -> Batches:
         # Imported only once the private names that they use are known to be there.
         from fastload._engines.python.workers.parent import Parent
-        from fastload._torch_private.iterator import Overridden
-        from fastload._torch_private.workers_iterator import (
-            WorkersIterator,
-            keep_workers,
-            kept_workers,
-        )
+        from fastload._torch_private.workers_iterator import WorkersIterator
 
-        loader = request.loader
         ring = locked_ring() if request.pinned else None
         pin_thread = request.pinned and ring is None
-        if ring := ring or self._plain_ring():
+        if ring is None and (self._ring is None or self._ring.owner != os.getpid()):
+            self._ring = plain_ring()
+        if ring := ring or self._ring:
             ring.budget, request.meter.ring_usage = ring_budget(), ring.usage
-        indices, seeds = (order.indices, order.worker_seeds) if order else (None, None)
-        settings = Overridden(loader, indices, seeds, pin_memory=pin_thread)
-        workers = kept_workers(loader) if loader.persistent_workers else None
-        if workers is not None and workers.restart(settings):
+        if (workers := WorkersIterator.restarted(request.loader, order)) is not None:
             return workers
         parent = Parent(request, ring, self._latest_sizes, pin_thread=pin_thread)
-        vars(settings)["multiprocessing_context"] = parent
         try:
-            workers = WorkersIterator(settings, parent)
+            return WorkersIterator(request.loader, order, parent, pin_thread=pin_thread)
         finally:
             parent.workers_started()
-        if loader.persistent_workers:
-            keep_workers(loader, workers)
-        return workers
-
-    def _plain_ring(self) -> SlotRing | None:
-        if self._ring is None or self._ring.owner != os.getpid():
-            self._ring = plain_ring()
-        return self._ring
