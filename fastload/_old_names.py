@@ -18,8 +18,8 @@ _MOVED = {
     "_engines.meter": "_stats.meter",
     "_engines.workers": "_engines.python.workers.engine",
     "_plan": "_loader.plan",
-    "_resume.bookmark": "_epoch.bookmark",
-    "_resume.feed": "_epoch.index_stream",
+    "_resume.bookmark": "_epoch.position",
+    "_resume.feed": "_epoch.state",
     "_resume.progress": "_epoch.progress",
     "_resume.state": "_epoch.state",
     "_stats.stopwatch": "_stats.loop_timer",
@@ -33,7 +33,28 @@ _MOVED = {
 }
 _OLD_PACKAGES = ("_resume", "_store")
 # Classes whose own names have changed too.
-_RENAMED = {"Stopwatch": "LoopTimer"}
+_RENAMED = {
+    "Bookmark": "PositionTracker",
+    "Habits": "WorkerSettings",
+    "Ledger": "EpochRecord",
+    "Place": "Position",
+    "Stopwatch": "LoopTimer",
+}
+_RENAMED_ATTRIBUTES = {
+    "_dice": "_generators",
+    "_habits": "_workers",
+    "_ledger": "_record",
+    "_place": "_position",
+    "habits": "workers",
+    "ledger": "record",
+}
+
+
+class RenamedAttributes:
+    """A base for classes whose old pickles have attributes in `_RENAMED_ATTRIBUTES`."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({_RENAMED_ATTRIBUTES.get(name, name): state[name] for name in state})
 
 
 def _find_class(old_module: str, name: str) -> Any:

@@ -1,33 +1,19 @@
-"""One epoch's indices on their way to an engine, with a record from which to replay them."""
+"""Takes one epoch's indices from the sampler for an engine, and records how to replay them."""
 
 import copy
 import zlib
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader
 
-from fastload._epoch.generators import Dice, Snapshot
+from fastload._epoch.generators import Generators
 from fastload._epoch.seeds import EpochSeed
-
-
-@dataclass
-class Ledger:
-    seed: EpochSeed
-    # With workers DataLoader starts its sampler twice, and some samplers draw when started.
-    starts_twice: bool
-    opening: Snapshot
-    # What the caller changed between iter() and the sampler's first batch. None before that batch.
-    changes: Snapshot | None = None
-    # Batches taken from the sampler; the engine holds those that are not yet delivered.
-    taken: int = 0
-    delivered: int = 0
-    exhausted: bool = False
-    first_checksum: int = 0
-    checksum: int = 0
+from fastload._epoch.state import EpochRecord
+from fastload._torch_private import index_sampler
 
 
 class IndexStream(Iterator[Any]):
@@ -35,28 +21,25 @@ class IndexStream(Iterator[Any]):
 
     def __init__(
         self,
-        sampler: Iterable[Any],
-        generator: torch.Generator | None,
-        dice: Dice,
-        *,
-        batched: bool,
+        loader: DataLoader[Any],
+        generators: Generators,
         kept_seed: EpochSeed | None,
+        *,
         starts_twice: bool,
     ) -> None:
-        opening = dice.snapshot()
-        self._batches = iter(sampler)
+        self._sampler, self._batched = index_sampler(loader), loader.batch_sampler is not None
+        opening = generators.states()
+        self._batches = iter(self._sampler)
         # Torch's iterators draw the base seed themselves. From this they get the same one.
-        self.seed_source = _copy_of(generator)
-        seed = kept_seed or EpochSeed(
-            int(torch.empty((), dtype=torch.int64).random_(generator=generator))
-        )
+        self.seed_source = _copy_of(loader.generator)
+        seed = kept_seed or EpochSeed.draw(loader.generator)
         if starts_twice:
-            self._batches = iter(sampler)
-        self.ledger = Ledger(seed, starts_twice, opening)
+            self._batches = iter(self._sampler)
+        self.record = self.ledger = EpochRecord(seed, starts_twice, opening)
         self.first_position = 0
-        self.dice = dice
-        self._started = dice.snapshot()
-        self._sampler, self._batched = sampler, batched
+        self.generators = generators
+        self.refusal = ""
+        self._started = generators.states()
         self._error: Exception | None = None
         self._held: deque[Any] = deque()
         self._sizes: deque[int] = deque()
@@ -83,7 +66,7 @@ class IndexStream(Iterator[Any]):
                 return
             self._held.clear()
             self.first_position += self._sizes.popleft()
-            self.ledger.delivered += 1
+            self.record.delivered += 1
 
     def hold(self) -> bool:
         """Take a batch now and keep it for the engine. False if the sampler has no more."""
@@ -93,10 +76,19 @@ class IndexStream(Iterator[Any]):
             return False
         return True
 
+    def refused(self, reason: str) -> "IndexStream":
+        """Give no batch, and an error in place of the end."""
+        error = RuntimeError(reason)
+        error.__cause__ = self._error
+        self.refusal, self._error, self._batches = reason, error, iter(())
+        self._held.clear()
+        self._sizes.clear()
+        return self
+
     def _take(self) -> Any:
-        ledger = self.ledger
-        if ledger.changes is None:
-            ledger.changes = dict(self.dice.snapshot().items() - self._started.items())
+        record = self.record
+        if record.changes is None:
+            record.changes = dict(self.generators.states().items() - self._started.items())
         if self._error is not None:
             raise StopIteration
         try:
@@ -106,15 +98,15 @@ class IndexStream(Iterator[Any]):
             keys = indices if self._batched and isinstance(indices, Sized) else [indices]
             size = len(keys)
         except StopIteration:
-            ledger.exhausted = True
+            record.exhausted = True
             raise
         except Exception as error:
             self._error = error
             raise StopIteration from None
-        ledger.checksum = zlib.crc32(_as_bytes(keys), ledger.checksum)
-        if ledger.taken == 0:
-            ledger.first_checksum = ledger.checksum
-        ledger.taken += 1
+        record.checksum = zlib.crc32(_as_bytes(keys), record.checksum)
+        if record.taken == 0:
+            record.first_checksum = record.checksum
+        record.taken += 1
         self._sizes.append(size)
         return indices
 
@@ -131,12 +123,12 @@ def _as_bytes(keys: Any) -> bytes:
     try:
         return array("q", keys.tolist() if hasattr(keys, "tolist") else keys).tobytes()
     except (TypeError, ValueError, OverflowError):
-        return ascii(_plain(keys)).encode()
+        return ascii(plain_key(keys)).encode()
 
 
-def _plain(key: Any) -> Any:
+def plain_key(key: Any) -> Any:
     """A key without the parts, such as addresses, that differ from process to process."""
     key = key.tolist() if hasattr(key, "tolist") else key
     if isinstance(key, list | tuple):
-        return [_plain(each) for each in key]
+        return [plain_key(each) for each in key]
     return key if isinstance(key, str | bytes | int | float) else None

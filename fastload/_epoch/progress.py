@@ -1,38 +1,61 @@
-"""A loader's place in its run: opens each epoch, afresh or from a loaded state."""
+"""A loader's position in its run. Opens each epoch, afresh or from a loaded state.
+
+A state holds no indices. It holds the generators as they stood when the latest epoch began and as
+they stood at the save, and how many batches were delivered. To resume (replay.py):
+
+1. Put the generators back to the epoch's start, and start the sampler again.
+2. Take the delivered batches from it without loading them, and compare their checksum.
+3. Put the generators as they stood at the save, and hand the sampler to the engine.
+
+If the saved epoch is over, or `set_epoch` has asked for another, a new one starts from the
+generators of step 3 and the caller's changes (set_epoch.py). A state from another rank is first
+adapted (ranks.py).
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from fastload._epoch.generators import Dice, as_snapshot
-from fastload._epoch.index_stream import IndexStream, Ledger
+from fastload._epoch.encoding import as_text, seed_of, set_state
+from fastload._epoch.generators import Generators, epochs_in
+from fastload._epoch.index_stream import IndexStream
+from fastload._epoch.ranks import for_this_rank, seeded_apart
+from fastload._epoch.replay import rest_of_epoch
 from fastload._epoch.seeds import EpochSeed, current_rank
-from fastload._epoch.state import Habits, State, facts_of
-from fastload._torch_private import index_sampler
+from fastload._epoch.set_epoch import CallerChanges, may_be_reseeded
+from fastload._epoch.state import EpochRecord, State, WorkerSettings, facts_of
+from fastload._old_names import RenamedAttributes
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """The parts of a state that change from batch to batch."""
 
     loaded: State | None
     readings: dict[str, Any]
-    ledger: Ledger | None
+    record: EpochRecord | None
 
 
-class Progress:
-    """A loaded state stays in force until a batch is asked for: frameworks call iter() to spare."""
+class Progress(RenamedAttributes):
+    """A loaded state stays in force until a batch is asked for: frameworks make spare iterators."""
 
-    def __init__(self) -> None:
-        self._ledger: Ledger | None = None
+    # These defaults also serve older pickles.
+    _changes: CallerChanges | None = None
+    _first_seeds: dict[str, int] | None = None
+    _is_refused = _separates_workers = False
+    # The generator of base seeds: its state here, and on the rank whose state was loaded.
+    _base_states: tuple[str, str] | None = None
+
+    def __init__(self, loader: DataLoader[Any] | None = None) -> None:
+        """Given the new loader, it can tell what `set_epoch` does before a state is loaded."""
+        self._record: EpochRecord | None = None
         self._loaded: State | None = None
         # Once loaded they hold for good, so that later epochs do not depend on `num_workers`.
-        self._habits: Habits | None = None
-        self._epochs_before: dict[str, int] = {}
-        self._epochs_after: dict[str, int] | None = None
+        self._workers: WorkerSettings | None = None
+        if loader is not None and (generators := Generators(loader)).has_custom_set_epoch:
+            self._changes = CallerChanges(generators)
 
     @property
     def is_resuming(self) -> bool:
@@ -40,34 +63,57 @@ class Progress:
 
     def stage(self) -> object:
         """Changes when a sampler starts or ends, which is when it may take a new generator."""
-        ledger = self._ledger
-        return ledger and (ledger.seed, ledger.taken > 0, ledger.delivered > 1, ledger.exhausted)
+        record = self._record
+        return record and (record.seed, record.taken > 0, record.delivered > 1, record.exhausted)
 
-    def place(self, dice: Dice) -> Place:
-        return Place(self._loaded, dice.read(), self._ledger and Ledger(**vars(self._ledger)))
+    def position(self, generators: Generators) -> Position:
+        record = self._record and EpochRecord(**vars(self._record))
+        return Position(self._loaded, generators.read(), record)
 
-    def save(self, loader: DataLoader[Any], place: Place | None = None) -> dict[str, Any]:
-        dice = dice_of(loader)
-        loaded, readings, ledger = place or self.place(dice)
+    def save(self, loader: DataLoader[Any], position: Position | None = None) -> dict[str, Any]:
+        generators = Generators(loader)
+        loaded, readings, record = position or self.position(generators)
         if loaded is not None:
             return loaded.to_dict()
-        facts, habits = facts_of(loader, dice), self._habits_of(loader)
-        return State(facts, current_rank(), habits, as_snapshot(readings), ledger).to_dict()
+        facts, workers = facts_of(loader, generators), self._workers_of(loader)
+        now = {name: as_text(reading) for name, reading in readings.items()}
+        return State(facts, current_rank(), workers, now, record, self._first_seeds).to_dict()
 
     def load(self, loader: DataLoader[Any], saved: Mapping[str, Any]) -> None:
-        state, dice = State.from_dict(saved), dice_of(loader)
-        state.check_fits(facts_of(loader, dice))
+        state, generators = State.from_dict(saved), Generators(loader)
         if isinstance(loader.dataset, IterableDataset):
+            state.check_fits(loader, generators)
             warnings.warn(
                 "An IterableDataset has no indices to skip, so it starts from its beginning.",
                 stacklevel=3,
             )
             return
-        epochs = dice.epochs(state.now)
-        if self._ledger is None:  # On an unused loader, a later epoch is the caller's choice.
-            epochs = {name: max(epoch, dice.epochs()[name]) for name, epoch in epochs.items()}
-        dice.set_epochs(epochs)
-        self._loaded, self._habits, self._epochs_after = state, state.habits, None
+        own, is_unused = generators.states(), self._record is None
+        if not state.has_samplers_of(generators):
+            state = state.without(state.now.keys() - own.keys())
+        start = state.now | (state.at_first_batch if state.is_mid_epoch else {})
+        epochs, changes = epochs_in(start), CallerChanges(generators)
+        if self._changes and is_unused and not self._loaded and not epochs:
+            changes = self._changes
+            changes.collect(generators, state)
+        # The samplers get their saved attributes now, so that `set_epoch` builds on them.
+        early = {name: start[name] for name in epochs}
+        if generators.has_custom_set_epoch and state.rank == current_rank():
+            names = state.now.keys() - changes.states.keys() - epochs.keys()
+            early |= {n: state.now[n] for n in names if "." in n or may_be_reseeded(n, state)}
+        try:
+            generators.restore(early)
+            state.check_fits(loader, generators)  # A sampler's length may depend on its epoch.
+        except BaseException:
+            generators.restore(own)
+            raise
+        changes.start(generators)
+        for name, epoch in epochs_in(own).items():
+            if is_unused and epoch > epochs.get(name, epoch):  # Set before the load: do it again.
+                generators.call_set_epoch(name, epoch)
+                generators.restore({name: own[name]})
+        self._loaded, self._workers, self._changes = state, state.workers, changes
+        self._first_seeds, self._separates_workers = state.first_seeds, False
 
     @contextmanager
     def opening(self, loader: DataLoader[Any]) -> Iterator[IndexStream | None]:
@@ -75,135 +121,106 @@ class Progress:
         if isinstance(loader.dataset, IterableDataset):
             yield None
             return
-        dice, state = dice_of(loader), self._loaded
+        generators, state = Generators(loader), self._loaded
         if state is None:
-            feed = self._fresh(loader, dice, self._ledger)
+            self._changes, indices = None, self._fresh(loader, generators, self._record)
         else:
-            feed = self._resumed(loader, dice, state)
-        self._ledger = feed.ledger
-        yield feed
-        self._epochs_after = dice.epochs()
+            indices = self._resumed(loader, generators, state)
+        record = self._record = indices.record
+        if self._first_seeds is None:
+            self._first_seeds = {
+                name: seed_of(record.opening[name])
+                for name in generators.found
+                if name in record.opening
+            }
+        # Or new workers would repeat draws: those of earlier batches, or those of another rank.
+        if record.delivered or record.seed.passes_since_drawn or self._separates_workers:
+            indices.seed_source.manual_seed(record.seed.key() ^ record.delivered)
+        if self._base_states:
+            self._base_states = generators.states()[_base_name(loader)], self._base_states[1]
+        try:
+            yield indices
+        finally:
+            if self._changes:
+                self._changes.start(generators)
 
-    def deliver(self, feed: IndexStream) -> None:
-        """Count a batch. The place follows the iterator that last gave one, so it outlasts a peek.
+    def deliver(self, indices: IndexStream) -> None:
+        """Count a batch. A save follows the iterator that last gave one, so it outlasts a peek.
 
         It must make no call, so that Ctrl-C cannot come between the count and the batch's return.
         """
-        self._ledger = feed.ledger
-        feed.ledger.delivered += 1
+        self._record = indices.record
+        indices.record.delivered += 1
 
-    def epoch_was_set_late(self, feed: IndexStream | None) -> bool:
-        return self.is_resuming and feed is not None and feed.dice.epochs() != self._epochs_after
+    def epoch_was_set_late(self, indices: IndexStream | None) -> bool:
+        """Whether `set_epoch` came after `iter()`, so that the epoch must be opened again."""
+        if self._loaded is None or self._changes is None or indices is None:
+            return False
+        return self._changes.collect(indices.generators, self._loaded)
 
     def end_resume(self) -> None:
-        self._loaded = None
+        if not self._is_refused:
+            self._loaded = self._changes = None
 
-    def _habits_of(self, loader: DataLoader[Any]) -> Habits:
-        return self._habits or Habits(bool(loader.num_workers), bool(loader.persistent_workers))
+    def _workers_of(self, loader: DataLoader[Any]) -> WorkerSettings:
+        own = WorkerSettings(bool(loader.num_workers), bool(loader.persistent_workers))
+        return self._workers or own
 
-    def _fresh(self, loader: DataLoader[Any], dice: Dice, previous: Ledger | None) -> IndexStream:
-        habits = self._habits_of(loader)
-        if not habits.persistent or previous is None:
-            return _start(loader, dice, None, habits.has_workers)
-        seed = EpochSeed(previous.seed.base, previous.seed.passes_since_drawn + 1)
-        feed = _start(loader, dice, seed, False)
-        feed.seed_source.manual_seed(seed.key())  # New workers must not repeat earlier draws.
-        return feed
+    def _fresh(
+        self, loader: DataLoader[Any], generators: Generators, previous: EpochRecord | None
+    ) -> IndexStream:
+        workers = self._workers_of(loader)
+        if workers.persistent and previous is not None:
+            seed = EpochSeed(previous.seed.base, previous.seed.passes_since_drawn + 1)
+            return IndexStream(loader, generators, seed, starts_twice=False)
+        indices = IndexStream(loader, generators, None, starts_twice=workers.has_workers)
+        # Ranks that were seeded alike look seeded apart if the resumed run has another seed. They
+        # get their unbroken base seeds all the same, for as long as nothing else draws.
+        states, self._base_states = self._base_states, None
+        if states and states[0] == indices.record.opening[_base_name(loader)]:
+            theirs = set_state(None, states[1])
+            indices.record.seed = EpochSeed.draw(theirs)
+            self._base_states = states[0], as_text(theirs.get_state())
+        return indices
 
-    def _resumed(self, loader: DataLoader[Any], dice: Dice, state: State) -> IndexStream:
-        if dice.epochs() == self._epochs_after:  # Undo what an unused iter() did to them.
-            dice.set_epochs(self._epochs_before)
-        own, self._epochs_before = dice.snapshot(), dice.epochs()
+    def _resumed(
+        self, loader: DataLoader[Any], generators: Generators, state: State
+    ) -> IndexStream:
+        if self._changes is None:  # An older pickle.
+            self._changes, own = CallerChanges(generators), generators.states()
+            self._changes.states = {name: own[name] for name in epochs_in(own)}
+        changes, base = self._changes, _base_name(loader)
+        changes.collect(generators, state)
+        own, self._is_refused, self._base_states = generators.states(), False, None
+        differs = changes.differences(state)
+        if state.rank != current_rank():
+            if differs and all(differs):
+                raise RuntimeError(
+                    f"Cannot resume rank {current_rank()} from rank {state.rank}'s state: there is "
+                    "no telling whether set_epoch() asked for the saved epoch or another. Keep its "
+                    "argument in the sampler's `epoch` attribute, or save a state on each rank."
+                )
+            self._separates_workers |= base in seeded_apart(own, state)
+            adapted = for_this_rank(loader, generators, state, changes.states)
+            if base in state.now.keys() - adapted.now.keys():
+                self._base_states = own[base], state.now[base]
+            state, differs = adapted, []
         try:
-            feed = _rest_of_epoch(loader, dice, _for_this_rank(loader, dice, state))
+            indices = rest_of_epoch(loader, generators, state, changes.states, differs)
         except BaseException:
-            dice.restore(own)
+            generators.restore(own)
             raise
-        if feed is not None:
-            return feed
-        saved = dice.epochs(state.now)
-        dice.set_epochs(
-            {name: n for name, n in self._epochs_before.items() if n != saved.get(name)}
-        )
-        return self._fresh(loader, dice, state.ledger)
+        if indices is not None and indices.refusal:
+            generators.restore(own)
+            if not generators.has_custom_set_epoch:
+                raise RuntimeError(indices.refusal)
+            self._is_refused = True  # The first batch raises, unless `set_epoch` comes before it.
+        if indices is not None:
+            return indices
+        generators.restore(dict(changes.states.items() - state.now.items()))
+        return self._fresh(loader, generators, state.record)
 
 
-def dice_of(loader: DataLoader[Any]) -> Dice:
-    return Dice(index_sampler(loader), loader.generator)
-
-
-def _start(loader: DataLoader[Any], dice: Dice, seed: EpochSeed | None, twice: bool) -> IndexStream:
-    sampler, batched = index_sampler(loader), loader.batch_sampler is not None
-    return IndexStream(
-        sampler, loader.generator, dice, batched=batched, kept_seed=seed, starts_twice=twice
-    )
-
-
-def _restart(loader: DataLoader[Any], dice: Dice, ledger: Ledger) -> IndexStream:
-    """The saved epoch, just before its first batch."""
-    dice.restore(ledger.opening)
-    kept_seed = ledger.seed if ledger.seed.passes_since_drawn else None
-    feed = _start(loader, dice, kept_seed, ledger.starts_twice)
-    feed.ledger.seed = ledger.seed
-    dice.restore(ledger.changes or {})
-    return feed
-
-
-def _rest_of_epoch(loader: DataLoader[Any], dice: Dice, state: State) -> IndexStream | None:
-    """Replay the saved epoch, unless it is over. Either way the generators end as at the save."""
-    ledger, epochs = state.ledger, dice.epochs()
-    if state.is_mid_epoch:
-        is_over = any(epochs[name] > saved for name, saved in dice.epochs(state.now).items())
-    else:
-        # A sampler that has not yet been asked beyond its last batch may still draw.
-        is_over = not ledger or ledger.exhausted or not state.has_order_of(facts_of(loader, dice))
-    if ledger is None or is_over:
-        dice.restore(state.now)
-        return None
-    feed = _restart(loader, dice, ledger)
-    feed.skip(ledger.delivered)
-    for _ in range(ledger.taken - ledger.delivered + ledger.exhausted):
-        feed.hold()
-    if state.is_mid_epoch and state.rank == current_rank():
-        _check_replay(ledger, feed.ledger)
-    dice.restore(state.now)
-    if feed.ledger.taken == ledger.delivered > 0 and not feed.hold():
-        return None
-    if ledger.delivered or ledger.seed.passes_since_drawn:  # Or new workers would repeat draws.
-        feed.seed_source.manual_seed(ledger.seed.key() ^ ledger.delivered)
-    return feed
-
-
-def _check_replay(saved: Ledger, replayed: Ledger) -> None:
-    if (saved.taken, saved.checksum) != (replayed.taken, replayed.checksum):
-        raise RuntimeError(
-            f"Cannot resume: the sampler gave {saved.taken} batches with checksum "
-            f"{saved.checksum:08x} before the save, and now gives {replayed.taken} with checksum "
-            f"{replayed.checksum:08x}. Its order must depend only on its `epoch`, its `seed`, "
-            "generators among its attributes, and global ones drawn from when it starts. Change "
-            "that, or leave the loader's state out to begin a new epoch."
-        )
-
-
-def _for_this_rank(loader: DataLoader[Any], dice: Dice, state: State) -> State:
-    """Drop another rank's generators if they would give this rank the same samples as that one."""
-    if state.rank == current_rank() or not dice.shuffles:
-        return state
-    ledger = state.ledger
-    if ledger is None or ledger.taken == 0:
-        return replace(state, now=dice.only_epochs(state.now), ledger=None)
-    own = dice.snapshot()
-    probe = _restart(loader, dice, ledger)
-    probe.hold()
-    dice.restore(own)
-    if probe.ledger.first_checksum != ledger.first_checksum:
-        return state
-    warnings.warn(
-        f"The state is rank {state.rank}'s, and only generators tell the ranks' samplers apart, so "
-        f"rank {current_rank()} goes on in a new order. Save a state on each rank to avoid that.",
-        stacklevel=2,
-    )
-    opening = dice.only_epochs(ledger.opening)
-    return replace(
-        state, now=dice.only_epochs(state.now), ledger=replace(ledger, opening=opening, changes={})
-    )
+def _base_name(loader: DataLoader[Any]) -> str:
+    """The generator from which DataLoader draws its workers' base seed."""
+    return "torch" if loader.generator is None else "generator"

@@ -4,6 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass
 
+import torch
 import torch.distributed as dist
 
 
@@ -14,6 +15,11 @@ class EpochSeed:
     base: int
     # Persistent workers keep their base seed, so their later epochs are told apart by this count.
     passes_since_drawn: int = 0
+
+    @classmethod
+    def draw(cls, generator: torch.Generator | None) -> "EpochSeed":
+        """As DataLoader draws its workers' base seed."""
+        return cls(int(torch.empty((), dtype=torch.int64).random_(generator=generator)))
 
     def key(self) -> int:
         """The core's key. Ranks differ even when they were seeded alike."""

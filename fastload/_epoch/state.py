@@ -3,16 +3,16 @@
 import base64
 import json
 import zlib
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import DataLoader
 
-from fastload._epoch.generators import Dice, Snapshot
-from fastload._epoch.index_stream import Ledger
+from fastload._epoch.generators import Generators, States
 from fastload._epoch.seeds import EpochSeed
+from fastload._old_names import RenamedAttributes
 from fastload._sources import recognise
 from fastload._torch_private import index_sampler
 
@@ -24,38 +24,64 @@ _DATA_FACTS = ("dataset_length", "batch_size", "dataset_fingerprint")
 _ORDER_FACTS = ("samplers", "generators", "batches_per_epoch")
 
 
-class Habits(NamedTuple):
+class WorkerSettings(NamedTuple):
     """The settings that decide how often DataLoader draws when an epoch opens."""
 
     has_workers: bool
     persistent: bool
 
 
+@dataclass
+class EpochRecord:
+    """How an epoch began, and how far it has come."""
+
+    seed: EpochSeed
+    # With workers DataLoader starts its sampler twice, and some samplers draw when started.
+    starts_twice: bool
+    opening: States
+    # What the caller changed between iter() and the sampler's first batch. None before that batch.
+    changes: States | None = None
+    # Batches taken from the sampler; the engine holds those that are not yet delivered.
+    taken: int = 0
+    delivered: int = 0
+    exhausted: bool = False
+    first_checksum: int = 0
+    checksum: int = 0
+
+
 @dataclass(frozen=True)
-class State:
+class State(RenamedAttributes):
     facts: dict[str, Any]
     rank: int
-    habits: Habits
-    now: Snapshot
+    workers: WorkerSettings
+    # The generators at the save.
+    now: States
     # The latest epoch, if there has been one.
-    ledger: Ledger | None
+    record: EpochRecord | None
+    # How the generators were seeded when the run's first epoch began. Older states lack it.
+    first_seeds: dict[str, int] | None = None
+
+    @property
+    def at_first_batch(self) -> States:
+        return self.record.opening | (self.record.changes or {}) if self.record else {}
 
     @property
     def is_mid_epoch(self) -> bool:
-        ledger = self.ledger
-        if ledger is None or (ledger.exhausted and ledger.delivered == ledger.taken):
+        record = self.record
+        if record is None or (record.exhausted and record.delivered == record.taken):
             return False
-        return bool(ledger.delivered != self.facts["batches_per_epoch"])
+        return bool(record.delivered != self.facts["batches_per_epoch"])
 
     def to_dict(self) -> dict[str, Any]:
         """Always the same keys, and no tensor that a checkpointer might shard or move."""
-        ledger = self.ledger and asdict(self.ledger)
-        replay = json.dumps({"habits": self.habits, "now": self.now, "ledger": ledger})
+        record = self.record and asdict(self.record)
+        parts = {"habits": self.workers, "now": self.now, "ledger": record}
+        replay = json.dumps(parts | {"first_seeds": self.first_seeds})
         return {
             "version": VERSION,
             **self.facts,
             "rank": self.rank,
-            "batches_delivered": self.ledger.delivered if self.ledger else 0,
+            "batches_delivered": self.record.delivered if self.record else 0,
             "replay": base64.b64encode(zlib.compress(replay.encode(), 1)).decode(),
         }
 
@@ -70,23 +96,54 @@ class State:
             )
         try:
             replay = json.loads(zlib.decompress(base64.b64decode(saved["replay"])))
-            ledger = replay["ledger"]
+            record = replay["ledger"]
             return cls(
                 {name: saved[name] for name in (*_DATA_FACTS, *_ORDER_FACTS)},
                 saved["rank"],
-                Habits(*replay["habits"]),
+                WorkerSettings(*replay["habits"]),
                 replay["now"],
-                ledger and Ledger(**{**ledger, "seed": EpochSeed(**ledger["seed"])}),
+                record and EpochRecord(**{**record, "seed": EpochSeed(**record["seed"])}),
+                replay.get("first_seeds"),
             )
         except (KeyError, TypeError, ValueError, zlib.error) as error:
             raise ValueError(
                 f"The loader's state is damaged ({error!r}). Load an earlier checkpoint."
             ) from None
 
-    def has_order_of(self, facts: dict[str, Any]) -> bool:
+    def without(self, names: Collection[str]) -> "State":
+        """A state that leaves these generators as it finds them."""
+
+        def rest(states: States | None) -> States:
+            return {name: text for name, text in (states or {}).items() if name not in names}
+
+        record = self.record and replace(
+            self.record, opening=rest(self.record.opening), changes=rest(self.record.changes)
+        )
+        return replace(self, now=rest(self.now), record=record)
+
+    def has_samplers_of(self, generators: Generators) -> bool:
+        """A custom sampler may not yet have made the one that it wraps."""
+        saved, own = self.facts["samplers"].split(" of "), _kinds(generators)
+        is_start = all(one == other for one, other in zip(saved, own, strict=False))
+        return saved == own or (is_start and bool(generators.custom))
+
+    def has_order_of(self, loader: DataLoader[Any], generators: Generators) -> bool:
+        facts = self._comparable(loader, generators)
         return all(self.facts[name] == facts[name] for name in _ORDER_FACTS)
 
-    def check_fits(self, facts: dict[str, Any]) -> None:
+    def _comparable(self, loader: DataLoader[Any], generators: Generators) -> dict[str, Any]:
+        """The loader's facts, without differences that are only a matter of what is made yet."""
+        facts = facts_of(loader, generators)
+        given = [f"{path}.generator" for path in generators.samplers.keys() - generators.custom]
+        saved = self.facts["generators"].split(", ")
+        if all((name in saved) == (name in generators.found) for name in ("generator", *given)):
+            facts["generators"] = self.facts["generators"]
+        if self.has_samplers_of(generators):
+            facts["samplers"] = self.facts["samplers"]
+        return facts
+
+    def check_fits(self, loader: DataLoader[Any], generators: Generators) -> None:
+        facts = self._comparable(loader, generators)
         for name in (*_DATA_FACTS, *(_ORDER_FACTS if self.is_mid_epoch else ())):
             saved, own = self.facts[name], facts[name]
             if saved != own and None not in (saved, own):
@@ -97,7 +154,7 @@ class State:
                 )
 
 
-def facts_of(loader: DataLoader[Any], dice: Dice) -> dict[str, Any]:
+def facts_of(loader: DataLoader[Any], generators: Generators) -> dict[str, Any]:
     """What a state must agree with. A fact that cannot be found is None."""
     sampler = index_sampler(loader)
     batch_size = getattr(sampler, "batch_size", loader.batch_size)
@@ -105,10 +162,14 @@ def facts_of(loader: DataLoader[Any], dice: Dice) -> dict[str, Any]:
         "dataset_length": _length(loader.dataset),
         "batch_size": batch_size if type(batch_size) is int else None,
         "dataset_fingerprint": _fingerprint(loader.dataset),
-        "samplers": " of ".join(dice.kinds),
-        "generators": ", ".join(dice.names),
+        "samplers": " of ".join(_kinds(generators)),
+        "generators": ", ".join(sorted([*generators.numbers, *generators.found])),
         "batches_per_epoch": _length(sampler),
     }
+
+
+def _kinds(generators: Generators) -> list[str]:
+    return [type(each).__name__ for each in generators.samplers.values()]
 
 
 def _length(items: Any) -> int | None:

@@ -55,6 +55,32 @@ def test_a_prepared_loader_resumes_in_spite_of_accelerates_look_ahead():
 
 
 @pytest.mark.parametrize("seedable", [False, True])
+@pytest.mark.parametrize("taken", [0, 2, 5])
+def test_ranks_agree_on_the_order_after_loading_rank_0s_state(monkeypatch, seedable, taken):
+    def prepared(rank, seed):
+        monkeypatch.setenv("RANK", str(rank))
+        seed_everything(seed)
+        loader = DataLoader(range(40), 4, shuffle=True)
+        with fastload.patch():
+            return accelerate.data_loader.prepare_data_loader(
+                loader, None, 2, rank, use_seedable_sampler=seedable
+            )
+
+    first = prepared(0, 0)
+    batches = iter(first)
+    for _ in range(taken):
+        next(batches)
+    state = first.state_dict()
+    for rank in range(2):
+        unbroken = prepared(rank, 0)
+        expected = [*unbroken, *unbroken][taken:]
+        resumed = prepared(rank, 1)
+        resumed.load_state_dict(state)
+        resumed.set_epoch(taken // 5)
+        assert_same_batches([each for _ in range(taken // 5, 2) for each in resumed], expected)
+
+
+@pytest.mark.parametrize("seedable", [False, True])
 def test_a_prepared_loaders_states_are_those_that_accelerate_would_have_saved(seedable):
     def states(loader):
         seed_everything(0)
