@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from fastload._epoch.bookmark import Bookmark
+from fastload._epoch.position import PositionTracker
 from fastload._loader.loader import FastLoader
 
 _KEYWORDS = ("device", "dtype", "memory_format", "decode", "on_error", "engine")
@@ -62,8 +62,8 @@ def _completing(rebuild: Callable[..., Any]) -> Callable[..., Any]:
                 setattr(new, keyword, getattr(old, keyword))
         if isinstance(new, FastLoader) and hasattr(rebuilt, "_update_state_dict"):
             # It would save a whole state before every batch, at several times a tiny batch's cost.
-            bookmark = Bookmark(new, new._progress)
-            rebuilt._update_state_dict, rebuilt.state_dict = bookmark.move, bookmark.state_dict
+            tracker = PositionTracker(new, new._progress)
+            rebuilt._update_state_dict, rebuilt.state_dict = tracker.move, tracker.state_dict
         return rebuilt
 
     return rebuild_completely
