@@ -51,7 +51,7 @@ from torchvision import transforms
 import fastload
 
 assert fastload.__file__.startswith(sys.prefix), f"imported {fastload.__file__}"
-for name in ("py.typed", "_core.pyi", "_engines/nvjpeg/finish.cu"):
+for name in ("py.typed", "_core.pyi"):
     assert (importlib.resources.files(fastload) / name).is_file(), f"{name} is missing"
 
 steps = [transforms.Resize(128), transforms.CenterCrop(112), transforms.PILToTensor()]

@@ -1,6 +1,7 @@
 """Each folder imports only what its row allows. docs/internals/ explains the folders."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,17 @@ MAY_IMPORT = {
     "_storage": set(),
     **dict.fromkeys(SHARED, frozenset()),
 }
+CORE = Path(__file__).parents[1] / "csrc"
+BELOW_BATCH = {"ops", "pixels", "jpeg", "io"}
+# Any folder may also include from base/ and platform/.
+MAY_INCLUDE = {
+    "bindings": {"gpu", "batch", *BELOW_BATCH},
+    "gpu": {"batch", *BELOW_BATCH},
+    "batch": {"io", "ops", "pixels"},
+    "ops": {"jpeg", "pixels"},
+    **dict.fromkeys(("pixels", "jpeg", "io", "platform", "base"), frozenset()),
+}
+SOURCES = sorted(path.relative_to(CORE) for path in CORE.rglob("*") if path.is_file())
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py"))
 
 
@@ -57,6 +69,18 @@ def test_a_module_says_what_it_is_for_and_keeps_to_its_row(module):
         assert imported[0] in {module[0], *MAY_IMPORT[module[0]], *SHARED}, ".".join(imported)
         if module[0] == imported[0] == "_engines" and module[1] != "__init__":
             assert imported[1] in (module[1], "base"), "engines share only base/"
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=str)
+def test_a_file_of_the_core_says_what_it_is_for_and_keeps_to_its_row(source):
+    folder, path = source.parts[0], CORE / source
+    header = path.with_suffix(".h")
+    assert (header if header.exists() else path).read_text().startswith("// ")
+    allowed = {folder, *MAY_INCLUDE[folder], "base", "platform"}
+    for included in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
+        if included != "kernel_source.inc":  # The build writes it, from gpu/device/.
+            assert (CORE / included).is_file(), "name an included file by its path from csrc/"
+            assert included.split("/")[0] in allowed, included
 
 
 def test_every_public_name_resolves():

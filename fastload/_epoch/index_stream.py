@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from fastload._epoch.generators import Generators
 from fastload._epoch.seeds import EpochSeed
 from fastload._epoch.state import EpochRecord
+from fastload._errors import detached
 from fastload._torch_private import index_sampler
 
 
@@ -35,7 +36,7 @@ class IndexStream(Iterator[Any]):
         seed = kept_seed or EpochSeed.draw(loader.generator)
         if starts_twice:
             self._batches = iter(self._sampler)
-        self.record = self.ledger = EpochRecord(seed, starts_twice, opening)
+        self.record = EpochRecord(seed, starts_twice, opening)
         self.first_position = 0
         self.generators = generators
         self.refusal = ""
@@ -101,7 +102,7 @@ class IndexStream(Iterator[Any]):
             record.exhausted = True
             raise
         except Exception as error:
-            self._error = error
+            self._error = detached(error)
             raise StopIteration from None
         record.checksum = zlib.crc32(_as_bytes(keys), record.checksum)
         if record.taken == 0:

@@ -48,13 +48,13 @@ class Progress(RenamedAttributes):
     # The generator of base seeds: its state here, and on the rank whose state was loaded.
     _base_states: tuple[str, str] | None = None
 
-    def __init__(self, loader: DataLoader[Any] | None = None) -> None:
-        """Given the new loader, it can tell what `set_epoch` does before a state is loaded."""
+    def __init__(self, loader: DataLoader[Any]) -> None:
         self._record: EpochRecord | None = None
         self._loaded: State | None = None
         # Once loaded they hold for good, so that later epochs do not depend on `num_workers`.
         self._workers: WorkerSettings | None = None
-        if loader is not None and (generators := Generators(loader)).has_custom_set_epoch:
+        # Noted now, to tell later what `set_epoch` did before a state was loaded.
+        if (generators := Generators(loader)).has_custom_set_epoch:
             self._changes = CallerChanges(generators)
 
     @property

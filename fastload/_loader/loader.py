@@ -107,7 +107,7 @@ class FastLoader(DataLoader[T_co]):
         self.engine = engine
         self._meter = Meter()
         self._stopwatch = LoopTimer()
-        self._progress = Progress()
+        self._progress = Progress(self)
         # What cannot work should fail here, not an hour later.
         if engine != "auto" or decode != "cpu":
             self.explain()

@@ -9,7 +9,6 @@ import torch
 from torch.utils.data import DistributedSampler, RandomSampler
 
 from fastload import FastLoader
-from fastload._epoch.progress import Progress
 
 SIZE = 24
 
@@ -206,9 +205,7 @@ SAMPLERS = SAVED | {
 def build(make, seed=50, **options):
     for seed_globally in (torch.manual_seed, random.seed, np.random.seed):
         seed_globally(seed)
-    loader = FastLoader(range(SIZE), 4, sampler=make(), **options)
-    loader._progress = Progress(loader)
-    return loader
+    return FastLoader(range(SIZE), 4, sampler=make(), **options)
 
 
 def listed(batches):

@@ -57,7 +57,7 @@ class Order:
 
     @classmethod
     def of(cls, indices: IndexStream) -> "Order":
-        return cls(indices, indices.ledger.seed.key(), indices.first_position, indices.seed_source)
+        return cls(indices, indices.record.seed.key(), indices.first_position, indices.seed_source)
 
 
 class Batches(Protocol):

@@ -28,7 +28,7 @@ def add_padding(
     *,
     doubles: bool = True,
 ) -> Recipe:
-    """Pad with the step's mode and fill; see `pad_sides` in csrc/ops/geometry.cpp."""
+    """Pad with the step's mode and fill; see the operation `pad` in csrc/ops/geometry.cpp."""
     need_whole_levels(recipe)
     mode, fill = step.padding_mode, fill_of(step, recipe)
     if mode not in ("constant", "edge", "reflect", "symmetric"):
