@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 import time
 
 # Below this, asking the kernel where the time went would cost over 1% of it.
@@ -9,8 +10,8 @@ _WORTH_ASKING = 0.003
 _SCHEDULER_STATISTICS = "/proc/thread-self/schedstat"
 
 
-class StageTimer:
-    """Sums seconds until they are taken. For one thread at a time."""
+class StageTimer(threading.local):
+    """Sums seconds until they are taken. Each thread that shares an iterator has its own sums."""
 
     def __init__(self) -> None:
         self._read = self._transform = self._copy = 0.0
