@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def pack(
+    context: typer.Context,
     src: Annotated[
         str,
         typer.Argument(metavar="SRC", help="An ImageFolder, a folder of them, or a Caffe LMDB."),
@@ -91,28 +92,13 @@ def pack(
 
     with reporting_errors(as_json):
         quiet = distributed and launched_rank().number > 0  # Only rank 0 prints.
+        # Every parameter above but --json is an argument of `fastload.pack`, under the same name.
+        options = {name: value for name, value in context.params.items() if name != "as_json"}
+        options |= {"size": _parse_size(size), "shard_size": _parse_bytes(shard_size)}
+        options["subsampling"] = subsampling.replace(":", "")
         try:
             with showing_progress("Listing files", "Packing", quiet=quiet) as progress:
-                summary = fastload.pack(
-                    src,
-                    dst,
-                    size=_parse_size(size),
-                    quality=quality,
-                    subsampling=subsampling.replace(":", ""),
-                    raw=raw,
-                    keep_eval=keep_eval,
-                    shard_size=_parse_bytes(shard_size),
-                    shuffle=shuffle,
-                    splits=splits,
-                    labels=labels,
-                    unlabelled=unlabelled,
-                    apply_exif=apply_exif,
-                    overwrite=overwrite,
-                    distributed=distributed,
-                    strict=strict,
-                    threads=threads,
-                    progress=progress,
-                )
+                summary = fastload.pack(**options, progress=progress)
         except KeyboardInterrupt:
             say("Stopped. Run the same command to go on from the finished shards.", file=sys.stderr)
             raise typer.Exit(130) from None

@@ -99,8 +99,9 @@ def test_a_prepared_loaders_states_are_those_that_accelerate_would_have_saved(se
 
     with fastload.patch():
         quick, plain = prepared(), prepared()
+        twin = copy.deepcopy(quick)  # accelerate builds the copy's base loader anew.
     del plain._update_state_dict, plain.state_dict
-    twin, expected = copy.deepcopy(quick), states(plain)
+    expected = states(plain)
     assert len({state["replay"] for state in expected}) == 10
     assert states(quick) == states(twin) == expected
 

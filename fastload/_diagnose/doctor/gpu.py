@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torchvision.datasets import ImageFolder
 
+from fastload._device.graph_capture import driver_library
 from fastload._diagnose.bench.comparison import training_transform
 from fastload._diagnose.doctor.result import CheckResult, amount
 from fastload._diagnose.measure.batches import copy_rate
@@ -34,7 +35,7 @@ def driver_version() -> Version | None:
     """The newest CUDA that NVIDIA's driver supports, if there is a driver."""
     number = ctypes.c_int()
     try:
-        failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
+        failed = driver_library().cuDriverGetVersion(ctypes.byref(number))
     except OSError:
         return None
     return None if failed else (number.value // 1000, number.value % 1000 // 10)

@@ -1,7 +1,6 @@
 """The DALI pipeline, and how a staged batch is fed to it."""
 
 import ctypes
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from nvidia import dali
 from nvidia.dali import fn, types
 
 from fastload import _core
+from fastload._platform.shared_memory import Span
 
 # Laid out as `StagedImage` in csrc/gpu/device/structs.h. Pairs are x then y.
 STAGED = np.dtype(
@@ -134,11 +134,5 @@ def _views(jpegs: Staged) -> list[NDArray[np.uint8]]:
     first = int(jpegs["address"].min())
     starts = jpegs["address"].astype(np.int64) - first
     ends = starts + jpegs["length"]
-    interface = {
-        "data": (first, False),
-        "shape": (int(ends.max()),),
-        "typestr": "|u1",
-        "version": 3,
-    }
-    block = np.asarray(SimpleNamespace(__array_interface__=interface))
+    block = Span(first, int(ends.max()), None).array()
     return [block[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

@@ -14,7 +14,7 @@ import numpy as np
 from fastload._engines.base.contract import Request
 from fastload._engines.base.repair import causes_of, next_good_places
 from fastload._engines.base.worker_init import workers_alter_data
-from fastload._engines.python.leading_steps import Head
+from fastload._engines.python.leading_steps import LeadingSteps
 from fastload._errors import Unsupported, naming
 from fastload._platform import interrupts
 from fastload._sources import Node, Source, recognise
@@ -63,7 +63,8 @@ class Samples:
         self._fetcher, self._dataset = fetcher, fetcher.dataset
         self._skips = options.skips_errors and fetcher.auto_collation
         self._root = _recognised(self._dataset, any_loader=False) if options.uses_core else None
-        self._heads = {each: Head.of(each) for each in (self._root.sources() if self._root else ())}
+        sources = self._root.sources() if self._root else []
+        self._native = {source: LeadingSteps.of(source) for source in sources}
         self._has_known_files = _recognised(self._dataset) is not None
         self._own_stream = getattr(fetcher, "dataset_iter", None)
         if self.is_stream and self._skips:
@@ -90,8 +91,8 @@ class Samples:
         if not self.timer.stop():
             return None
         bytes_read = 0
-        for head in filter(None, self._heads.values()):
-            bytes_read, head.bytes_read = bytes_read + head.bytes_read, 0
+        for steps in filter(None, self._native.values()):
+            bytes_read, steps.bytes_read = bytes_read + steps.bytes_read, 0
         return self.timer.take() | {"bytes_read": bytes_read}
 
     def _by_index(self, indices: Any) -> Any:
@@ -110,8 +111,8 @@ class Samples:
         try:
             if found := _find(self._root, index):
                 source, number = found
-                if (head := self._heads[source]) and head.transform is source.dataset.transform:
-                    return head(number), source.targets(np.array([number], np.int64))[0]
+                if (steps := self._native[source]) and steps.transform is source.dataset.transform:
+                    return steps(number), source.targets(np.array([number], np.int64))[0]
             in_bulk = self._bulk_loader()
             return _only(in_bulk([index])) if in_bulk else self._dataset[index]
         except Exception as error:

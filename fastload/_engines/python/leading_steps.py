@@ -2,7 +2,8 @@
 
 Torchvision itself draws each crop and flip, from the image's size, and the core then decodes just
 that crop. So the generators advance as under DataLoader, and the steps that follow in Python draw
-what they would have drawn. A random step whose draws are not replayed here ends the head.
+what they would have drawn. A random step whose draws are not replayed here, and all that
+follow it, run in Python.
 """
 
 import os
@@ -54,7 +55,7 @@ _DRAW_NOTHING = {v1.Resize, v2.Resize, v1.CenterCrop, v2.CenterCrop, *conversion
 _PIXEL = torch.zeros((), dtype=torch.uint8, device="cpu")
 
 
-class Head:
+class LeadingSteps:
     """Gives what a source's `transform` makes of one of its images."""
 
     def __init__(self, source: Source, recipe: Recipe, native: list[Any], rest: list[Any]) -> None:
@@ -67,7 +68,7 @@ class Head:
         self._fixed = None if self._draws else self._program(recipe.ops)
 
     @classmethod
-    def of(cls, source: Source) -> "Head | None":
+    def of(cls, source: Source) -> "LeadingSteps | None":
         """None if the core would gain nothing."""
         steps = list(flatten(source.dataset.transform))
         count = 0
