@@ -38,10 +38,13 @@ def despite(error, loader):
 def test_after_a_timeout_the_same_batch_is_still_due(engine, tmp_path):
     if engine.name == "inline":
         pytest.skip("as in DataLoader, a timeout needs workers")
-    # The sampler's four images are too large to be ready when they are first asked for.
     dataset = numbered(numbered_folder(tmp_path, 4, side=4000))
-    numbers, errors = despite(RuntimeError, engine(dataset, timeout=1e-5))
-    assert numbers == [[0], [1], [2], [3]]
+    # Images this large are seldom ready when asked for, but starting CUDA can give them the time.
+    for _ in range(10):
+        numbers, errors = despite(RuntimeError, engine(dataset, timeout=1e-5))
+        assert numbers == [[0], [1], [2], [3]]
+        if errors:
+            break
     assert {(type(each), str(each)) for each in errors} == {
         (RuntimeError, "DataLoader timed out after 1e-05 seconds")
     }

@@ -46,6 +46,7 @@ def training_process(seconds_a_sample):
     return process
 
 
+@pytest.mark.usefixtures("default_sigint")
 def test_ctrl_c_does_not_wait_for_slow_samples():
     process = training_process(600)
     process.send_signal(signal.SIGINT)
