@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 _RELAXED_MODE = 2
+_NOTHING = nullcontext()
 
 _changed = threading.Condition()
 _capturing: weakref.WeakSet[torch.cuda.CUDAGraph] = weakref.WeakSet()
@@ -25,7 +26,7 @@ _excluding: set[int] = set()
 
 def relaxed() -> AbstractContextManager[None]:
     """Let this thread query, wait and allocate during another thread's capture."""
-    return _Relaxed() if torch.cuda.is_initialized() and torch.version.cuda else nullcontext()
+    return _Relaxed() if torch.cuda.is_initialized() and torch.version.cuda else _NOTHING
 
 
 class _Relaxed:

@@ -16,6 +16,9 @@ from fastload._epoch.state import EpochRecord
 from fastload._errors import detached
 from fastload._torch_private import index_sampler
 
+# Lists come first, since they are usual and far quicker to tell.
+_COLLECTIONS = (list, Sized, Iterable)
+
 
 class IndexStream(Iterator[Any]):
     """Starts the sampler, drawing from the generators exactly as DataLoader does."""
@@ -93,10 +96,11 @@ class IndexStream(Iterator[Any]):
         if self._error is not None:
             raise StopIteration
         try:
-            indices = next(self._batches)
-            if self._batched and not isinstance(indices, Sized) and isinstance(indices, Iterable):
-                indices = list(indices)
-            keys = indices if self._batched and isinstance(indices, Sized) else [indices]
+            indices = keys = next(self._batches)
+            if not self._batched or not isinstance(indices, _COLLECTIONS):
+                keys = [indices]
+            elif not hasattr(indices, "__len__"):
+                indices = keys = list(indices)
             size = len(keys)
         except StopIteration:
             record.exhausted = True

@@ -13,6 +13,7 @@ import time
 _HOLD_SECONDS = 3.0
 _BATCH_SECONDS = 2.0
 _STEP_SECONDS = 0.05
+_MAIN_THREAD = threading.main_thread().ident
 
 _closed = False
 # The daemon threads that iterate a loader, and whether each is inside next() now.
@@ -22,6 +23,8 @@ _held: set[threading.Thread] = set()
 
 def pass_through(*, entering: bool) -> None:
     """Called on each side of a next()."""
+    if threading.get_ident() == _MAIN_THREAD:  # The usual case, and quicker to tell.
+        return
     thread = threading.current_thread()
     if not thread.daemon or thread in _held:
         return

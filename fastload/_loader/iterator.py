@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -26,7 +27,8 @@ class OpenEpoch(NamedTuple):
     batch_size: int | None
 
 
-class _Outcome(NamedTuple):
+@dataclass(slots=True)
+class _Outcome:
     batch: Any = None
     error: BaseException | None = None
     counts: bool = False  # Whether it has used up one of the epoch's batches.
@@ -35,7 +37,16 @@ class _Outcome(NamedTuple):
 class LoaderIterator(Iterator[Any]):
     """Other attributes are those of the engine's iterator. Nothing refers back to this one."""
 
-    __slots__ = ("__weakref__", "_epoch", "_failure", "_kept", "_lap", "_progress", "_reopen")
+    __slots__ = (
+        "__weakref__",
+        "_ctrl_c",
+        "_epoch",
+        "_failure",
+        "_kept",
+        "_lap",
+        "_progress",
+        "_reopen",
+    )
 
     def __init__(
         self, open_epoch: Callable[[], OpenEpoch], progress: Progress, timer: LoopTimer
@@ -55,6 +66,7 @@ class LoaderIterator(Iterator[Any]):
             raise wrapper.args[0] from wrapper.args[0].__cause__
         finally:
             exit_gate.pass_through(entering=False)
+        self._ctrl_c = interrupts.Listener()  # It makes each postponement cheap.
         self._reopen = open_epoch if progress.is_resuming else None
 
     def __len__(self) -> int:
@@ -83,16 +95,18 @@ class LoaderIterator(Iterator[Any]):
                 with interrupts.Postponement(), relaxed():
                     self._fetch(due)
             elif not torch.is_inference_mode_enabled():  # The interrupted call may have been in it.
-                due[0] = due[0]._replace(batch=map_leaves(due[0].batch, _is_inference, torch.clone))
+                due[0].batch = map_leaves(due[0].batch, _is_inference, torch.clone)
             if due[0].counts and self._epoch.indices is not None:
                 self._progress.deliver(self._epoch.indices)
         except BaseException:
             self._kept.extend(due)
             raise
         try:
-            if due[0].error is not None:
-                raise due[0].error
-            return due[0].batch
+            if due[0].error is None:
+                return due[0].batch
+            if due[0].error.__class__ is StopIteration:  # Interrupted here, it would come again.
+                self._ctrl_c.close()
+            raise due[0].error
         finally:
             del due[0]  # Or an error's traceback and this frame would keep each other alive.
 

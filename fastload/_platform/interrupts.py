@@ -2,6 +2,9 @@
 
 Python raises KeyboardInterrupt between any two steps of the main thread. Inside a `Postponement`
 it is raised only in an `allowed` block, at the postponement's end, or when a second has passed.
+
+Changing a handler costs more than a tiny batch does. So while there is a `Listener`, ours stays in
+the place of Python's default one. A handler of the user's is wrapped for one block at a time.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` costs several times as much a call.
@@ -12,9 +15,10 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 _LONGEST_DELAY = 1.0
 _sigaction, _action = ctypes.PyDLL(None).sigaction, ctypes.create_string_buffer(512)
@@ -46,19 +50,24 @@ class Postponement:
     is_allowed = False
     _handler: Any = None
     _pending_since: float | None = None
+    # Whether signals reach it through `_standing_handler`.
+    _is_standing = False
 
     def __enter__(self) -> "Postponement":
-        handler = _signal.getsignal(_signal.SIGINT)
-        if callable(handler) and threading.current_thread() is threading.main_thread():
+        handler, outer = _signal.getsignal(_signal.SIGINT), _this_thread.postponement
+        if handler is _standing_handler:
+            self._handler, self._is_standing = _receiver(outer), True
+        elif callable(handler) and threading.current_thread() is threading.main_thread():
             self._handler = handler
             _set_handler(self._on_signal)
-        self._outer, _this_thread.postponement = _this_thread.postponement, self
+        self._outer, _this_thread.postponement = outer, self
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _this_thread.postponement, self.retryable = self._outer, None
-        if _signal.getsignal(_signal.SIGINT) == self._on_signal:  # The user's code may set another.
-            _set_handler(_without_idle_notifier(self._handler))
+        # The user's code may have set another.
+        if not self._is_standing and _signal.getsignal(_signal.SIGINT) == self._on_signal:
+            _set_handler(self._handler)
         if self._pending_since is not None:
             self._pending_since = None
             self._handler(signal.SIGINT, sys._getframe())
@@ -128,38 +137,47 @@ def is_retryable(error: BaseException) -> bool:
     return postponement is not None and postponement.retryable is error
 
 
-class Listener(Protocol):
-    was_interrupted: bool
+class Listener:
+    """Learns of a Ctrl-C, even in the user's own code, if Python's default handler was in place.
+
+    An iterator that is dropped as an exception unwinds cannot see that exception, and would take it
+    for a `break`.
+    """
+
+    was_interrupted = False
+
+    def __init__(self) -> None:
+        _listeners.add(self)
+        _replace_handler(signal.default_int_handler, _standing_handler)
+
+    def close(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():
+            _listeners.discard(self)
+            if not _listeners:
+                _replace_handler(_standing_handler, signal.default_int_handler)
+
+    __del__ = close
 
 
 _listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
 
 
-def listen(listener: Listener) -> None:
-    """Tell `listener` of a Ctrl-C in the user's own code, if Python's default handler is in place.
-
-    An iterator that is dropped as an exception unwinds cannot see that exception, and would take it
-    for a `break`.
-    """
-    _listeners.add(listener)
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        with suppress(ValueError):  # Only the main thread may, and only it is interrupted.
-            _set_handler(_notify)
-
-
-def stop_listening(listener: Listener) -> None:
-    _listeners.discard(listener)
-    handler = signal.getsignal(signal.SIGINT)
-    if _without_idle_notifier(handler) is not handler:
+def _replace_handler(old: Any, new: Any) -> None:
+    # Only the main thread may, and only it is interrupted.
+    if _signal.getsignal(_signal.SIGINT) is old:
         with suppress(ValueError):
-            _set_handler(signal.default_int_handler)
+            _set_handler(new)
 
 
-def _without_idle_notifier(handler: Any) -> Any:
-    return signal.default_int_handler if handler is _notify and not _listeners else handler
+def _standing_handler(number: int, frame: FrameType | None) -> None:
+    _receiver(_this_thread.postponement)(number, frame)
 
 
-def _notify(number: int, frame: FrameType | None) -> None:
+def _receiver(postponement: Postponement | None) -> Callable[[int, FrameType | None], None]:
+    return postponement._on_signal if postponement and postponement._is_standing else _interrupt
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
     for listener in list(_listeners):
         listener.was_interrupted = True
     signal.default_int_handler(number, frame)

@@ -16,8 +16,8 @@ from fastload._torch_private.iterator import Overridden, QuickNext
 class Transport(Protocol):
     """Also stands for the multiprocessing context, so that it makes the queues and processes."""
 
-    # Whether Ctrl-C has come since the last batch.
-    was_interrupted: bool
+    # Says whether Ctrl-C has come since the last batch.
+    ctrl_c: interrupts.Listener
 
     def wait(self, poll: Callable[[float], Any]) -> Any: ...
     def settle(self, undelivered: Container[int]) -> None: ...
@@ -62,14 +62,14 @@ class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
         try:
             batch = super()._next_data()
         except KeyboardInterrupt:
-            self._transport.was_interrupted = True
+            self._transport.ctrl_c.was_interrupted = True
             raise
         except RuntimeError as error:
             # Torch's SIGCHLD handler reports a worker's death from wherever this thread was.
             if any(worker.exitcode for worker in self._workers):
                 raise EpochFailed(error) from None
             raise
-        self._transport.was_interrupted = False
+        self._transport.ctrl_c.was_interrupted = False
         self._transport.settle(self._task_info)
         return self._transport.finish(batch)
 
@@ -92,7 +92,7 @@ class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
         # A forked child's copy must leave the workers to their parent.
         if self._shutdown or is_exiting() or os.getpid() != self._owner:
             return
-        if self._transport.was_interrupted:
+        if self._transport.ctrl_c.was_interrupted:
             # Torch would give each of them five seconds to finish its batch.
             for worker in self._workers:
                 worker.terminate()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -76,11 +77,26 @@ def test_a_sample_under_way_is_finished_after_a_break_but_not_after_ctrl_c(is_in
 
 @pytest.mark.usefixtures("default_sigint")
 @pytest.mark.parametrize("handler", [signal.default_int_handler, signal.SIG_IGN, print])
-def test_the_handler_of_ctrl_c_is_as_before_once_the_workers_have_gone(handler, monkeypatch):
-    monkeypatch.setattr(interrupts, "_listeners", set())  # Other tests' workers may live on.
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_handler_of_ctrl_c_is_as_before_once_the_epoch_is_over(handler, workers, monkeypatch):
+    # Other tests' iterators may live on.
+    monkeypatch.setattr(interrupts, "_listeners", weakref.WeakSet())
     signal.signal(signal.SIGINT, handler)
-    list(FastLoader([0], num_workers=1))
+    batches = iter(FastLoader([0, 1], num_workers=workers))
+    assert len(list(batches)) == 2
     assert signal.getsignal(signal.SIGINT) is handler
+    for _ in FastLoader([0, 1], num_workers=workers):
+        break
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+@pytest.mark.usefixtures("default_sigint")
+def test_the_default_handler_of_ctrl_c_is_not_swapped_for_each_batch(monkeypatch):
+    batches, swaps = iter(FastLoader(range(9))), []
+    with monkeypatch.context() as patch:
+        patch.setattr(interrupts, "_set_handler", swaps.append)
+        assert [int(next(batches)) for _ in range(9)] == list(range(9))
+    assert swaps == []
 
 
 def test_an_error_of_a_local_class_arrives_as_its_base_and_the_epoch_goes_on():

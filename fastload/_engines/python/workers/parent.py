@@ -64,7 +64,8 @@ class Parent:
         self._processes: list[Any] = []
         self._their_socket: socket.socket | None = None
         self._exhausted: set[int] = set()
-        self._has_results = self._paused_collector = self.was_interrupted = False
+        self._has_results = self._paused_collector = False
+        self.ctrl_c = interrupts.Listener()
 
     def Event(self) -> Any:
         return self._context.Event()
@@ -74,7 +75,6 @@ class Parent:
         if not self._has_results:
             self._has_results = True
             _OPEN.add(self)
-            interrupts.listen(self)
             return _Results(self)
         self._task_queues.append(self._context.Queue())
         return _Tasks(self, len(self._task_queues) - 1, self._task_queues[-1])
@@ -159,7 +159,7 @@ class Parent:
 
     def close(self) -> None:
         _OPEN.discard(self)
-        interrupts.stop_listening(self)
+        self.ctrl_c.close()
         self._receiver.close()
         self._wake.close()
         for each in self._processes:
