@@ -108,7 +108,11 @@ class IndexStream(Iterator[Any]):
         except Exception as error:
             self._error = detached(error)
             raise StopIteration from None
-        record.checksum = zlib.crc32(_as_bytes(keys), record.checksum)
+        try:
+            data = array("q", keys.tolist() if hasattr(keys, "tolist") else keys)
+        except (TypeError, ValueError, OverflowError):
+            data = array("B", ascii(plain_key(keys)).encode())
+        record.checksum = zlib.crc32(data, record.checksum)
         if record.taken == 0:
             record.first_checksum = record.checksum
         record.taken += 1
@@ -122,13 +126,6 @@ def _copy_of(generator: torch.Generator | None) -> torch.Generator:
         return torch.Generator(device).manual_seed(hash(torch.rand(()).item()))
     original = torch.default_generator if generator is None else generator
     return torch.Generator(original.device).set_state(original.get_state())
-
-
-def _as_bytes(keys: Any) -> bytes:
-    try:
-        return array("q", keys.tolist() if hasattr(keys, "tolist") else keys).tobytes()
-    except (TypeError, ValueError, OverflowError):
-        return ascii(plain_key(keys)).encode()
 
 
 def plain_key(key: Any) -> Any:

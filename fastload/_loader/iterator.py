@@ -117,8 +117,8 @@ class LoaderIterator(Iterator[Any]):
                 "iter(loader) for a new one, or resume from loader.state_dict()."
             )
         exit_gate.pass_through(entering=True)
-        self._lap.ask()
-        samples = None
+        lap, samples = self._lap, None
+        lap.ask()
         try:
             if self._reopen is not None:
                 self._settle_resume(self._reopen)
@@ -130,7 +130,7 @@ class LoaderIterator(Iterator[Any]):
                 self._epoch.batches.close()
             wrapper.args = ()  # Its traceback leads back to it.
         finally:
-            self._lap.answer(samples)
+            lap.answer(samples)
             exit_gate.pass_through(entering=False)
 
     def _take(self, due: list[_Outcome]) -> int | None:

@@ -33,8 +33,7 @@ class GpuIdle:
 
     def mark(self) -> torch.cuda.Event | None:
         """Note the start of a wait, if there is a GPU to watch."""
-        stream = self._training_stream()
-        if stream is None:
+        if not torch.cuda.is_initialized() or (stream := self._training_stream()) is None:
             return None
         if self._stream is not None and self._stream.device_index != stream.device_index:
             self._spare.clear()  # An event belongs to the GPU that first recorded it.

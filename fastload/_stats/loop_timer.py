@@ -1,5 +1,6 @@
 """Times the user's loop, and the part of it that is spent waiting for data."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -80,10 +81,10 @@ class Lap:
     def answer(self, samples: int | None) -> None:
         """`samples` is None if no batch came."""
         timer, now = self._timer, time.perf_counter()
-        if self._counted_to < float("inf"):
+        if self._counted_to < math.inf:
             timer.seconds += now - max(self._counted_to, timer.zeroed_at)
             timer.waited += now - self._asked if self._mark is None else timer.gpu.since(self._mark)
-            self._counted_to = float("inf") if self._finished else now
+            self._counted_to = math.inf if self._finished else now
         if samples is not None:
             timer.batches += 1
             timer.samples += samples

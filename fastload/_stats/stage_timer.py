@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 import time
 
 # Below this, asking the kernel where the time went would cost over 1% of it.
@@ -10,8 +9,8 @@ _WORTH_ASKING = 0.003
 _SCHEDULER_STATISTICS = "/proc/thread-self/schedstat"
 
 
-class StageTimer(threading.local):
-    """Sums seconds until they are taken. Each thread that shares an iterator has its own sums."""
+class StageTimer:
+    """Sums seconds until they are taken. Threads that share an iterator blur the sums, no more."""
 
     def __init__(self) -> None:
         self._read = self._transform = self._copy = 0.0
@@ -27,12 +26,11 @@ class StageTimer(threading.local):
     def samples_fetched(self) -> None:
         self._fetched = time.perf_counter()
         self._last_fetch = elapsed = self._fetched - self._began
-        if self._before is None:
+        if (before := self._before) is None:
             self._transform += elapsed
             return
-        running, queued = (
-            now - before for now, before in zip(_running_and_queued(), self._before, strict=True)
-        )
+        now = _running_and_queued()
+        running, queued = max(0.0, now[0] - before[0]), max(0.0, now[1] - before[1])
         self._transform += running
         self._read += max(0.0, elapsed - running - queued)
 

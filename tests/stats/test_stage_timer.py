@@ -1,20 +1,18 @@
 """Threads that share an inline iterator share its timer."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-from fastload._stats.stage_timer import StageTimer
+from fastload._stats import stage_timer
 
 
-def test_another_threads_batch_does_not_reach_this_ones_sums():
-    timer = StageTimer()
+def test_another_thread_may_start_a_batch_while_this_ones_is_being_timed(monkeypatch):
+    timer = stage_timer.StageTimer()
+    timer.start()
 
-    def time_a_batch():
+    def read_clocks_as_another_thread_starts():
+        monkeypatch.undo()
+        monkeypatch.setattr(stage_timer, "_WORTH_ASKING", float("inf"))
         timer.start()
-        sum(range(100_000))
-        timer.samples_fetched()
-        timer.stop()
+        return 0.0, 0.0  # Behind the first reading, as another thread's clocks may be.
 
-    with ThreadPoolExecutor(1) as other:
-        other.submit(time_a_batch).result()
-        assert timer.take() == {"read": 0, "transform": 0, "copy": 0}
-        assert other.submit(timer.take).result()["transform"] > 0
+    monkeypatch.setattr(stage_timer, "_running_and_queued", read_clocks_as_another_thread_starts)
+    timer.samples_fetched()
+    assert timer.take()["transform"] == 0
