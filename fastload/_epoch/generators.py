@@ -1,13 +1,14 @@
 """Finds the random generators, seeds and epoch numbers that a loader's order depends on."""
 
 import copy
+import dis
 import json
 import random
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from types import MemberDescriptorType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Generators:
         """Done often, since a sampler may add or replace an attribute at any time."""
         self.samplers = dict(_nested_samplers(self._sampler, "sampler", depth=5))
         self.custom = {path: each for path, each in self.samplers.items() if not _is_known(each)}
-        self.has_custom_set_epoch = any(hasattr(each, "set_epoch") for each in self.custom.values())
+        self.has_custom_set_epoch = any(map(_set_epoch_of, self.custom.values()))
         self.attributes = {
             f"{path}.{name}": value
             for path, each in self.samplers.items()
@@ -90,8 +91,12 @@ class Generators:
             delattr(*self._owner(name)) if delete else setattr(*self._owner(name), None)
 
     def call_set_epoch(self, name: str, epoch: float) -> None:
-        if set_epoch := getattr(self._owner(name)[0], "set_epoch", None):
+        """Make `epoch` the value of that attribute, in the sampler's own way."""
+        if set_epoch := _set_epoch_of(self._owner(name)[0]):
             set_epoch(epoch)
+            stored = as_number(getattr(*self._owner(name), None))
+            if stored is not None and stored != epoch:  # Such as one that counts from 1.
+                set_epoch(2 * epoch - stored)
 
     @contextmanager
     def preserved(self) -> Iterator[None]:
@@ -129,7 +134,8 @@ class Generators:
             elif number is not None and hasattr(value, "value"):
                 value.value = number
             else:
-                setattr(owner, attribute, number)
+                is_numpy = number is not None and isinstance(value, np.generic)
+                setattr(owner, attribute, type(value)(number) if is_numpy else number)
 
 
 def epochs_in(states: States) -> dict[str, float]:
@@ -152,7 +158,7 @@ def _summary(value: Any, depth: int = 2) -> str | None:
     if value is None or isinstance(value, str):
         return ascii(value)[:200]
     if (number := as_number(value)) is not None:
-        return str(number)
+        return str(number % 2**64 if isinstance(number, int) else number)
     if depth and type(value) in _SEQUENCES:
         with suppress(Exception):  # Not every tensor can be sliced.
             start = len(value), [_summary(each, depth - 1) for each in value[:16]]
@@ -170,10 +176,25 @@ def _attributes(sampler: Any) -> dict[str, Any]:
     for kind in () if _is_known(sampler) else type(sampler).__mro__:
         for name, member in vars(kind).items():
             is_slot = isinstance(member, MemberDescriptorType)
-            if is_slot or is_generator(member) or _is_number(name, None):
+            if is_slot or is_generator(member) or (_is_number(name, None) and _only_reads(member)):
                 with suppress(Exception):  # An empty slot, or a property that is not ready.
                     found[name] = getattr(sampler, name)
     return found
+
+
+def _only_reads(member: Any) -> bool:
+    """Whether a class attribute can be read unnoticed. A getter might draw, count or cache."""
+    if type(member) is not property:
+        return not hasattr(member, "__get__")
+    return isinstance(member.fget, FunctionType) and not any(
+        step.opname.startswith(("CALL", "STORE", "DELETE"))
+        for step in dis.get_instructions(member.fget)
+    )
+
+
+def _set_epoch_of(sampler: Any) -> Any:
+    with suppress(Exception):  # Some `__getattr__` methods raise KeyError.
+        return sampler.set_epoch
 
 
 def _is_known(sampler: Any) -> bool:

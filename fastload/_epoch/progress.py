@@ -14,7 +14,7 @@ adapted (ranks.py).
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, IterableDataset
@@ -54,8 +54,9 @@ class Progress(RenamedAttributes):
         # Once loaded they hold for good, so that later epochs do not depend on `num_workers`.
         self._workers: WorkerSettings | None = None
         # Noted now, to tell later what `set_epoch` did before a state was loaded.
-        if (generators := Generators(loader)).has_custom_set_epoch:
-            self._changes = CallerChanges(generators)
+        with suppress(Exception):  # A subclass of the loader may not have made its sampler yet.
+            if (generators := Generators(loader)).has_custom_set_epoch:
+                self._changes = CallerChanges(generators)
 
     @property
     def is_resuming(self) -> bool:

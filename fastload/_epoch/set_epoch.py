@@ -17,6 +17,10 @@ class CallerChanges:
         self.is_cumulative = False
         self.start(generators)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the samplers' attributes, some of which they may leave out of a pickle."""
+        return vars(self) | {"_objects": {}}
+
     def start(self, generators: Generators) -> None:
         """What changes from now on is the caller's doing."""
         self._before, self._objects = generators.states(), generators.attributes

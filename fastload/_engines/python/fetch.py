@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import repeat
 from types import GeneratorType
 from typing import Any, NamedTuple
 
@@ -129,7 +129,8 @@ class Samples:
         count, before = len(indices) if fetcher.auto_collation else 1, len(self._taken)
         try:
             if not self._has_ended:
-                self._taken.extend(islice(fetcher.dataset_iter, count - before))
+                # Only next(): many a stream rewinds when iter() is called on it again.
+                self._taken.extend(map(next, repeat(fetcher.dataset_iter, count - before)))
         except Exception:
             self._taken = []
             raise
