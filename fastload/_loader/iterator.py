@@ -66,7 +66,7 @@ class LoaderIterator(Iterator[Any]):
             raise wrapper.args[0] from wrapper.args[0].__cause__
         finally:
             exit_gate.pass_through(entering=False)
-        self._ctrl_c = interrupts.Listener()  # It makes each postponement cheap.
+        self._ctrl_c = interrupts.Postponements()
         self._reopen = open_epoch if progress.is_resuming else None
 
     def __len__(self) -> int:
@@ -92,7 +92,7 @@ class LoaderIterator(Iterator[Any]):
         del self._kept[:1]
         try:
             if not due:
-                with interrupts.Postponement(), relaxed():
+                with self._ctrl_c.another(), relaxed():
                     self._fetch(due)
             elif not torch.is_inference_mode_enabled():  # The interrupted call may have been in it.
                 due[0].batch = map_leaves(due[0].batch, _is_inference, torch.clone)

@@ -1,10 +1,11 @@
 """Controls where Ctrl-C takes effect, so that it never lands in the middle of our bookkeeping.
 
 Python raises KeyboardInterrupt between any two steps of the main thread. Inside a `Postponement`
-it is raised only in an `allowed` block, at the postponement's end, or when a second has passed.
+the handler still runs at once, but what it raises is held until an `allowed` block, the
+postponement's end, or a second later.
 
-Changing a handler costs more than a tiny batch does. So while there is a `Listener`, ours stays in
-the place of Python's default one. A handler of the user's is wrapped for one block at a time.
+Each postponement wraps the handler anew, which takes system calls. While there is a `Listener`,
+one wrapper stays in the place of Python's default handler instead.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` costs several times as much a call.
@@ -21,6 +22,8 @@ from types import FrameType
 from typing import Any
 
 _LONGEST_DELAY = 1.0
+# Wrapping the handler takes about 1% of a batch this short. The rate is judged this often.
+_QUICK_SECONDS, _WINDOW = 1e-3, 32
 _sigaction, _action = ctypes.PyDLL(None).sigaction, ctypes.create_string_buffer(512)
 
 
@@ -49,7 +52,8 @@ class Postponement:
     retryable: BaseException | None = None
     is_allowed = False
     _handler: Any = None
-    _pending_since: float | None = None
+    _pending: BaseException | None = None
+    _is_overdue = _has_ended = False
     # Whether signals reach it through `_standing_handler`.
     _is_standing = False
 
@@ -68,37 +72,42 @@ class Postponement:
         # The user's code may have set another.
         if not self._is_standing and _signal.getsignal(_signal.SIGINT) == self._on_signal:
             _set_handler(self._handler)
-        if self._pending_since is not None:
-            self._pending_since = None
-            self._handler(signal.SIGINT, sys._getframe())
-        if isinstance(error, _HandlerError):
+        self._has_ended = True
+        if self._outer is None and isinstance(self._pending, _HandlerError):
+            self._pending = self._pending.args[0]
+        if self._pending is not None:
+            self.raise_pending()
+        if self._outer is None and isinstance(error, _HandlerError):
             raise error.args[0] from None
 
-    def handle(self, frame: FrameType | None) -> None:
-        # Reset first: the raise may come just outside the block that would have reset it.
-        was_allowed, self.is_allowed, self._pending_since = self.is_allowed, False, None
-        try:
+    def raise_pending(self) -> None:
+        if self._pending is not None:
+            # Reset first: the raise may come just outside the block that would have reset it.
+            self.retryable, self.is_allowed = self._pending if self.is_allowed else None, False
             try:
-                self._handler(signal.SIGINT, frame)
-            except Exception as error:
-                raise _HandlerError(error) from None
-        except BaseException as error:
-            self.retryable = error if was_allowed else None
-            raise
-        self.is_allowed = was_allowed
+                raise self._pending
+            finally:
+                self._pending, self._is_overdue = None, False
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        since = self._pending_since
-        if self.is_allowed or (since is not None and time.monotonic() - since >= _LONGEST_DELAY):
-            self.handle(frame)
-        elif since is None:
-            self._pending_since = time.monotonic()
-            # Not `threading`, whose locks the interrupted code may hold.
-            _thread.start_new_thread(self._remind, (self._pending_since, _thread.get_ident()))
+        try:
+            if not self._is_overdue:  # Else this signal is our own reminder.
+                self._handler(number, frame)
+        except BaseException as error:
+            if self._has_ended:  # A handler that was set within the block still calls this one.
+                raise
+            if self._pending is None:
+                self._pending = _HandlerError(error) if isinstance(error, Exception) else error
+                if not self.is_allowed:
+                    # Not `threading`, whose locks the interrupted code may hold.
+                    _thread.start_new_thread(self._remind, (_thread.get_ident(),))
+        if self.is_allowed or self._is_overdue:
+            self.raise_pending()
 
-    def _remind(self, since: float, main_thread: int) -> None:
+    def _remind(self, main_thread: int) -> None:
         time.sleep(_LONGEST_DELAY)
-        if self._pending_since == since:
+        if self._pending is not None:
+            self._is_overdue = True
             signal.pthread_kill(main_thread, signal.SIGINT)
 
 
@@ -108,8 +117,8 @@ class _Allowed:
     def __enter__(self) -> None:
         if (postponement := _this_thread.postponement) is not None:
             postponement.is_allowed = True
-            if postponement._pending_since is not None:
-                postponement.handle(sys._getframe())
+            if postponement._pending is not None:
+                postponement.raise_pending()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if (postponement := _this_thread.postponement) is not None:
@@ -157,6 +166,28 @@ class Listener:
                 _replace_handler(_standing_handler, signal.default_int_handler)
 
     __del__ = close
+
+
+class Postponements:
+    """Makes an iterator's postponements, and keeps a `Listener` while they come very quickly.
+
+    Not always, since libraries such as asyncio set their handler only over Python's default one.
+    """
+
+    def __init__(self) -> None:
+        self._listener: Listener | None = None
+        self._count, self._since = 0, time.monotonic()
+
+    def another(self) -> Postponement:
+        self._count += 1
+        if self._count % _WINDOW == 0:
+            since, self._since = self._since, time.monotonic()
+            is_quick = self._since - since < _WINDOW * _QUICK_SECONDS
+            self._listener = (self._listener or Listener()) if is_quick else None
+        return Postponement()
+
+    def close(self) -> None:
+        self._listener = None
 
 
 _listeners: weakref.WeakSet[Listener] = weakref.WeakSet()

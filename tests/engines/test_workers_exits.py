@@ -91,12 +91,23 @@ def test_the_handler_of_ctrl_c_is_as_before_once_the_epoch_is_over(handler, work
 
 
 @pytest.mark.usefixtures("default_sigint")
-def test_the_default_handler_of_ctrl_c_is_not_swapped_for_each_batch(monkeypatch):
-    batches, swaps = iter(FastLoader(range(9))), []
-    with monkeypatch.context() as patch:
-        patch.setattr(interrupts, "_set_handler", swaps.append)
-        assert [int(next(batches)) for _ in range(9)] == list(range(9))
-    assert swaps == []
+@pytest.mark.parametrize("is_quick", [True, False])
+def test_the_default_handler_stays_wrapped_only_while_batches_are_quick(is_quick, monkeypatch):
+    monkeypatch.setattr(interrupts, "_listeners", weakref.WeakSet())
+    monkeypatch.setattr(interrupts, "_QUICK_SECONDS", 600 * is_quick)
+
+    def sampler():
+        yield from range(50)
+        signal.raise_signal(signal.SIGINT)
+        yield from range(50, 60)
+
+    batches = iter(FastLoader(range(60), sampler=sampler()))
+    assert [int(next(batches)) for _ in range(50)] == list(range(50))
+    assert (signal.getsignal(signal.SIGINT) is not signal.default_int_handler) is is_quick
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert list(map(int, batches)) == list(range(50, 60))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_an_error_of_a_local_class_arrives_as_its_base_and_the_epoch_goes_on():

@@ -108,6 +108,68 @@ def test_the_users_own_handler_is_called_once_and_stays():
     assert (calls, signal.getsignal(signal.SIGINT)) == ([1], handler)
 
 
+def test_a_handler_that_raises_nothing_runs_at_once_for_each_signal(monkeypatch):
+    monkeypatch.setattr(interrupts, "_LONGEST_DELAY", 0)
+    calls, seen = [], []
+
+    def press_twice():
+        for _ in range(2):
+            ctrl_c()
+            seen.append(len(calls))
+        time.sleep(0.05)  # A reminder would come now.
+
+    signal.signal(signal.SIGINT, lambda *_: calls.append(1))
+    assert len(list(FastLoader(Stream(press_twice, is_generator=True), 3))) == 3
+    assert (seen, len(calls)) == ([1, 2], 2)
+
+
+def test_a_handler_set_within_next_may_go_on_calling_the_one_that_it_replaced():
+    def chain(_):
+        old = signal.signal(signal.SIGINT, lambda *arguments: old(*arguments))
+
+    list(FastLoader([0], collate_fn=chain))
+    with pytest.raises(KeyboardInterrupt):
+        ctrl_c()
+
+
+def test_a_handlers_own_error_in_a_nested_loader_uses_up_no_outer_batch():
+    def handler(*_):
+        raise LookupError
+
+    interrupt = once(ctrl_c)
+
+    def collate(samples):
+        list(FastLoader([0], collate_fn=lambda _: interrupt()))
+        return samples
+
+    signal.signal(signal.SIGINT, handler)
+    batches = iter(FastLoader(range(2), collate_fn=collate))
+    with pytest.raises(LookupError):
+        next(batches)
+    assert list(batches) == [[0], [1]]
+
+
+class Rewinding(IterableDataset):
+    def __iter__(self):
+        self.numbers = iter(range(5))
+        return self
+
+    def __next__(self):
+        return next(self.numbers)
+
+
+class WithBareCursor(IterableDataset):
+    def __iter__(self):
+        return type("Cursor", (), {"__next__": iter(range(5)).__next__})()
+
+
+@pytest.mark.parametrize("kind", [Rewinding, WithBareCursor])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_is_started_once_and_then_only_asked_for_samples(kind, workers):
+    batches = itertools.islice(FastLoader(kind(), 2, num_workers=workers), 9)
+    assert [batch.tolist() for batch in batches] == [[0, 1], [2, 3], [4]]
+
+
 def test_a_handler_that_the_dataset_sets_stays():
     list(FastLoader([0], collate_fn=lambda _: signal.signal(signal.SIGINT, print)))
     assert signal.getsignal(signal.SIGINT) is print
