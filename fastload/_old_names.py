@@ -16,7 +16,7 @@ from typing import Any
 _MOVED = {
     "_engines.epoch": "_epoch.seeds",
     "_engines.meter": "_stats.meter",
-    "_engines.workers": "_engines.python.workers.engine",
+    "_engines.workers": "_engines.python.workers",
     "_plan": "_loader.plan",
     "_resume.bookmark": "_epoch.position",
     "_resume.feed": "_epoch.state",

@@ -11,7 +11,7 @@ from fastload._engines.gpu.checks import DECODERS
 from fastload._engines.gpu.engine import GpuEngine
 from fastload._engines.native.engine import NativeEngine
 from fastload._engines.python.inline import InlineEngine
-from fastload._engines.python.workers.engine import WorkersEngine
+from fastload._engines.python.workers import WorkersEngine
 
 # By the name that `engine=` takes and `explain()` shows.
 _ENGINES: dict[str, Callable[[], Engine]] = {

@@ -12,7 +12,7 @@ import torch
 from fastload import FastLoader
 from fastload._device import pinning
 from fastload._device.driver import DriverError
-from fastload._engines.python.workers import engine as workers
+from fastload._engines.base.workers import launcher as workers
 from fastload._loader import loader as loader_module
 from fastload._memory.ring import SlotRing
 from fastload._platform.shared_memory import Arena

@@ -9,12 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from torch.utils.data import default_collate
-
-from fastload._engines.python.fetch import FetchOptions, Samples
-from fastload._engines.python.workers.channel import Sender
-from fastload._engines.python.workers.messages import Grant, Need, Parcel
-from fastload._engines.python.workers.slot_writer import SlotWriter
+from fastload._engines.base.workers.channel import Sender
+from fastload._engines.base.workers.job import Job
+from fastload._engines.base.workers.messages import Grant, Need, Parcel
+from fastload._engines.base.workers.slot_writer import SlotWriter
 from fastload._platform.shared_memory import Arena
 from fastload._torch_private.worker_loop import (
     ParentWatch,
@@ -24,12 +22,10 @@ from fastload._torch_private.worker_loop import (
     run_loop,
 )
 
-_SIGNS_OF_CUDA_AFTER_FORK = ("CUDA error: initialization error", "re-initialize CUDA in forked")
-
 
 @dataclass(frozen=True)
 class Setup:
-    options: FetchOptions
+    job: Job
     connection: socket.socket
     arena: Arena | None
     slots_are_pinned: bool
@@ -49,12 +45,11 @@ def main(setup: Setup, arguments: dict[str, Any]) -> None:
     if setup.collects_garbage:
         gc.enable()
     queues = _Queues(setup, arguments["index_queue"])
-    writer = SlotWriter(setup.arena, queues.acquire, pinned=setup.slots_are_pinned)
     if setup.replaces_stacking:
-        replace_stacking(writer.stack)
+        replace_stacking(queues.writer.stack)
     run_loop(
         arguments | {"index_queue": queues, "data_queue": queues},
-        lambda fetcher: _Fetcher(Samples(fetcher, setup.options), writer, queues),
+        lambda fetcher: setup.job(fetcher, queues),
     )
 
 
@@ -63,9 +58,10 @@ class _Abandoned(Exception):
 
 
 class _Queues:
-    """Both of the queues that torch's loop uses."""
+    """Both of the queues that torch's loop uses, and the `Outlet` of its batches."""
 
     def __init__(self, setup: Setup, tasks: Any) -> None:
+        self.writer = SlotWriter(setup.arena, self.acquire, pinned=setup.slots_are_pinned)
         self.seconds_waited = 0.0
         self._setup, self._tasks = setup, tasks
         self._sender = Sender(setup.connection)
@@ -128,31 +124,3 @@ class _Queues:
         if isinstance(message, Restart):
             self._grants.clear()  # Tasks are numbered afresh, and the parent takes these back.
         self._read_early.append(message)
-
-
-class _Fetcher:
-    def __init__(self, samples: Samples, writer: SlotWriter, queues: _Queues) -> None:
-        self._samples, self._writer, self._queues = samples, writer, queues
-        self._collate, samples.collate = samples.collate, self._collate_into_slot
-
-    def fetch(self, indices: Any) -> Parcel:
-        samples, self._queues.seconds_waited = self._samples, 0.0
-        try:
-            parcel = self._writer.finish(samples.load(indices))
-            samples.timer.leave_out(self._queues.seconds_waited)
-            return Parcel(*parcel[:4], samples.totals(), samples.skipped)
-        except RuntimeError as error:
-            if not any(sign in str(error) for sign in _SIGNS_OF_CUDA_AFTER_FORK):
-                raise
-            raise RuntimeError(
-                "a forked worker cannot use CUDA, not even to pin memory. Return ordinary CPU "
-                "tensors from the dataset and pass pin_memory=True to the loader, or pass "
-                f"multiprocessing_context='spawn'. The error was: {error}"
-            ) from error
-        finally:
-            self._writer.begin()
-
-    def _collate_into_slot(self, samples: Any) -> Any:
-        # Any other function might keep what it stacks, and the slot will be written again.
-        self._writer.stacks_in_slot = self._collate is default_collate
-        return self._collate(samples)

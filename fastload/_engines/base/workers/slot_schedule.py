@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from fastload._engines.python.workers.messages import Grant
+from fastload._engines.base.workers.messages import Grant
 from fastload._memory.ring import FLOOR, Slot, SlotRing
 from fastload._platform.shared_memory import Bytes
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastload._engines.python.workers.messages import Extent, Parcel
-from fastload._engines.python.workers.serialise import INLINE_BYTES, is_ordinary, pack
+from fastload._engines.base.workers.messages import Extent, Parcel
+from fastload._engines.base.workers.serialise import INLINE_BYTES, is_ordinary, pack
 from fastload._memory.buffers import BufferRing
 from fastload._memory.copying import Copier
 from fastload._platform.cores import core_share

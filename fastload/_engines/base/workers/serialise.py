@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastload._engines.python.workers.messages import Parcel
+from fastload._engines.base.workers.messages import Parcel
 from fastload._platform.shared_memory import Bytes, Span
 from fastload._torch_private.worker_loop import is_thin_subclass, without_subclass
 

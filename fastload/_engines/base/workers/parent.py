@@ -18,12 +18,12 @@ from fastload._device.pinning import Pinner
 from fastload._engines.base.contract import Request
 from fastload._engines.base.repair import report_skipped
 from fastload._engines.base.waiting import wait_for
-from fastload._engines.python.fetch import FetchOptions
-from fastload._engines.python.workers import child
-from fastload._engines.python.workers.channel import Receiver, Sender
-from fastload._engines.python.workers.messages import Grant, Need, Parcel
-from fastload._engines.python.workers.serialise import unpack
-from fastload._engines.python.workers.slot_schedule import SlotSchedule
+from fastload._engines.base.workers import child
+from fastload._engines.base.workers.channel import Receiver, Sender
+from fastload._engines.base.workers.job import Job
+from fastload._engines.base.workers.messages import Grant, Need, Parcel
+from fastload._engines.base.workers.serialise import unpack
+from fastload._engines.base.workers.slot_schedule import SlotSchedule
 from fastload._memory.ring import SlotRing
 from fastload._platform import interrupts
 from fastload._torch_private import collate_functions
@@ -42,6 +42,7 @@ class Parent:
     def __init__(
         self,
         request: Request,
+        job: Job,
         ring: SlotRing | None,
         sizes: deque[int],
         *,
@@ -50,7 +51,7 @@ class Parent:
         loader = request.loader
         self._timeout = loader.timeout
         self._context = loader.multiprocessing_context or torch.multiprocessing
-        self._options, self._meter = FetchOptions.of(request), request.meter
+        self._job, self._meter = job, request.meter
         self._pins, self._pin_thread = request.pinned, pin_thread
         self._pin = Pinner(is_optional=not loader.pin_memory)
         self._prefetch = loader.prefetch_factor or 1
@@ -86,7 +87,7 @@ class Parent:
         worker, schedule = len(self._processes), self._schedule
         self._their_socket = self._receiver.connect(worker)
         setup = child.Setup(
-            self._options,
+            self._job,
             self._their_socket,
             schedule.ring.arena if schedule else None,
             self._pins and not self._pin_thread,

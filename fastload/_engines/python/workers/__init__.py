@@ -1,1 +1,0 @@
-"""The workers engine, and its transport of batches through shared memory."""
