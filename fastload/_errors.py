@@ -7,6 +7,10 @@ class Unsupported(Exception):
     """Why a dataset or a transform must stay in Python. `explain()` shows the message."""
 
 
+class Altered(Unsupported):
+    """The pipeline may be of a kind that compiles, but something in it is patched or hooked."""
+
+
 class StillDue(Exception):
     """`next()` has used up no batch, and may be called again. The user gets the error in `args`."""
 

@@ -11,17 +11,19 @@ from fastload._engines.gpu.checks import DECODERS
 from fastload._engines.gpu.engine import GpuEngine
 from fastload._engines.native.engine import NativeEngine
 from fastload._engines.python.inline import InlineEngine
-from fastload._engines.python.workers import WorkersEngine
+from fastload._engines.python.workers import WorkersEngine, as_written
 
 # By the name that `engine=` takes and `explain()` shows.
 _ENGINES: dict[str, Callable[[], Engine]] = {
-    "native": NativeEngine,
+    "native": partial(NativeEngine, as_written),
     "workers": WorkersEngine,
     "inline": InlineEngine,
     **{name: partial(GpuEngine, name) for name in DECODERS},
 }
 # Fastest first. A GPU decoder's pixels differ a little, so one is never chosen unasked.
 _AUTOMATIC = ("native", "workers", "inline")
+# These leave every random draw to the user's own code.
+_EXACT = ("workers", "inline")
 
 
 class Engines(dict[str, Engine]):
@@ -35,8 +37,21 @@ class Engines(dict[str, Engine]):
         return Engines, ()
 
 
-def candidates(engine: str, decode: str) -> tuple[str, ...]:
-    """The engines that the loader's two keywords allow, in the order in which to try them."""
+def candidates(engine: str, decode: str, exact: bool) -> tuple[str, ...]:
+    """The engines that the loader's keywords allow, in the order in which to try them."""
+    if exact not in (True, False):
+        raise ValueError(f"exact must be True or False, not {exact!r}")
+    names = _allowed(engine, decode)
+    if exact and not (names := tuple(name for name in names if name in _EXACT)):
+        asked = f"engine={engine!r}" if decode == "cpu" else f"decode={decode!r}"
+        raise ValueError(
+            f"{asked} makes its own random draws, so it cannot give DataLoader's very bytes. "
+            f"Leave out either {asked} or exact=True"
+        )
+    return names
+
+
+def _allowed(engine: str, decode: str) -> tuple[str, ...]:
     if decode not in ("cpu", *DECODERS):
         raise ValueError(f"decode={decode!r} is unknown: use one of cpu, {', '.join(DECODERS)}")
     if decode != "cpu":

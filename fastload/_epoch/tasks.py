@@ -36,5 +36,9 @@ class TaskQueue:
             self._position += len(indices)
         return self._waiting
 
+    def give_back(self, tasks: Sequence[Task]) -> None:
+        """Have these taken next."""
+        self._waiting.extendleft(reversed(tasks))
+
     def take(self) -> Task | None:
         return self._waiting.popleft() if self.look_ahead(1) else None

@@ -13,7 +13,7 @@ import torch
 from fastload._epoch.position import PositionTracker
 from fastload._loader.loader import FastLoader
 
-_KEYWORDS = ("device", "dtype", "memory_format", "decode", "on_error", "engine")
+_KEYWORDS = ("device", "dtype", "memory_format", "decode", "on_error", "engine", "exact")
 # accelerate's functions that rebuild a loader, and the modules that import them by name.
 _REBUILDERS = ("prepare_data_loader", "skip_first_batches")
 _REBUILDERS_HOMES = (

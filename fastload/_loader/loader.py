@@ -18,6 +18,7 @@ from fastload._engines.base.pipeline import Pipeline
 from fastload._epoch.progress import Progress
 from fastload._loader.iterator import LoaderIterator, OpenEpoch
 from fastload._loader.plan import Plan, make_plan
+from fastload._patches.own_code import is_library_own
 from fastload._platform.cores import core_share
 from fastload._stats.loop_timer import LoopTimer
 from fastload._stats.meter import Meter
@@ -34,7 +35,8 @@ class FastLoader(DataLoader[T_co]):
     """A DataLoader that runs the dataset and its transforms in native code where it can.
 
     Every DataLoader argument keeps its position, default and meaning. On the native engine
-    `num_workers` counts threads, and 0 or "auto" lets the loader choose.
+    `num_workers` counts threads, and 0 or "auto" lets the loader choose. It counts processes if
+    they have a `collate_fn` or a `worker_init_fn` to run.
 
         loader = FastLoader(dataset, 256, shuffle=True, num_workers="auto", device="cuda")
         print(loader.explain())
@@ -47,7 +49,11 @@ class FastLoader(DataLoader[T_co]):
         on_error: "skip" replaces a bad sample with another from its batch, and warns.
         engine: "auto" picks the fastest engine that gives DataLoader's results. "native",
             "workers" or "inline" insists on one, with an error if it cannot serve.
+        exact: True gives DataLoader's very bytes, random draws included. It rules out the native
+            engine and the GPU decoders, which make their own draws, and so costs speed.
     """
+
+    exact = False  # For pickles from before the keyword.
 
     def __init__(
         self,
@@ -75,6 +81,7 @@ class FastLoader(DataLoader[T_co]):
         decode: Literal["cpu", "dali", "nvjpeg"] = "cpu",
         on_error: Literal["raise", "skip"] = "raise",
         engine: str = "auto",
+        exact: bool = False,
     ) -> None:
         if isinstance(num_workers, str):
             if num_workers != "auto":
@@ -105,6 +112,7 @@ class FastLoader(DataLoader[T_co]):
         self.decode = decode
         self.on_error = on_error
         self.engine = engine
+        self.exact = exact
         self._meter = Meter()
         self._stopwatch = LoopTimer()
         self._progress = Progress(self)
@@ -163,10 +171,14 @@ class FastLoader(DataLoader[T_co]):
         return OpenEpoch(batches, indices, placement.device, self.batch_size)
 
 
+def _candidates(loader: FastLoader[Any]) -> tuple[str, ...]:
+    return candidates(loader.engine, loader.decode, loader.exact)
+
+
 def _placement_of(loader: FastLoader[Any]) -> Placement:
     if loader.on_error not in ("raise", "skip"):
         raise ValueError(f"on_error must be 'raise' or 'skip', not {loader.on_error!r}")
-    on_gpu = loader.device is None and decodes_on_gpu(candidates(loader.engine, loader.decode)[0])
+    on_gpu = decodes_on_gpu(_candidates(loader)[0]) and loader.device is None
     return Placement.of("cuda" if on_gpu else loader.device, loader.dtype, loader.memory_format)
 
 
@@ -177,7 +189,7 @@ def _prepare_device(loader: FastLoader[Any], placement: Placement) -> None:
 
 
 def _plan(loader: FastLoader[Any]) -> tuple[Plan, Request]:
-    names = candidates(loader.engine, loader.decode)
+    names, collate = _candidates(loader), loader.collate_fn
     request = Request(
         weakref.proxy(loader),
         cache(partial(Pipeline.of, loader.dataset)),
@@ -186,8 +198,9 @@ def _plan(loader: FastLoader[Any]) -> tuple[Plan, Request]:
         is_named=len(names) == 1,
         skips_errors=loader.on_error == "skip",
         timeout=loader.timeout,
-        custom_collate=None if loader.collate_fn is default_collate else loader.collate_fn,
+        custom_collate=None if collate is default_collate and is_library_own(collate) else collate,
         threads=loader.num_workers or core_share(),
         adapts_threads=loader.num_workers == 0 or isinstance(loader.num_workers, _AutoWorkers),
+        is_exact=loader.exact,
     )
     return make_plan(loader._fastload_engines, names, request), request

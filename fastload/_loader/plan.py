@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from fastload._engines import Engines, decodes_on_gpu
 from fastload._engines.base.contract import Request
-from fastload._errors import Unsupported
+from fastload._errors import Altered, Unsupported
 from fastload._recipe.compiler import name_of
 
 
@@ -27,15 +27,21 @@ def make_plan(engines: Engines, names: tuple[str, ...], request: Request) -> Pla
     keyword = "decode" if decodes_on_gpu(names[0]) else "engine"
     for name in names:
         try:
-            engines[name].check(request)
+            remark = engines[name].check(request)
         except Unsupported as why:
             obstacles.append(str(why))
             continue
+        if request.is_exact and not request.is_named:
+            return Plan(name, "exact=True leaves every random draw to the dataset's own code")
         if obstacles:
             return Plan(name, obstacles[0])
         if name != "native":
             return Plan(name, f"{keyword}={name!r} was asked for")
-        return Plan(name, "the dataset and every transform compile", _native_steps(request))
+        try:
+            reason, steps = "the dataset and every transform compile", _native_steps(request)
+        except Altered:
+            reason, steps = "engine='native' was asked for", ()
+        return Plan(name, f"{reason}; {remark}" if remark else reason, steps)
     remedy = {
         "decode": "Move that step to the GPU after the loader, or use decode='cpu'",
         "engine": "Change that, or use engine='auto'",

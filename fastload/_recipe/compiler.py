@@ -9,7 +9,7 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from fastload._errors import Unsupported
+from fastload._errors import Altered, Unsupported
 from fastload._recipe.recipe import Recipe, Rule
 from fastload._recipe.rules import (
     colour,
@@ -23,6 +23,7 @@ from fastload._recipe.rules import (
     timm_steps,
     warp,
 )
+from fastload._recipe.rules.arguments import is_transformed
 from fastload._torch_private import has_hooks
 
 
@@ -40,12 +41,15 @@ def compile_transform(transform: Any, start: Recipe | None = None) -> Compiled:
     """Compile as much of `transform` as provably gives the same result.
 
     `start` describes what the dataset hands to the transform: by default an RGB PIL image.
+    Raises Altered for a step whose private copy of a parameter no longer agrees with it.
     """
     recipe = start or Recipe()
     steps = tuple(flatten(transform))
     for position, step in enumerate(steps):
         try:
             recipe = add_step(step, recipe)
+        except Altered:
+            raise
         except Unsupported as why:
             return Compiled(recipe, steps[:position], steps[position:], f"{name_of(step)} {why}")
     return Compiled(recipe, steps)
@@ -75,6 +79,8 @@ def add_step(step: Any, recipe: Recipe) -> Recipe:
         raise Unsupported(
             f"is a subclass of {known.__name__}, and may differ" if known else "has no native form"
         )
+    if rule not in conversion.RULES.values() and not is_transformed(step, recipe):
+        raise Altered(f"{name_of(step)} has been made to pass over {recipe.form.value}")
     try:
         extended = rule(step, recipe)
     except (TypeError, ValueError, RuntimeError, LookupError, AttributeError) as error:
@@ -105,11 +111,24 @@ _RULES: dict[type, Rule] = {
     **policies.RULES,
     **warp.RULES,
 }
+_WITHOUT_RULES = (v1.Compose, v2.Compose, torch.nn.Sequential, torch.nn.Identity, v2.Identity)
 _RULES_BY_NAME = timm_steps.RULES | timm_policies.RULES
 
 
 def _rule_for(kind: type) -> Rule | None:
     return _RULES.get(kind) or _RULES_BY_NAME.get(f"{kind.__module__}.{kind.__qualname__}")
+
+
+def is_known(kind: type) -> bool:
+    """Whether the compiler stands in for calling a step of this class."""
+    return kind in _WITHOUT_RULES or _rule_for(kind) is not None
+
+
+def helpers_of(kind: type) -> tuple[type, ...]:
+    """The classes that the rule for this one may run in its place, to fill the table."""
+    if kind.__name__ in ("ImageClassification", "MaybeToTensor", "MaybePILToTensor"):
+        return v1.ToTensor, v1.PILToTensor, v1.ConvertImageDtype, v1.Normalize
+    return ()
 
 
 def name_of(step: Any) -> str:
@@ -120,6 +139,6 @@ def name_of(step: Any) -> str:
 def _is_altered(step: Any) -> bool:
     """Whether a step of a known class has a hook, or its own version of any of its methods."""
     kind = type(step)
-    if _rule_for(kind) is None and kind not in (v2.Compose, torch.nn.Sequential):
+    if not is_known(kind):
         return False
     return has_hooks(step) or any(inspect.isroutine(getattr(kind, n, None)) for n in vars(step))

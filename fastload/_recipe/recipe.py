@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 from fastload import _core
 from fastload._errors import Unsupported
+from fastload._patches.own_code import is_library_own
 from fastload._recipe.erased_values import convert_erased_values
 from fastload._recipe.op import Op, every_op
 
@@ -121,5 +122,8 @@ Rule = Callable[[Any, Recipe], Recipe]
 
 
 def in_both_versions(**rules: Callable[..., Recipe]) -> dict[type, Callable[..., Recipe]]:
-    """Rules for the classes of these names in torchvision's v1 and v2."""
-    return {getattr(version, name): rule for version in (v1, v2) for name, rule in rules.items()}
+    """Rules for the classes of these names in torchvision's v1 and v2, unless replaced by now."""
+    found = ((getattr(version, name), name) for version in (v1, v2) for name in rules)
+    return {
+        kind: rules[name] for kind, name in found if is_library_own(kind) and kind.__name__ == name
+    }

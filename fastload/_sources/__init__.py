@@ -6,8 +6,9 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 from torchvision.datasets import DatasetFolder
 
-from fastload._errors import Unsupported
+from fastload._errors import Altered, Unsupported
 from fastload._pack.dataset import PackedDataset
+from fastload._patches.own_code import is_library_own
 from fastload._sources.arrays import ARRAY_DATASETS, ArraySource
 from fastload._sources.base import ConcatNode, Node, Share, Source, SubsetNode
 from fastload._sources.folders import FolderSource, folder_source, timm_source
@@ -52,4 +53,7 @@ def _is_plain(dataset: Any, base: type) -> bool:
         is_own = function is None or function.__module__ == base.__module__
         if function is not getattr(base, name, None) or not is_own:
             raise Unsupported(f"{type(dataset).__name__} overrides {name}")
+    # The Python engines too pass over this method of a dataset that is recognised.
+    if not is_library_own(getattr(dataset, "__getitems__", None)):
+        raise Altered(f"{type(dataset).__name__}.__getitems__ has been replaced")
     return True

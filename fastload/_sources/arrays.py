@@ -12,6 +12,7 @@ from torchvision import datasets
 
 from fastload._errors import Unsupported
 from fastload._sources.base import Indices, Source
+from fastload._sources.copies import is_shared
 from fastload._storage.records import ROW, Kind, Records
 
 
@@ -57,12 +58,21 @@ class _PixelOwner(bytes):
 
 
 class ArraySource(Source):
+    attributes = ("data", "targets", "labels", "compat")
+
     def __init__(self, dataset: Any, layout: ArrayLayout) -> None:
         super().__init__(dataset)
-        self._layout = layout
+        self._layout, self._name = layout, type(dataset).__name__
         self._images = _images_of(dataset, layout)
         _, height, width, self.channels = self._images.shape
         self.size = width, height
+
+    def freeze(self) -> None:
+        super().freeze()
+        self._images = _images_of(self.dataset, self._layout)
+
+    def bytes_to_freeze(self) -> int:
+        return 0 if is_shared(self.dataset.data) else self._images.nbytes
 
     def count(self) -> int:
         return len(self._images)
@@ -91,7 +101,7 @@ class ArraySource(Source):
         return Image.fromarray(pixels if self.channels == 3 else pixels[..., 0])
 
     def describe(self, index: int) -> str:
-        return f"{type(self.dataset).__name__}[{index}]"
+        return f"{self._name}[{index}]"
 
     def foreign_share(self) -> float:
         return 0.0

@@ -13,9 +13,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
+from fastload._sources.copies import copy_of, twin_of
 from fastload._storage.records import Records
 
 Indices = NDArray[np.int64]
+# An object, and the attributes that hold its data.
+Part = tuple[Any, tuple[str, ...]]
 
 
 class Share(NamedTuple):
@@ -35,6 +38,14 @@ class Node(ABC):
     @abstractmethod
     def route(self, indices: Indices, places: Indices) -> Iterator[Share]: ...
 
+    @abstractmethod
+    def parts(self) -> Iterator[Part]:
+        """Each object whose `__getitem__` is stood in for."""
+
+    @abstractmethod
+    def freeze(self) -> None:
+        """From now on read a copy, which no edit reaches, as a worker process would."""
+
     def shares(self, indices: Iterable[Any]) -> list[Share]:
         """Follow a sampler's indices down to the datasets that hold them."""
         numbers = _as_indices(indices)
@@ -52,6 +63,8 @@ class Source(Node):
     loads_tensors = False
     # Whether the dataset itself answers an unreadable sample with another; see `stand_in`.
     replaces_unreadable = False
+    # The dataset's attributes that hold its samples, or say how to read them.
+    attributes: tuple[str, ...] = ()
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -61,6 +74,20 @@ class Source(Node):
 
     def route(self, indices: Indices, places: Indices) -> Iterator[Share]:
         yield Share(self, _from_start(indices, self.count()), places)
+
+    def parts(self) -> Iterator[Part]:
+        yield self.dataset, self.attributes
+
+    def freeze(self) -> None:
+        self.dataset = twin_of(self.dataset, self.attributes)
+
+    def bytes_to_freeze(self) -> int:
+        """The size of the images that `freeze` would copy."""
+        return 0
+
+    def loading_code(self) -> Iterable[tuple[Any, Any]]:
+        """What `__getitem__` calls through an attribute: each class or module, and a name in it."""
+        return ()
 
     def targets(self, indices: Indices) -> list[Any]:
         """The labels, through `target_transform`."""
@@ -104,19 +131,28 @@ class Source(Node):
 class SubsetNode(Node):
     def __init__(self, subset: Subset[Any], inner: Node) -> None:
         self._subset = subset
+        self._chosen: Any = None
         self._inner = inner
 
     def sources(self) -> list[Source]:
         return self._inner.sources()
 
     def route(self, indices: Indices, places: Indices) -> Iterator[Share]:
-        chosen = self._subset.indices
+        chosen = self._subset.indices if self._chosen is None else self._chosen
         return self._inner.route(_as_indices(chosen[index] for index in indices.tolist()), places)
+
+    def parts(self) -> Iterator[Part]:
+        yield self._subset, ("dataset", "indices")
+        yield from self._inner.parts()
+
+    def freeze(self) -> None:
+        self._chosen = copy_of(self._subset.indices)
+        self._inner.freeze()
 
 
 class ConcatNode(Node):
     def __init__(self, concat: ConcatDataset[Any], members: list[Node]) -> None:
-        self._members = members
+        self._concat, self._members = concat, members
         self._starts = np.array([0, *concat.cumulative_sizes], np.int64)
 
     def sources(self) -> list[Source]:
@@ -128,6 +164,15 @@ class ConcatNode(Node):
         for owner in np.unique(owners).tolist():
             own = owners == owner
             yield from self._members[owner].route(indices[own] - self._starts[owner], places[own])
+
+    def parts(self) -> Iterator[Part]:
+        yield self._concat, ("datasets", "cumulative_sizes")
+        for member in self._members:
+            yield from member.parts()
+
+    def freeze(self) -> None:
+        for member in self._members:
+            member.freeze()
 
 
 def _as_indices(values: Iterable[Any]) -> Indices:

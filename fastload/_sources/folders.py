@@ -1,9 +1,11 @@
 """Reads datasets that are lists of image files: torchvision's folders and timm's."""
 
+import copy
 import functools
 import os
 import sys
 import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from torchvision.datasets import folder
 from torchvision.io import ImageReadMode, decode_image, read_image
 
 from fastload._errors import Unsupported
-from fastload._sources.base import Indices, Source
+from fastload._sources.base import Indices, Part, Source
+from fastload._sources.copies import twin_of
 from fastload._storage.records import ROW, Kind, Records
 from fastload._torch_private.vision import read_private
 
@@ -22,6 +25,12 @@ class FolderSource(Source):
     _JPEG_SUFFIXES = (b".jpg", b".jpeg", b".jpe", b".jfif")
     _NAMES_LOOKED_AT = 512
     _kind = Kind.FILE
+    attributes: tuple[str, ...] = ("samples", "loader")
+
+    def loading_code(self) -> Iterable[tuple[Any, Any]]:
+        return [
+            (folder, "pil_loader" if self.dataset.loader is folder.pil_loader else "default_loader")
+        ]
 
     @property
     def _samples(self) -> Any:
@@ -72,6 +81,15 @@ class TensorFolderSource(FolderSource):
         super().__init__(dataset)
         self._kind = Kind.FILE if converts_to_rgb else Kind.COLOUR_FILE
 
+    def loading_code(self) -> Iterable[tuple[Any, Any]]:
+        loader = self.dataset.loader
+        return [(None, getattr(loader, "func", loader))]
+
+    def freeze(self) -> None:
+        """The dataset itself loads and transforms what the core refuses."""
+        super().freeze()
+        self.dataset.transform = copy.deepcopy(self.dataset.transform)
+
     def foreign_share(self) -> float:
         by_name = super().foreign_share()
         if self._kind is Kind.FILE:
@@ -83,6 +101,18 @@ class TensorFolderSource(FolderSource):
 
 class TimmSource(FolderSource):
     replaces_unreadable = True
+    attributes = ("input_img_mode", "load_bytes", "_max_retries")
+
+    def parts(self) -> Iterator[Part]:
+        yield self.dataset, (*self.attributes, "reader")
+        yield self.dataset.reader, ("samples",)
+
+    def loading_code(self) -> Iterable[tuple[Any, Any]]:
+        return [(folder, "pil_loader")]
+
+    def freeze(self) -> None:
+        super().freeze()
+        self.dataset.reader = twin_of(self.dataset.reader, ["samples"])
 
     @property
     def _samples(self) -> Any:

@@ -1,5 +1,6 @@
 """Lets the engines read a PackedDataset's records directly."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from PIL import Image
@@ -11,6 +12,10 @@ from fastload._storage.records import Records
 
 class PackSource(Source):
     dataset: PackedDataset
+    attributes = ("samples", "_first_list", "_reader")
+
+    def loading_code(self) -> Iterable[tuple[Any, Any]]:
+        return [(type(self.dataset._reader), "load_image")]
 
     def count(self) -> int:
         return PackedDataset.__len__(self.dataset)

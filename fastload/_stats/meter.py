@@ -42,6 +42,12 @@ class Meter:
         with _lock:
             self._totals.update(amounts)
 
+    def take(self) -> dict[str, float]:
+        """The totals, which then begin again from nothing."""
+        with _lock:
+            totals, self._totals = self._totals, Counter()
+        return dict(totals)
+
     def totals(self) -> dict[str, float]:
         with _lock:
             return dict(self._totals)

@@ -5,6 +5,7 @@ that has gone costs that feature alone, with a warning.
 """
 
 import pkgutil
+import sys
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -38,6 +39,12 @@ def index_sampler(loader: DataLoader[Any]) -> Iterable[Any]:
     return getattr(loader, "_index_sampler", usual)  # A subclass may override it.
 
 
+def release_workers(loader: DataLoader[Any], iterator: object) -> None:
+    """Leave these persistent workers to their own iterator, if the loader keeps them."""
+    if getattr(loader, "_iterator", None) is iterator:
+        loader._iterator = None
+
+
 def pin(data: Any) -> Any:
     """Copy every tensor in a nested batch to pinned memory, as DataLoader does."""
     pin_memory = find(f"{_UTILS}.pin_memory:pin_memory", "small tensors stay unpinned")
@@ -54,9 +61,18 @@ def has_hooks(step: object) -> bool:
     return False
 
 
-def collate_functions() -> dict[type, Callable[..., Any]] | None:
+def global_hooks() -> list[dict[int, Any]]:
+    """The tables of hooks that run around every module's `forward`."""
+    names = "_global_forward_hooks", "_global_forward_pre_hooks"
+    tables = (find(f"torch.nn.modules.module:{name}", "global hooks go unseen") for name in names)
+    return [table for table in tables if table is not None]
+
+
+def collate_functions(*, warns: bool = True) -> dict[type, Callable[..., Any]] | None:
     """The table by which `default_collate` treats each type of sample."""
     name = f"{_UTILS}.collate:default_collate_fn_map"
+    if not warns:
+        return getattr(sys.modules.get(f"{_UTILS}.collate"), "default_collate_fn_map", None)
     return find(name, "collating copies each batch once more")  # type: ignore[no-any-return]
 
 

@@ -26,33 +26,40 @@ class Transport(Protocol):
 
 
 class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
-    def __init__(self, loader: Any, order: Any, transport: Transport, *, pin_thread: bool) -> None:
+    # What the engine has noted about the workers' start.
+    inheritance: Any = None
+
+    def __init__(
+        self, loader: Any, order: Any, transport: Transport, *, pin_thread: bool, in_order: bool
+    ) -> None:
         self._transport = transport
         self._owner = os.getpid()
         self._shutdown = True  # Until torch has made something to shut down.
         self._workers_status = [True] * loader.num_workers  # For when one fails to start.
         loader.check_worker_number_rationality()
-        super().__init__(
-            Overridden(loader, order, pin_memory=pin_thread, multiprocessing_context=transport)
-        )
+        replaced = {"pin_memory": pin_thread, "in_order": in_order}
+        super().__init__(Overridden(loader, order, multiprocessing_context=transport, **replaced))
         self._profile_name = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
         if loader.persistent_workers:
             loader._iterator = self  # Frameworks look for them there, in order to stop them.
 
     @classmethod
-    def restarted(cls, loader: DataLoader[Any], order: Any) -> "WorkersIterator | None":
-        """The loader's persistent workers on a new epoch, if they are all there to take it."""
+    def kept_by(cls, loader: DataLoader[Any]) -> "WorkersIterator | None":
+        """The loader's persistent workers."""
         kept = loader._iterator
-        if not (loader.persistent_workers and isinstance(kept, cls)) or kept._shutdown:
-            return None
+        is_kept = loader.persistent_workers and isinstance(kept, cls) and not kept._shutdown
+        return kept if is_kept and kept._owner == os.getpid() else None  # type: ignore[return-value,union-attr]
+
+    def restart(self, loader: DataLoader[Any], order: Any) -> bool:
+        """Begin a new epoch, if the workers are all there to take it."""
         try:
-            kept._reset(Overridden(loader, order))
+            self._reset(Overridden(loader, order))
         except BaseException as error:
-            kept.close()  # Their late answers would pass for those to the next restart.
+            self.close()  # Their late answers would pass for those to the next restart.
             if isinstance(error, EpochFailed | RuntimeError):  # One has died since the last epoch.
-                return None
+                return False
             raise
-        return kept
+        return True
 
     def close(self) -> None:
         self._shutdown_workers()

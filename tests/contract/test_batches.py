@@ -85,7 +85,7 @@ def test_a_mode_around_one_batch_does_not_reach_the_others(engine, folder, mode,
     def target(label):
         return (torch.ones(1, 1) @ torch.ones(1, 1))[0], torch.is_grad_enabled()
 
-    if covers_iter and engine.name == "workers":
+    if covers_iter and engine.has_processes:
         target = None  # As under DataLoader, a forked worker inherits the mode.
     loader = engine(numbered(folder, target), sampler=list(range(12)) * 4)
     batches = None if covers_iter else iter(loader)
@@ -140,6 +140,8 @@ def test_stats_count_what_was_delivered(engine, folder):
 def test_only_slow_reads_start_the_read_ahead_and_each_batch_goes_once(engine, folder, monkeypatch):
     if engine.name in ("workers", "inline"):
         pytest.skip("the dataset does its own reading")
+    if engine.has_processes:
+        pytest.skip("each worker reads ahead for itself")
     positions = []
     monkeypatch.setattr(_core.ReadAhead, "request", lambda _, __, at: positions.append(at))
     loader = engine(numbered(folder), 20, sampler=[0] * 300)

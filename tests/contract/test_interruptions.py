@@ -52,7 +52,7 @@ def test_after_a_timeout_the_same_batch_is_still_due(engine, tmp_path):
 
 @pytest.mark.parametrize("way", ["signal", "raise"])
 def test_ctrl_c_in_the_users_code_loses_no_batch(engine, folder, way):
-    if (engine.name, way) == ("workers", "raise"):
+    if engine.has_processes and way == "raise":
         pytest.skip("that ends the worker")
     trainer, first_time = os.getpid(), multiprocessing.Semaphore(1)
 
@@ -70,7 +70,7 @@ def test_ctrl_c_in_the_users_code_loses_no_batch(engine, folder, way):
     asked, caught = multiprocessing.Event(), multiprocessing.Event()
     loader, numbers = engine(numbered(folder, interrupt_once), 2), []
     batches = iter(loader)
-    if engine.name != "workers":
+    if not engine.has_processes:
         asked.set()
     with pytest.raises(KeyboardInterrupt):
         for batch in batches:

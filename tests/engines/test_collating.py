@@ -6,12 +6,11 @@ import random
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, default_collate, get_worker_info
+from torch.utils.data import DataLoader, default_collate
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from fastload import FastLoader
-from fastload._engines.native.collate import only_default_collates
 from support.pictures import assert_same_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -53,30 +52,63 @@ class Scales:
         return default_collate(batch)[0] * factor
 
 
+@pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(
-    ("collate", "is_free"),
-    [
-        (lambda batch: default_collate(batch), True),
-        (rebinds, True),
-        (functools.partial(Scales(), 3), True),
-        (lambda batch: default_collate(batch[:2]), False),
-        (lambda batch: [default_collate(batch) for _ in range(2)], False),
-        (also_counts, False),
-        (repeats, False),
-        (by_hand, False),
-    ],
+    "collate",
+    [rebinds, functools.partial(Scales(), 3), also_counts, repeats, by_hand],
 )
-def test_any_collate_fn_gives_dataloaders_batches(photo_folder, collate, is_free):
+def test_any_collate_fn_gives_dataloaders_batches(photo_folder, collate, workers):
     dataset = ImageFolder(photo_folder, CROP)
-    ours = FastLoader(dataset, 7, collate_fn=collate, engine="native")
+    ours = FastLoader(dataset, 7, collate_fn=collate, num_workers=workers)
+    assert ours.explain().engine == "native"
     assert_same_batches(ours, DataLoader(dataset, 7, collate_fn=collate))
-    assert only_default_collates(collate) == is_free
 
 
-def test_default_collate_makes_no_second_copy(photo_folder, monkeypatch):
-    monkeypatch.delattr(torch, "stack")
-    loader = FastLoader(ImageFolder(photo_folder, CROP), 30, collate_fn=rebinds)
-    assert next(iter(loader))[0].shape == (30, 3, 32, 32)
+def test_a_collate_fn_may_keep_its_samples_for_a_later_batch(photo_folder):
+    def with_the_first(batch):
+        kept.append(batch[0][0])
+        return default_collate(batch)[0] + kept[0]
+
+    dataset, kept = ImageFolder(photo_folder, CROP), []
+    ours, theirs = (
+        [batch.add_(1).clone() for batch in kind(dataset, 6, None, range(30), **options)]
+        for kind in (FastLoader, DataLoader)
+        for options in [{"collate_fn": with_the_first, "num_workers": 1, "prefetch_factor": 1}]
+    )
+    assert_same_batches(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", [v2.MixUp, v2.CutMix])
+def test_fused_mixing_equals_torchvisions(photo_folder, kind, dtype):
+    def collate(batch):
+        images, labels = default_collate(batch)
+        images = images.to(dtype)
+        mixed = kind(num_classes=3)(images, labels)
+        return *mixed, images, torch.rand(()), mixed[0].untyped_storage().resizable()
+
+    def epoch(workers):
+        torch.manual_seed(0)
+        dataset = ImageFolder(
+            photo_folder, v2.Compose([v2.Resize((150, 131)), *CROP.transforms[1:]])
+        )
+        batches = list(FastLoader(dataset, 29, collate_fn=collate, num_workers=workers))
+        return [batch[:-1] for batch in batches], [batch[-1] for batch in batches]
+
+    (fused, is_torchs), (plain, are_torchs) = epoch(1), epoch(0)
+    assert_same_batches(fused, plain)
+    assert (is_torchs, are_torchs) == ([False, True], [True, True])
+
+
+def test_a_patched_mixup_is_not_fused(photo_folder, monkeypatch):
+    def only_large(self, item, params):
+        return item * 0 if item.shape[-1] == 32 else real(self, item, params)
+
+    real = v2.MixUp.transform
+    monkeypatch.setattr(v2.MixUp, "transform", functools.wraps(real)(only_large))
+    options = {"collate_fn": lambda batch: v2.MixUp(num_classes=3)(*default_collate(batch))}
+    images, _ = next(iter(FastLoader(ImageFolder(photo_folder, CROP), 4, num_workers=1, **options)))
+    assert not images.any()
 
 
 def test_mixup_repeats_resumes_and_leaves_the_shuffles_alone(photo_folder):
@@ -115,15 +147,7 @@ def test_the_collate_fn_comes_before_dtype_and_memory_format(photo_folder):
     assert (images.dtype, images.stride(1)) == (torch.float16, 1)
 
 
-@pytest.mark.parametrize(
-    ("transform", "collate", "reason"),
-    [
-        (v2.ToImage(), mix, "different sizes"),
-        (CROP, by_hand, "does not build on default_collate"),
-        (CROP, lambda batch: (default_collate(batch), get_worker_info().id), "in a worker"),
-    ],
-)
-def test_what_goes_to_the_workers(photo_folder, transform, collate, reason):
-    loader = FastLoader(ImageFolder(photo_folder, transform), 4, num_workers=1, collate_fn=collate)
+def test_images_that_may_differ_in_size_go_to_the_workers_engine(photo_folder):
+    loader = FastLoader(ImageFolder(photo_folder, v2.ToImage()), 4, num_workers=1, collate_fn=mix)
     assert loader.explain().engine == "workers"
-    assert reason in loader.explain().reason
+    assert "different sizes" in loader.explain().reason

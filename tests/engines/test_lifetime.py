@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
 from fastload._engines.base import prefetch
-from fastload._engines.native import engine as native
+from fastload._engines.native import threads as native
 from support.pictures import assert_same_batches, photo, write_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:.*use of fork")

@@ -1,12 +1,9 @@
 """The native engine is chosen only where it is provably right, and the reason names the cause."""
 
-import functools
-import random
-
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, get_worker_info
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -115,29 +112,22 @@ def test_a_folder_of_pngs_goes_to_the_workers(tmp_path):
     assert_same_batches(FastLoader(dataset, 4, engine="native"), DataLoader(dataset, 4))
 
 
-def seed_worker(worker_id, offset=0):
-    random.seed(get_worker_info().seed + offset)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_exact_gives_dataloaders_own_draws(photo_folder, workers):
+    def epochs(kind, **options):
+        torch.manual_seed(0)
+        loader = kind(dataset, 8, True, num_workers=workers, **options)
+        return [*loader, *loader]
 
-
-def relabel(worker_id):
-    get_worker_info().dataset.target_transform = lambda label: label + 10
-
-
-def relabel_indirectly(worker_id):
-    relabel(worker_id)
-
-
-def test_a_worker_init_fn_that_only_seeds_keeps_the_native_engine(photo_folder):
-    init = functools.partial(seed_worker, offset=1)
-    loader = FastLoader(ImageFolder(photo_folder, CROP), num_workers=1, worker_init_fn=init)
+    steps = [v1.RandomCrop(32), v1.RandomHorizontalFlip(), v1.ColorJitter(0.4), v1.ToTensor()]
+    dataset = ImageFolder(photo_folder, v1.Compose(steps))
+    loader = FastLoader(dataset, num_workers=workers, exact=True)
+    assert vars(loader)["exact"] is True
+    assert loader.explain().engine == ("workers" if workers else "inline")
+    assert "exact=True" in loader.explain().reason
+    assert_same_batches(epochs(FastLoader, exact=True), epochs(DataLoader))
+    del loader.exact  # As in a pickle from before the keyword.
     assert loader.explain().engine == "native"
-
-
-@pytest.mark.parametrize("init", [relabel, relabel_indirectly])
-def test_a_worker_init_fn_that_changes_the_dataset_is_run(photo_folder, init):
-    loader = FastLoader(ImageFolder(photo_folder, CROP), 4, num_workers=1, worker_init_fn=init)
-    assert init.__name__ in loader.explain().reason
-    assert next(iter(loader))[1].tolist() == [10] * 4
 
 
 def test_planning_loads_nothing_and_draws_nothing(photo_folder):
@@ -153,6 +143,10 @@ def test_planning_loads_nothing_and_draws_nothing(photo_folder):
     [
         ({"engine": "turbo"}, "engine='turbo' is unknown"),
         ({"engine": "inline", "num_workers": 1}, "needs num_workers=0"),
+        ({"exact": True, "engine": "native"}, "engine='native' makes its own.*exact=True"),
+        ({"exact": True, "decode": "dali"}, "decode='dali' makes its own.*exact=True"),
+        ({"exact": True, "engine": "nvjpeg"}, "engine='nvjpeg' makes its own.*exact=True"),
+        ({"exact": "yes", "device": "cpu"}, "exact must be True or False"),
         ({"num_workers": "many"}, "number or 'auto'"),
     ],
 )

@@ -1,5 +1,6 @@
 """Each engine as a way to build a loader, and a dataset whose batches show their samples."""
 
+import random
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,12 @@ _LEVELS_APART = 20
 class Engine:
     name: str
     device: str | None = None
+    # A worker_init_fn moves the native engine into worker processes.
+    has_init: bool = False
+
+    @property
+    def has_processes(self):
+        return self.name == "workers" or self.has_init
 
     @property
     def is_on_gpu(self):
@@ -25,7 +32,8 @@ class Engine:
 
     @property
     def options(self):
-        return {"engine": self.name, "device": self.device, "num_workers": self.workers}
+        options = {"engine": self.name, "device": self.device, "num_workers": self.workers}
+        return options | {"worker_init_fn": random.seed if self.has_init else None}
 
     @property
     def workers(self):
@@ -37,6 +45,8 @@ class Engine:
 
 ENGINES = {
     **{name: Engine(name) for name in ("native", "workers", "inline")},
+    "native-in-workers": Engine("native", has_init=True),
+    "native-in-workers-to-gpu": Engine("native", "cuda", has_init=True),
     # DALI's CPU backend runs the same graph, so the gpu engine is tested without a GPU too.
     "dali-on-cpu": Engine("dali", "cpu"),
     **{f"{name}-to-gpu": Engine(name, "cuda") for name in ("native", "workers", "inline")},

@@ -1,7 +1,9 @@
 """What a loader asks of an engine, and what every engine promises. tests/contract/ checks it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import torch
@@ -10,7 +12,13 @@ from torch.utils.data import DataLoader
 from fastload._device.placement import Placement
 from fastload._engines.base.pipeline import Pipeline
 from fastload._epoch.index_stream import IndexStream
+from fastload._epoch.tasks import TaskQueue
 from fastload._stats.meter import Meter
+
+_SETTINGS = (
+    *("dataset", "batch_sampler", "num_workers", "prefetch_factor", "pin_memory"),
+    *("collate_fn", "worker_init_fn", "multiprocessing_context"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,24 @@ class Request:
     adapts_threads: bool
     # Stands for `pin_memory`: false if nothing can be pinned, and true if `device` is a GPU.
     pinned: bool = False
+    # The loader's `exact`.
+    is_exact: bool = False
+    # In a worker, gathers why samples were skipped, for the training process to report.
+    skipped: list[str] | None = None
 
     @property
     def pipeline(self) -> Pipeline:
         """Its transforms may have compiled only in part. Raises Unsupported if there is none."""
         return self.compile()
+
+    def recompiled(self) -> "Request":
+        """For the dataset as it stands now."""
+        return replace(self, compile=cache(partial(Pipeline.of, self.loader.dataset)))
+
+    def detached(self) -> "Request":
+        """With a copy of the loader's settings, for use after `open`."""
+        loader: Any = SimpleNamespace(**{n: getattr(self.loader, n, None) for n in _SETTINGS})
+        return replace(self, loader=loader)
 
 
 @dataclass(frozen=True)
@@ -50,14 +71,15 @@ class Order:
     indices: IndexStream
     # The core's draws for a sample depend on this key and on the sample's position in the epoch.
     key: int
-    # The position of the first sample, which is not 0 in a resumed epoch.
-    first_position: int
+    # The same indices with their positions, for an engine that draws by them. Take from only one.
+    tasks: TaskQueue
     # Torch's iterators draw their workers' base seed from this, in place of the loader's generator.
     worker_seeds: torch.Generator
 
     @classmethod
     def of(cls, indices: IndexStream) -> "Order":
-        return cls(indices, indices.record.seed.key(), indices.first_position, indices.seed_source)
+        tasks = TaskQueue(indices, indices.first_position)
+        return cls(indices, indices.record.seed.key(), tasks, indices.seed_source)
 
 
 class Batches(Protocol):
@@ -82,10 +104,11 @@ class Engine(Protocol):
     It reports only through the request's meter, and handles bad samples only through `repair`.
     """
 
-    def check(self, request: Request) -> None:
+    def check(self, request: Request) -> str | None:
         """Raise Unsupported, with the reason, unless it can give DataLoader's batches.
 
-        It loads no sample and changes nothing.
+        It loads no sample, runs none of the user's code and changes nothing. What it returns is a
+        remark for `explain()`.
         """
 
     def open(self, request: Request, order: Order | None) -> Batches:

@@ -5,9 +5,10 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from fastload._engines.base.worker_init import workers_alter_data
+from fastload._engines.base.audit import audit
 from fastload._errors import Unsupported
-from fastload._recipe.compiler import Compiled, compile_transform, name_of
+from fastload._patches.snapshot import Snapshot
+from fastload._recipe.compiler import Compiled, compile_transform
 from fastload._recipe.recipe import Form, Recipe, all_levels
 from fastload._sources import Node, Source, recognise
 
@@ -18,17 +19,21 @@ class Pipeline:
     compiled: dict[Source, Compiled]
     # About what fraction of the samples only Pillow decodes.
     foreign_share: float
+    # All that it was compiled from, and all the code that it stands in for.
+    snapshot: Snapshot
 
     @classmethod
     def of(cls, dataset: Any) -> "Pipeline":
-        """Raises Unsupported if the dataset is not recognised."""
+        """Raises Unsupported if the dataset is not recognised, and Altered if it is patched."""
         root = recognise(dataset)
+        snapshot = audit(root)  # First, since compiling runs the conversions.
         sources = root.sources()
         foreign = sum(source.foreign_share() * source.count() for source in sources)
         return cls(
             root,
             {each: compile_transform(each.dataset.transform, _start(each)) for each in sources},
             foreign / max(1, sum(source.count() for source in sources)),
+            snapshot,
         )
 
     @property
@@ -46,9 +51,6 @@ class Pipeline:
             raise Unsupported("the members of the ConcatDataset differ in dtype or channels")
         if loader.batch_sampler is None:
             raise Unsupported("batch_size=None leaves no batch to fill")
-        if workers_alter_data(loader):
-            name = name_of(loader.worker_init_fn)
-            raise Unsupported(f"worker_init_fn {name} may change the dataset")
 
 
 def _start(source: Source) -> Recipe:

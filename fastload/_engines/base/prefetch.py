@@ -20,7 +20,7 @@ from fastload._engines.base import repair
 from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Order, Request
 from fastload._engines.base.waiting import wait_for
-from fastload._epoch.tasks import Task, TaskQueue
+from fastload._epoch.tasks import Task
 from fastload._errors import StillDue, detached
 from fastload._platform import interrupts
 from fastload._sources import Source
@@ -63,7 +63,7 @@ class Prefetcher(Iterator[Any]):
         self, request: Request, order: Order, programs: dict[Source, _core.Program]
     ) -> None:
         self._request, self._order, self._programs = request, order, programs
-        self._tasks = TaskQueue(order.indices, order.first_position)
+        self._tasks = order.tasks
         self._started: deque[tuple[Batch, Poll]] = deque()
         self._samples_started = 0
         loader = request.loader
@@ -110,6 +110,9 @@ class Prefetcher(Iterator[Any]):
             self._advance()
             return result
 
+    def unfinished(self) -> list[Task]:
+        return [batch.task for batch, _ in self._started]
+
     def close(self) -> None:
         # A forked child has none of the threads, and may have their locks held.
         if self._is_open and os.getpid() == self._process:
@@ -132,7 +135,7 @@ class Prefetcher(Iterator[Any]):
         result = self._finish(batch, decoded, time.perf_counter() - asked)
         if batch.failures or batch.replaced:
             request.meter.add(skipped=len(batch.replaced))
-            repair.report_skipped(repair.causes_of(batch.failures), request.meter)
+            repair.note_skipped(repair.causes_of(batch.failures), request)
         return result
 
     def _advance(self) -> None:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._engines.base.batch import Batch
 from fastload._engines.base.contract import Request
-from fastload._engines.base.user_code import seeded
+from fastload._engines.base.user_code import Insulated, seeded
 from fastload._errors import naming
 from fastload._sources import Source
 from fastload._stats.meter import Meter
@@ -82,7 +82,12 @@ def targets_of(batch: Batch) -> list[Any]:
     if is_plain and len(batch.shares) == 1:
         return batch.shares[0].source.transform_labels(batch.labels[0])
     targets: list[Any] = [None] * len(batch)
-    with contextlib.nullcontext() if is_plain else seeded(~batch.key, batch.task.first_position):
+    with contextlib.ExitStack() as context:
+        for function in (share.source.dataset.target_transform for share in batch.shares):
+            if isinstance(function, Insulated):
+                context.enter_context(function.calls())
+        if not is_plain:
+            context.enter_context(seeded(~batch.key, batch.task.first_position))
         for (source, indices, places), labels in zip(batch.shares, batch.labels, strict=True):
             for index, place, label in zip(indices.tolist(), places.tolist(), labels, strict=True):
                 try:
@@ -119,6 +124,14 @@ def next_good_places(count: int, failures: Mapping[int, Exception]) -> dict[int,
 
 def causes_of(failures: Mapping[int, Exception]) -> list[str]:
     return [f"{type(error).__name__}: {error}" for _, error in sorted(failures.items())]
+
+
+def note_skipped(causes: list[str], request: Request) -> None:
+    """Report them, or in a worker leave that to the training process."""
+    if request.skipped is None:
+        report_skipped(causes, request.meter)
+    else:
+        request.skipped.extend(causes)
 
 
 def report_skipped(causes: list[str], meter: Meter) -> None:

@@ -1,13 +1,17 @@
-"""Runs the user's `target_transform` or `collate_fn` on the training thread as a worker would."""
+"""Runs the user's `target_transform` or `collate_fn` with seeds and data of the epoch's own."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 
 from fastload._epoch.seeds import EpochSeed
+from fastload._patches.function_copy import FunctionCopier
+from fastload._patches.snapshot import Snapshot
+from fastload._patches.state import QUICK, State
 from fastload._platform import interrupts
 
 
@@ -26,3 +30,36 @@ def seeded(key: int, position: int) -> Iterator[None]:
         torch.set_rng_state(states[0])
         random.setstate(states[1])
         np.random.set_state(states[2])
+
+
+class Insulated:
+    """A function that goes on reading its data as it stood when the epoch began.
+
+    It is the user's own until something that it reads is edited from outside, and a copy from then
+    on. So what it records, such as a count of its calls, still reaches the user.
+    """
+
+    _snapshot: Snapshot | None
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+        self._take_copy()
+
+    def __call__(self, argument: Any) -> Any:
+        return self._function(argument)
+
+    @contextmanager
+    def calls(self) -> Iterator[None]:
+        """Around the calls for one batch."""
+        if self._snapshot is not None and self._snapshot.is_stale():
+            self._function, self._snapshot = self._copy, None
+        try:
+            yield
+        finally:
+            if self._snapshot is not None and self._snapshot.is_stale():
+                self._take_copy()
+
+    def _take_copy(self) -> None:
+        self._copy, snapshot = FunctionCopier()(self._function), Snapshot()
+        State(snapshot, QUICK, follows_users=True).note(self._function)
+        self._snapshot = snapshot

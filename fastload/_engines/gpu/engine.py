@@ -12,8 +12,11 @@ from fastload._device.transfer import Pacer
 from fastload._engines.base import repair
 from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Batches, Order, Request
+from fastload._engines.base.edits import Stretch, open_epoch, up_to_date
 from fastload._engines.base.prefetch import Poll, Prefetcher
+from fastload._engines.base.rehearsal import Rehearsal
 from fastload._engines.gpu.checks import check_machine, check_pipeline
+from fastload._errors import EpochFailed, Unsupported
 
 
 class Output:
@@ -46,7 +49,7 @@ class Decoder(Protocol):
 
 class GpuEngine:
     def __init__(self, decoder: str) -> None:
-        self._decoder = decoder
+        self._decoder, self._rehearsal = decoder, Rehearsal()
 
     def check(self, request: Request) -> None:
         check_pipeline(request)
@@ -54,7 +57,24 @@ class GpuEngine:
 
     def open(self, request: Request, order: Order | None) -> Batches:
         assert order is not None
+        try:
+            self._rehearsal.check(request)
+        except Unsupported as why:
+            raise self._refusal(why) from None
+        return open_epoch(up_to_date(request), order, self._open_stretch)
+
+    def _open_stretch(self, request: Request, order: Order) -> Stretch:
+        try:
+            check_pipeline(request)  # It may have been edited since the plan.
+        except Unsupported as why:
+            raise EpochFailed(self._refusal(why)) from None
         return _GpuBatches(request, order, self._decoder)
+
+    def _refusal(self, why: Unsupported) -> ValueError:
+        return ValueError(
+            f"decode={self._decoder!r} cannot serve this loader: {why}. Change that, or use "
+            "decode='cpu'"
+        )
 
 
 class _GpuBatches(Prefetcher):

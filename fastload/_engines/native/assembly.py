@@ -14,7 +14,6 @@ from fastload._engines.base.batch import Batch
 from fastload._engines.base.contract import Request
 from fastload._engines.base.user_code import seeded
 from fastload._engines.native.buffer_layout import BatchLayout
-from fastload._engines.native.collate import Stacked, takes_stacked
 from fastload._errors import naming
 from fastload._recipe.recipe import Form
 
@@ -25,7 +24,6 @@ class Assembler:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._collate = request.custom_collate
-        self._takes_stacked = self._collate is not None and takes_stacked(self._collate)
         self._pin = Pinner(is_optional=not request.loader.pin_memory)
         sources = request.pipeline.compiled
         meets_python = self._collate is not None or any(each.loads_tensors for each in sources)
@@ -53,11 +51,8 @@ class Assembler:
         if self._collate is None and not own:
             return [images, default_collate(targets)]
         began = time.perf_counter()
-        if self._takes_stacked and not own:
-            samples: list[Any] = [Stacked(images, targets)]
-        else:
-            views = self._views(batch, images)
-            samples = [(own.get(place, views[place]), each) for place, each in enumerate(targets)]
+        views = self._views(batch, images)
+        samples = [(own.get(place, views[place]), each) for place, each in enumerate(targets)]
         with seeded(batch.key, batch.task.first_position):
             result = (self._collate or default_collate)(samples)
         self._request.meter.add(transform=time.perf_counter() - began)

@@ -1,99 +1,120 @@
-"""The native engine: C++ threads write each sample straight into its place in the batch."""
+"""The native engine: decides whether the core runs on threads here, or inside worker processes."""
 
-import contextlib
-import time
+import weakref
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from fastload import _core
 from fastload._device.transfer import placed
-from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Batches, Order, Request
-from fastload._engines.base.prefetch import Poll, Prefetcher
-from fastload._engines.base.repair import with_sample
-from fastload._engines.native.assembly import Assembler
-from fastload._engines.native.collate import check_collate
-from fastload._engines.native.throttle import Throttle
-from fastload._errors import Unsupported
+from fastload._engines.base.edits import open_epoch, up_to_date
+from fastload._engines.base.rehearsal import Rehearsal
+from fastload._engines.base.workers.ability import lack_of_workers
+from fastload._engines.base.workers.launcher import Launcher
+from fastload._engines.native.as_written import SamplesOf
+from fastload._engines.native.in_workers import WorkerBatches
+from fastload._engines.native.threads import check_compiles, open_stretch
+from fastload._errors import Altered, Unsupported
 from fastload._memory.buffers import BufferRing
+from fastload._recipe.compiler import name_of
+from fastload._torch_private import requirements
 
-# Small batches need more of them in flight to keep every thread busy.
-_SAMPLES_PER_THREAD = 16
 # Beyond this, Pillow's threads queue for the GIL and processes do better.
 _MAX_FOREIGN_SHARE = 0.2
+# Beyond this, forking keeps edits from an epoch more cheaply than a copy of the images does.
+_MOST_BYTES_TO_COPY = 256 << 20
 
 
 class NativeEngine:
-    def __init__(self) -> None:
-        self._ring = BufferRing()
+    def __init__(self, as_written: Callable[[Request], SamplesOf]) -> None:
+        self._as_written, self._ring = as_written, BufferRing()
+        self._launcher, self._rehearsal = Launcher(), Rehearsal()
+        self._latest: Callable[[], WorkerBatches | None] = lambda: None
+        # The functions that workers turned out unable to run, and why.
+        self._refused: tuple[tuple[object, object], str] | None = None
 
-    def check(self, request: Request) -> None:
-        pipeline = request.pipeline
-        pipeline.check_complete(request.loader)
-        check_collate(request)
-        if not request.is_named and pipeline.foreign_share > _MAX_FOREIGN_SHARE:
+    def check(self, request: Request) -> str | None:
+        remarks = []
+        try:
+            check_compiles(request)
+        except Altered as why:
+            if not request.is_named:
+                raise
+            remarks.append(f"{why}, so the samples are loaded as written")
+        if not request.is_named and request.pipeline.foreign_share > _MAX_FOREIGN_SHARE:
             raise Unsupported(
-                f"{pipeline.foreign_share:.0%} of the images are PNGs or others that only Pillow "
-                "decodes"
+                f"{request.pipeline.foreign_share:.0%} of the images are PNGs or others that only "
+                "Pillow decodes"
             )
+        if functions := _functions_for_workers(request):
+            lack = self._lack_of_workers(request)
+            remarks += [
+                _where_it_runs(name, getattr(request.loader, name), lack) for name in functions
+            ]
+        return "; ".join(remarks) or None
 
     def open(self, request: Request, order: Order | None) -> Batches:
         assert order is not None
-        batches = _NativeBatches(request, order, self._ring)
-        collates_inline = request.custom_collate is not None and request.loader.num_workers == 0
-        return placed(batches, request.placement, may_look_ahead=not collates_inline)
+        request, has_workers = up_to_date(request), request.loader.num_workers > 0
+        if has_workers and _needs_workers(request) and self._lack_of_workers(request) is None:
+            batches = self._in_workers(request, order)
+        else:
+            batches = self._on_threads(request, order)
+        # A batch that is finished before it is asked for could miss an edit.
+        return placed(batches, request.placement, may_look_ahead=has_workers)
+
+    def _on_threads(self, request: Request, order: Order) -> Batches:
+        try:
+            self._rehearsal.check(request)
+        except Unsupported as why:
+            raise ValueError(
+                f"{why}, which needs worker processes, but {self._lack_of_workers(request)}. Make "
+                "that change before iter(loader), or let workers run the loader's functions"
+            ) from None
+        stretch = partial(open_stretch, self._ring, self._as_written(request))
+        return open_epoch(request, order, stretch)
+
+    def _in_workers(self, request: Request, order: Order) -> Batches:
+        def retreat(request: Request, order: Order, why: str) -> Batches:
+            self._refused = _functions(request), why
+            return self._on_threads(request.recompiled(), order)
+
+        latest = self._latest()
+        if latest is not None and not latest.has_ended:  # Two iterators are independent.
+            latest.disown(request.loader)
+        batches = WorkerBatches(request, order, self._launcher, self._as_written(request), retreat)
+        self._latest = weakref.ref(batches)
+        return batches
+
+    def _lack_of_workers(self, request: Request) -> str | None:
+        if self._refused is not None and self._refused[0] == _functions(request):
+            return self._refused[1]
+        if not requirements.are_met(requirements.WORKERS, "the native engine starts no workers"):
+            return "this torch lacks a private name that workers need"
+        return lack_of_workers(request.loader)
 
 
-class _NativeBatches(Prefetcher):
-    _last_ready: float | None = None
-
-    def __init__(self, request: Request, order: Order, ring: BufferRing) -> None:
-        self._ring, self._assembler = ring, Assembler(request)
-        self._pool = _core.Pool(request.threads)
-        self._throttle = Throttle(request.threads) if request.adapts_threads else None
-        request.meter.workers, request.meter.ring_usage = request.threads, ring.usage
-        program, compiled = self._assembler.layout.program, request.pipeline.compiled
-        super().__init__(request, order, {of: program(compiled[of].recipe) for of in compiled})
-
-    def _wants_more(self, batches: int, samples: int) -> bool:
-        return max(samples, batches) < _SAMPLES_PER_THREAD * self._request.threads
-
-    def _submit(self, batch: Batch) -> Poll:
-        batch.size = size = self._size_of(batch)
-        length = len(batch) * self._assembler.layout.sample_bytes(size)
-        batch.images = self._ring.take(length, pinned=self._request.pinned)
-        position = batch.task.first_position
-        job = self._pool.submit(batch.parts, batch.images.numpy(), size, batch.key, position)
-        return partial(self._pool.wait, job)
-
-    def _stop(self) -> None:
-        self._pool.close()
-
-    def _finish(self, batch: Batch, decoded: Decoded, seconds_waited: float) -> Any:
-        now, meter = time.perf_counter(), self._request.meter
-        if self._throttle is not None and self._last_ready is not None:
-            away = now - seconds_waited - self._last_ready
-            threads = self._throttle.note(sum(decoded.nanoseconds) / 1e9, away, seconds_waited)
-            if threads != meter.workers:
-                self._pool.set_active(threads)
-                meter.workers = threads
-        self._last_ready = now
-        return self._assembler.finish(batch)
-
-    def _size_of(self, batch: Batch) -> tuple[int, int]:
-        """The size of the batch's first good sample, which the others must share."""
-        fixed_size = self._request.pipeline.compiled[batch.shares[0].source].recipe.size
-        if fixed_size is not None:
-            return fixed_size
-        for place in range(len(batch) if self._request.skips_errors else 0):
-            with contextlib.suppress(Exception):
-                return _measure(batch, place)
-        return _measure(batch, 0)
+def _functions(request: Request) -> tuple[object, object]:
+    return request.custom_collate, request.loader.worker_init_fn
 
 
-def _measure(batch: Batch, place: int) -> tuple[int, int]:
-    source, index = batch.sample_at(place)
-    measure, position = batch.programs[source].measure, batch.task.first_position + place
-    return with_sample(
-        source, source.stand_in(index), lambda sample: measure(sample, batch.key, position)
-    )
+def _functions_for_workers(request: Request) -> list[str]:
+    named = zip(("collate_fn", "worker_init_fn"), _functions(request), strict=True)
+    return [name for name, function in named if function is not None and request.loader.num_workers]
+
+
+def _needs_workers(request: Request) -> bool:
+    try:
+        check_compiles(request)
+    except Unsupported:
+        return True
+    to_copy = sum(source.bytes_to_freeze() for source in request.pipeline.compiled)
+    return bool(_functions_for_workers(request)) or to_copy > _MOST_BYTES_TO_COPY
+
+
+def _where_it_runs(name: str, function: object, lack: str | None) -> str:
+    if lack is None:
+        return f"{name} {name_of(function)} runs in worker processes"
+    where = "stays on the training thread"
+    if name == "worker_init_fn":
+        where = "may only seed, and loading stays on the training thread"
+    return f"{name} {name_of(function)} {where}, since {lack}"

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastload._engines.base.contract import Request
+from fastload._engines.base.pipeline import Pipeline
 from fastload._engines.base.repair import causes_of, next_good_places
-from fastload._engines.base.worker_init import workers_alter_data
 from fastload._engines.python.leading_steps import LeadingSteps
 from fastload._errors import Unsupported, naming
 from fastload._platform import interrupts
@@ -37,7 +37,7 @@ class FetchOptions:
 def _may_use_core(request: Request) -> bool:
     """Only on a dataset that plainly opens RGB images, and never if the engine was named."""
     try:
-        return not (request.is_named or workers_alter_data(request.loader)) and not any(
+        return not (request.is_named or request.loader.worker_init_fn) and not any(
             source.channels != 3 or source.loads_tensors or source.replaces_unreadable
             for source in request.pipeline.compiled
         )
@@ -63,6 +63,10 @@ class Samples:
         self._fetcher, self._dataset = fetcher, fetcher.dataset
         self._skips = options.skips_errors and fetcher.auto_collation
         self._root = _recognised(self._dataset, any_loader=False) if options.uses_core else None
+        try:
+            self._snapshot = Pipeline.of(self._dataset).snapshot if self._root else None
+        except Unsupported:
+            self._root = self._snapshot = None
         sources = self._root.sources() if self._root else []
         self._native = {source: LeadingSteps.of(source) for source in sources}
         self._has_known_files = _recognised(self._dataset) is not None
@@ -77,6 +81,8 @@ class Samples:
         """The collated batch. Call `totals` when it has been passed on."""
         self.timer.start()
         self.skipped = []
+        if self._snapshot and self._snapshot.is_stale():
+            self._root = self._snapshot = None
         if self.is_stream:
             samples = self._from_stream(indices)
         elif self._has_known_files or self._skips:

@@ -1,11 +1,13 @@
 """The workers engine: the dataset's own code runs in worker processes."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from fastload._device.transfer import placed
 from fastload._engines.base.contract import Batches, Order, Request
-from fastload._engines.base.workers.job import Job, SampleFetcher
+from fastload._engines.base.workers.job import SampleFetcher
 from fastload._engines.base.workers.launcher import Launcher
 from fastload._engines.python import stock
 from fastload._engines.python.fetch import FetchOptions, Samples
@@ -22,16 +24,19 @@ class WorkersEngine:
             raise Unsupported("it needs num_workers > 0")
 
     def open(self, request: Request, order: Order | None) -> Batches:
-        if order and order.first_position and not request.loader.in_order:
+        if order and order.indices.first_position and not request.loader.in_order:
             message = "With in_order=False, batches near the saved place may repeat or be left out."
             warnings.warn(message, stacklevel=2)
         if requirements.are_met(requirements.WORKERS, stock.CONSEQUENCE):
-            batches = self._launcher.open(request, order, job_as_written(request))
+            job = partial(SampleFetcher, as_written(request))
+            batches = self._launcher.open(
+                request, order, job, (request.is_named, request.skips_errors)
+            )
         else:
             batches = stock.StockBatches(request, order)
         return placed(batches, request.placement)
 
 
-def job_as_written(request: Request) -> Job:
-    """What a worker needs in order to run the dataset's own code."""
-    return partial(SampleFetcher, partial(Samples, options=FetchOptions.of(request)))
+def as_written(request: Request) -> Callable[[Any], Samples]:
+    """Makes what runs the dataset's own code, from one of torch's fetchers. It can be pickled."""
+    return partial(Samples, options=FetchOptions.of(request))

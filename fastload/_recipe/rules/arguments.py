@@ -10,10 +10,10 @@ from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from fastload._errors import Unsupported
+from fastload._errors import Altered, Unsupported
 from fastload._recipe.op import Argument
 from fastload._recipe.recipe import Form, Recipe
-from fastload._torch_private.vision import read_private
+from fastload._torch_private.vision import read_private, transformed_types
 
 # The arguments that say how strongly an op acts; see csrc/ops/magnitude.cpp.
 Magnitude = dict[str, Argument]
@@ -62,6 +62,12 @@ def library_of(step: Any, recipe: Recipe) -> str:
     return "tensor-v2" if isinstance(step, v2.Transform) else "tensor-v1"
 
 
+def is_transformed(step: Any, recipe: Recipe) -> bool:
+    """Whether the step acts on this form of image. v2 passes over types that it does not list."""
+    kind = _TYPES[recipe.form]
+    return any(not isinstance(t, type) or issubclass(kind, t) for t in transformed_types(step))
+
+
 def need_levels(recipe: Recipe) -> None:
     """For steps that compute with the values, which the core holds only as 8-bit levels."""
     if not recipe.holds_levels:
@@ -74,6 +80,13 @@ def need_whole_levels(recipe: Recipe) -> None:
     """For steps that the core cannot run after a float resize, whose result is not 8-bit."""
     if recipe.keeps_fractions:
         raise Unsupported("follows the resize of a float tensor; move it before the conversion")
+
+
+def need_unedited_ratio(step: Any) -> None:
+    """v2 draws from logarithms that it took at construction, and falls back on `ratio` itself."""
+    ends = zip(read_private(step, "_log_ratio").tolist(), step.ratio, strict=True)
+    if any(abs(cached - math.log(end)) > 1e-5 for cached, end in ends):
+        raise Altered(f"{type(step).__name__} still draws from the ratio that it was made with")
 
 
 def fill_of(step: Any, recipe: Recipe) -> Any:

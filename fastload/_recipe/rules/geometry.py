@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 from fastload._errors import Unsupported
 from fastload._recipe.op import Argument, Op, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
-from fastload._recipe.rules.arguments import need_whole_levels
+from fastload._recipe.rules.arguments import need_unedited_ratio, need_whole_levels
 
 # The order of a resize's horizontal and vertical passes, which changes its rounding.
 _PILLOW_PASSES = "cheaper-first" if int(PIL.__version__.split(".")[0]) >= 13 else "horizontal-first"
@@ -115,6 +115,8 @@ def random_area_crop(scale: Sequence[float], ratio: Sequence[float]) -> Op:
 
 def _random_resized_crop(step: Any, recipe: Recipe) -> Recipe:
     cropped = recipe.then(random_area_crop(step.scale, step.ratio))
+    if isinstance(step, v2.Transform):
+        need_unedited_ratio(step)
     return add_resize(step, cropped, "resize", **width_and_height(step.size))
 
 

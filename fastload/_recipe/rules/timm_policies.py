@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from fastload._errors import Unsupported
+from fastload._patches.own_code import is_library_own
 from fastload._recipe.op import Argument, Op, choose, sequence, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule
 from fastload._recipe.rules.arguments import Magnitude, fill_pixel, number, weights
@@ -76,7 +77,8 @@ _MINMAX, _PIXELS, _SHARE = (
 
 def _name_in_timm(function: Any) -> str:
     """The name of a function or class of timm's, or an empty string for any other."""
-    return function.__name__ if getattr(function, "__module__", None) == _MODULE else ""
+    is_timms = getattr(function, "__module__", None) == _MODULE and is_library_own(function)
+    return function.__name__ if is_timms else ""
 
 
 def _level_function_of(op: Any) -> Magnitude:

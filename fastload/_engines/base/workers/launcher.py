@@ -5,6 +5,7 @@ from collections import deque
 from typing import Any
 
 from fastload._engines.base.contract import Batches, Request
+from fastload._engines.base.workers.inheritance import Inheritance
 from fastload._engines.base.workers.job import Job
 from fastload._memory.ring import SlotRing, locked_ring, plain_ring, ring_budget
 
@@ -16,11 +17,14 @@ class Launcher:
         self._ring: SlotRing | None = None
         self._latest_sizes: deque[int] = deque(maxlen=32)
 
-    def open(self, request: Request, order: Any, job: Job) -> Batches:
+    def open(
+        self, request: Request, order: Any, job: Job, terms: object, *, for_core: bool = False
+    ) -> Batches:
         """Of an `Order`, only `indices` and `worker_seeds` are used.
 
         Each item of `indices` goes to the `fetch` of what `job` makes in a worker. Persistent
-        workers keep the job that they were started with.
+        workers serve again while `terms`, which stand for the job, are equal and nothing that they
+        inherited has been edited. `for_core` keeps batches in order, whatever `in_order` says.
         """
         # Imported only once the private names that they use are known to be there.
         from fastload._engines.base.workers.parent import Parent
@@ -32,10 +36,27 @@ class Launcher:
             self._ring = plain_ring()
         if ring := ring or self._ring:
             ring.budget, request.meter.ring_usage = ring_budget(), ring.usage
-        if (workers := WorkersIterator.restarted(request.loader, order)) is not None:
-            return workers
+        loader, terms = request.loader, (terms, request.pinned)
+        if (kept := WorkersIterator.kept_by(loader)) is not None:
+            if _may_serve(kept.inheritance, request, terms, for_core) and kept.restart(
+                loader, order
+            ):
+                return kept
+            kept.close()
+        inheritance = Inheritance.of(loader, terms) if loader.persistent_workers else None
         parent = Parent(request, job, ring, self._latest_sizes, pin_thread=pin_thread)
         try:
-            return WorkersIterator(request.loader, order, parent, pin_thread=pin_thread)
+            in_order = for_core or loader.in_order
+            workers = WorkersIterator(
+                loader, order, parent, pin_thread=pin_thread, in_order=in_order
+            )
+            workers.inheritance = inheritance
+            return workers
         finally:
             parent.workers_started()
+
+
+def _may_serve(inheritance: Inheritance, request: Request, terms: object, for_core: bool) -> bool:
+    if request.is_exact:  # DataLoader's own persistent workers see no edit.
+        return bool(inheritance.terms[-1] == terms)
+    return inheritance.holds(request.loader, terms) and (inheritance.is_complete or not for_core)

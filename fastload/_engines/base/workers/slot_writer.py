@@ -69,6 +69,10 @@ class SlotWriter:
         self._copier.gather(flat.data_ptr(), [s.data_ptr() for s in samples], first.nbytes)
         return target
 
+    def room(self, size: int) -> Bytes | None:
+        """Part of the batch's slot, to fill in place. None if a block of this size uses no slot."""
+        return None if self._arena is None or size <= INLINE_BYTES else self._allocate(size)
+
     def finish(self, batch: Any) -> Parcel:
         pickled, buffers = pack(batch, has_slots=self._arena is not None, pinned=self._pinned)
         in_slot = self._arena is not None and len(pickled) > _LONGEST_MESSAGE

@@ -1,0 +1,92 @@
+"""Copies a callable together with the small data that it reads."""
+
+import functools
+from contextlib import suppress
+from enum import Enum
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastload._patches.library_code import names_in
+from fastload._patches.own_code import is_library
+from fastload._patches.state import QUICK, holds_data, is_installed
+
+
+class FunctionCopier:
+    """What is large, shared between processes, or not plain data stays shared with the copy."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, item: Any) -> Any:
+        if id(item) not in self._copies:
+            # Until its copy is made, a cycle leads back to the original.
+            self._copies[id(item)] = item, item
+            if len(self._copies) <= QUICK.objects:
+                self._copies[id(item)] = item, self._copy(item)
+        return self._copies[id(item)][1]
+
+    def _copy(self, item: Any) -> Any:
+        kind = type(item)
+        if issubclass(kind, list | tuple | dict | set):
+            return self._container(item) if len(item) <= QUICK.items else item
+        if kind is np.ndarray and item.nbytes <= QUICK.array_bytes:
+            return item.copy("K")
+        if kind is torch.Tensor and item.is_cpu and item.layout == torch.strided:
+            is_plain = not (item.is_shared() or item.requires_grad)
+            return item.clone() if is_plain and item.nbytes <= QUICK.array_bytes else item
+        if kind is FunctionType:
+            return item if is_library(item.__globals__.get("__name__")) else self._function(item)
+        if kind is MethodType:
+            return MethodType(self(item.__func__), self(item.__self__))
+        if kind is functools.partial:
+            return kind(self(item.func), *self(item.args), **self(item.keywords))
+        if kind is BuiltinMethodType or kind is type([].__add__):  # Such as `mapping.get`.
+            owner = self(item.__self__)
+            return item if owner is item.__self__ else getattr(owner, item.__name__)
+        return self._instance(item)
+
+    def _container(self, items: Any) -> Any:
+        if type(items) in (list, tuple):
+            return type(items)([self._unless_atom(each) for each in items])
+        if type(items).__module__ not in ("builtins", "collections") or isinstance(items, tuple):
+            return items
+        copy = items.copy()
+        if isinstance(items, dict):
+            for key, value in items.items():
+                copy[key] = self._unless_atom(value)
+        return copy
+
+    def _unless_atom(self, item: Any) -> Any:
+        return item if type(item) in (int, str, float) else self(item)
+
+    def _function(self, function: FunctionType) -> FunctionType:
+        space = function.__globals__
+        if not is_installed(function):
+            used = names_in(function.__code__) & space.keys()
+            space = space | {name: self(space[name]) for name in used}
+        cells = tuple(map(self._cell, function.__closure__ or ()))
+        defaults = self(function.__defaults__)
+        copy = FunctionType(function.__code__, space, function.__name__, defaults, cells)
+        copy.__kwdefaults__, copy.__dict__ = self(function.__kwdefaults__), function.__dict__
+        return copy
+
+    def _cell(self, cell: CellType) -> CellType:
+        try:
+            return CellType(self(cell.cell_contents))
+        except ValueError:  # It is not yet assigned.
+            return cell
+
+    def _instance(self, item: Any) -> Any:
+        kind = type(item)
+        is_simple = not any(
+            vars(each).get("__slots__") or "__del__" in vars(each) for each in kind.__mro__
+        )
+        if is_simple and holds_data(kind) and not issubclass(kind, type | torch.Tensor | Enum):
+            with suppress(TypeError):  # It has state outside its `__dict__`.
+                twin = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+                vars(twin).update(self(vars(item)))
+                return twin
+        return item
