@@ -29,6 +29,7 @@ struct Geometry {
   ResizeMethod method;
   Rect window;  // Within `resized`.
   bool mirrored = false;
+  bool was_mirrored = false;  // When the resize was noted, which changes its rounding.
 
   bool resizes() const { return resized != crop.size(); }
 };
@@ -67,10 +68,8 @@ class Canvas {
   void resize(Size target, ResizeMethod method) {
     if (target.width < 1 || target.height < 1) throw Refusal("the resized image is empty");
     if (target == size()) return;
-    // The other filters are symmetric, so a flip may wait until after them.
-    const bool flip_must_come_first = pending_.mirrored && method.filter <= Filter::kBox;
     if (pending_.resizes()) unmirrored_pixels();
-    if (flip_must_come_first) pixels();
+    pending_.was_mirrored = pending_.mirrored;
     pending_.resized = target;
     pending_.method = method;
     pending_.window = whole(target);
@@ -121,6 +120,7 @@ class Canvas {
   FloatView unmirrored_fractions() {
     // If the resize on floats kept the size, an earlier resize is pending, which must round.
     if (pending_.method.passes != Passes::kUnrounded) unmirrored_pixels();
+    pending_.method.passes = Passes::kUnrounded;
     return resizer_.run_unrounded(fetch_for_resize(), buffers_[1 - current_]);
   }
 
@@ -144,7 +144,7 @@ class Canvas {
 
   void start(Origin origin, Size size) {
     origin_ = origin;
-    pending_ = {whole(size), size, {}, whole(size), false};
+    pending_ = {whole(size), size, {}, whole(size), false, false};
   }
 
   View fetch(Rect region) {
@@ -158,8 +158,8 @@ class Canvas {
   }
 
   View fetch_for_resize() {
-    const Rect needed =
-        resizer_.plan(pending_.crop.size(), pending_.resized, pending_.window, pending_.method);
+    const Rect needed = resizer_.plan(pending_.crop.size(), pending_.resized, pending_.window,
+                                      pending_.method, pending_.was_mirrored);
     return fetch(within(pending_.crop, needed));
   }
 

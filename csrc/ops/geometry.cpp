@@ -28,7 +28,9 @@ ResizeMethod method_of(const OpSpec& spec) {
                                          {"bicubic", Filter::kBicubic},
                                          {"lanczos", Filter::kLanczos}}),
           spec.choice<Passes>("passes", {{"horizontal-first", Passes::kHorizontalFirst},
+                                         {"tall-first", Passes::kTallFirst},
                                          {"cheaper-first", Passes::kCheaperFirst},
+                                         {"tensor-bytes", Passes::kTensorBytes},
                                          {"unrounded", Passes::kUnrounded}})};
 }
 

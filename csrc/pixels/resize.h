@@ -6,10 +6,12 @@
 
 namespace fastload {
 
-// The order of the two passes in the library being matched. It matters, as the first is rounded.
+// Whose two passes are matched. Their order shows, because the first one is rounded.
 enum class Passes {
-  kHorizontalFirst,  // Pillow up to 12, Pillow-SIMD, and torch on uint8.
-  kCheaperFirst,     // Pillow 13, which goes vertically first when that saves work.
+  kHorizontalFirst,  // Pillow up to 12.1.
+  kTallFirst,        // Pillow 12.2, which goes vertically first if it shrinks a very tall image.
+  kCheaperFirst,     // Pillow 13, which does so whenever that saves work.
+  kTensorBytes,      // Torch on uint8: horizontally first, with 16-bit weights.
   kUnrounded,        // Torch on floats.
 };
 
@@ -22,7 +24,8 @@ struct ResizeMethod {
 class Resizer {
  public:
   // Prepares `window` of a resize from `from` to `to`. Returns the source pixels that it reads.
-  Rect plan(Size from, Size to, Rect window, ResizeMethod method);
+  // With `mirrored`, the result is the mirror image of the resize of the source's mirror image.
+  Rect plan(Size from, Size to, Rect window, ResizeMethod method, bool mirrored);
 
   // `source` is the rectangle that plan() returned, and lies in a Buffer other than `target`.
   View run(View source, Buffer& target);
@@ -39,6 +42,6 @@ class Resizer {
 
 // The two passes in AVX2. Both views must lie in a Buffer, and `target` must fill its own.
 void resize_across_avx2(View source, View target, const Taps& taps, Buffer& scratch);
-void resize_down_avx2(View source, View target, const Taps& taps);
+void resize_down_avx2(View source, View target, const Taps& taps, Buffer& scratch);
 
 }  // namespace fastload

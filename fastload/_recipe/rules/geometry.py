@@ -13,8 +13,12 @@ from fastload._recipe.op import Argument, Op, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import need_whole_levels
 
+_PILLOW_VERSION = tuple(int(part) for part in PIL.__version__.split(".")[:2])
 # The order of a resize's horizontal and vertical passes, which changes its rounding.
-_PILLOW_PASSES = "cheaper-first" if int(PIL.__version__.split(".")[0]) >= 13 else "horizontal-first"
+if _PILLOW_VERSION >= (13, 0):
+    _PILLOW_PASSES = "cheaper-first"
+else:
+    _PILLOW_PASSES = "tall-first" if _PILLOW_VERSION >= (12, 2) else "horizontal-first"
 _PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By their codes.
 
 
@@ -35,7 +39,7 @@ def pillow_method(name: str) -> dict[str, Argument]:
 
 def _tensor_method(step: Any, name: str, recipe: Recipe) -> dict[str, Argument]:
     if name in ("nearest", "nearest-exact"):
-        return {"filter": f"tensor-{name}", "passes": "horizontal-first"}
+        return {"filter": f"tensor-{name}", "passes": "tensor-bytes"}
     if name == "bilinear" and not step.antialias:
         name = "aliased-bilinear"
     elif name not in ("bilinear", "bicubic") or not step.antialias:
@@ -44,7 +48,7 @@ def _tensor_method(step: Any, name: str, recipe: Recipe) -> dict[str, Argument]:
         raise Unsupported(f"resizes a {recipe.dtype} tensor; resize before converting")
     # Only v2 has a kernel for bytes; v1 converts to float and back.
     on_bytes = recipe.holds_levels and isinstance(step, v2.Transform)
-    return {"filter": name, "passes": "horizontal-first" if on_bytes else "unrounded"}
+    return {"filter": name, "passes": "tensor-bytes" if on_bytes else "unrounded"}
 
 
 def add_resize(step: Any, recipe: Recipe, op_name: str, **target: Any) -> Recipe:
