@@ -1,4 +1,4 @@
-// The ops that rotate, shear and shift. Each draws an affine map for pixels/warp.h.
+// The ops that rotate, shear, shift and tilt. Each makes a map for pixels/warp.h.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -74,15 +74,21 @@ Size bounds(const Affine& map, Size size) {
           span([&](double x, double y) { return map.y_of(x, y); })};
 }
 
+// Pillow's rounding of a sine, which makes quarter turns exact.
+double to_15_places(double value) {
+  const double guess = std::nearbyint(value * 1e15);
+  // The product was itself rounded, perhaps onto a half.
+  return (guess + std::nearbyint(std::fma(value, 1e15, -guess))) / 1e15;
+}
+
 // Anticlockwise, in degrees.
 FASTLOAD_OP(rotate) {
   const bool expands = spec.integer("expand");
   return [=, angle = magnitude_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     double degrees = std::fmod(angle(rng), 360);
     if (degrees < 0) degrees += 360;
-    // Rounded as in Pillow, which makes quarter turns exact.
-    const double cosine = std::nearbyint(std::cos(degrees * kRadiansPerDegree) * 1e15) / 1e15;
-    const double sine = std::nearbyint(std::sin(degrees * kRadiansPerDegree) * 1e15) / 1e15;
+    const double cosine = to_15_places(std::cos(degrees * kRadiansPerDegree));
+    const double sine = to_15_places(std::sin(degrees * kRadiansPerDegree));
     const Size before = canvas.size();
     Affine map = about({cosine, -sine, 0, sine, cosine, 0}, warper.centre(before));
     Size after = before;
@@ -140,6 +146,22 @@ FASTLOAD_OP(random_affine) {
                          c / zoom,
                          0};
     warper(canvas, rng, about(inverse, warper.centre(size), moved), size);
+  };
+}
+
+// Pillow's transform() with the eight coefficients of a PERSPECTIVE `matrix`.
+FASTLOAD_OP(perspective) {
+  const auto at = [&](size_t position) { return spec.number("matrix", position); };
+  const Perspective map{{at(0), at(1), at(2), at(3), at(4), at(5)}, at(6), at(7)};
+  const Size size{spec.integer("width"), spec.integer("height")};
+  const Sampling sampling = sampling_of(spec, "sampling");
+  if (size.width < 1 || size.height < 1 || sampling > Sampling::kBicubic) {
+    throw std::invalid_argument("perspective needs a size, and one of Pillow's samplings");
+  }
+  return [=, fill = spec.pixel("fill")](Canvas& canvas, Rng&) {
+    const View source = canvas.pixels(), target = canvas.spare(size);
+    warp_perspective(source, target, map, sampling, fill, canvas.scratch);
+    canvas.adopt(target);
   };
 }
 

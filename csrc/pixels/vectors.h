@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/image.h"
 #include "platform/simd.h"
@@ -13,7 +14,6 @@ constexpr int kLanes = 8;
 using Ints = int32_t __attribute__((vector_size(32)));
 using Naturals = uint32_t __attribute__((vector_size(32)));
 using Floats = float __attribute__((vector_size(32)));
-using Doubles = double __attribute__((vector_size(64)));
 
 template <class Kernel>
 FASTLOAD_AVX2 __attribute__((flatten)) void run_with_avx2(Kernel kernel) {
@@ -73,8 +73,16 @@ inline Floats clamped(Floats values, float low, float high) {
 inline Floats rounded(Floats values) { return values + 0x1.8p23f - 0x1.8p23f; }
 
 // a * b + c with one rounding, as in torch's kernels.
-inline Floats fused(Floats a, float b, Floats c) {
-  return as<Floats>(as<Doubles>(a) * double{b} + as<Doubles>(c));
+inline Floats fused(Floats a, Floats b, Floats c) {
+  Floats sums;
+  for (int lane = 0; lane < kLanes; ++lane) sums[lane] = std::fma(a[lane], b[lane], c[lane]);
+  return sums;
+}
+
+inline Floats fused(Floats a, float b, Floats c) { return fused(a, b - Floats{}, c); }
+
+inline Floats magnitude(Floats values) {
+  return reinterpret_cast<Floats>(reinterpret_cast<Ints>(values) & INT32_MAX);
 }
 
 inline Ints channel(Ints pixels, int number) { return (pixels >> (8 * number)) & 255; }

@@ -1,3 +1,5 @@
+// Pillow's samplings. It interpolates in doubles and rounds down, so the last bit of a sum can
+// decide a level, and every sum here is in Pillow's order.
 #include "pixels/warp.h"
 
 #include <cmath>
@@ -8,14 +10,13 @@
 namespace fastload {
 namespace {
 
+constexpr int kDoubleLanes = 4;
+using Doubles = double __attribute__((vector_size(32)));
+using Longs = int64_t __attribute__((vector_size(32)));
+using Pixels = int32_t __attribute__((vector_size(16)));
+
 // Interpolation reads a frame, a copy with a border this wide, and so checks no bounds.
 constexpr int kFrame = 2;
-
-View framed(View source, Border border, Buffer& scratch) {
-  const View frame = scratch.image({source.width + 2 * kFrame, source.height + 2 * kFrame});
-  pad(source, frame, kFrame, kFrame, border, 0);
-  return frame;
-}
 
 bool is_inside(double x, double y, Size size) {
   return x >= 0 && x < size.width && y >= 0 && y < size.height;
@@ -32,7 +33,7 @@ bool fits_fixed_point(const Affine& map, Size size) {
 
 // Pillow steps along in doubles for a map that has no rotation or shear, or is huge.
 void nearest_in_doubles(View source, View target, const Affine& map, uint32_t fill) {
-  double row_x = map.x_of(0.5, 0.5), row_y = map.y_of(0.5, 0.5);
+  double row_x = map.x0 + map.xy / 2 + map.xx / 2, row_y = map.y0 + map.yy / 2 + map.yx / 2;
   for (int row = 0; row < target.height; ++row, row_x += map.xy, row_y += map.yy) {
     uint32_t* out = pixels_of(target, row);
     double x = row_x, y = row_y;
@@ -49,8 +50,10 @@ void nearest_in_fixed_point(View source, View target, const Affine& map, uint32_
   const auto fixed = [](double value) {
     return static_cast<int64_t>(std::floor(value * 65536 + 0.5));
   };
-  const int64_t xx = fixed(map.xx), xy = fixed(map.xy), x0 = fixed(map.x_of(0.5, 0.5));
-  const int64_t yx = fixed(map.yx), yy = fixed(map.yy), y0 = fixed(map.y_of(0.5, 0.5));
+  const int64_t xx = fixed(map.xx), xy = fixed(map.xy),
+                x0 = fixed(map.x0 + map.xx / 2 + map.xy / 2);
+  const int64_t yx = fixed(map.yx), yy = fixed(map.yy),
+                y0 = fixed(map.y0 + map.yx / 2 + map.yy / 2);
   const uint64_t width = source.width, height = source.height;
   for (int row = 0; row < target.height; ++row) {
     uint32_t* out = pixels_of(target, row);
@@ -64,173 +67,174 @@ void nearest_in_fixed_point(View source, View target, const Affine& map, uint32_
   }
 }
 
-// Two pixels side by side, for each lane.
-struct Pairs {
-  Ints left, right;
+struct Points {
+  Doubles x, y;
 };
 
-Pairs gather_pairs(const uint8_t* base, Ints pixel_numbers) {
-  using Longs = int64_t __attribute__((vector_size(32)));
-  const auto pair = [&](int lane) {
-    return load<int64_t>(base + std::ptrdiff_t{pixel_numbers[lane]} * kPixelBytes);
-  };
-  const auto a = reinterpret_cast<Ints>(Longs{pair(0), pair(1), pair(4), pair(5)});
-  const auto b = reinterpret_cast<Ints>(Longs{pair(2), pair(3), pair(6), pair(7)});
-  return {shuffle<0, 2, 8, 10, 4, 6, 12, 14>(a, b), shuffle<1, 3, 9, 11, 5, 7, 13, 15>(a, b)};
+Points apply(const Affine& map, Doubles x, double y) {
+  return {map.xx * x + map.xy * y + map.x0, map.yx * x + map.yy * y + map.y0};
 }
 
-// Positions in a frame: the pixel up and to the left of each, and how far past its centre.
-struct Positions {
-  Positions(View frame, Ints x, Ints y, Floats past_x, Floats past_y)
-      : pixel(y * static_cast<int>(frame.stride / kPixelBytes) + x), right(past_x), down(past_y) {}
+Points apply(const Perspective& map, Doubles x, double y) {
+  const Points above = apply(map.numerator, x, y);
+  const Doubles below = map.wx * x + map.wy * y + 1;
+  return {above.x / below, above.y / below};
+}
 
-  Ints pixel;
-  Floats right, down;
-};
+// Added to a whole number, it leaves that number in the low bits.
+constexpr double kBias = 0x1.8p52;
+constexpr int64_t kBiasBits = 0x4338'0000'0000'0000;
 
-// Both curves are written in differences, so that a flat area comes out at exactly its level.
-Floats line(Floats a, Floats b, Floats at) { return a + (b - a) * at; }
+Doubles floor_of(Doubles values) {
+  const Doubles nearest = values + kBias - kBias;
+  return nearest > values ? nearest - 1 : nearest;
+}
 
-struct Cubic {
-  explicit Cubic(Floats at)
-      : first(at * (1 - at) * (at - 1)),
-        third(at * (1 + at * (1 - at))),
-        last(at * at * (at - 1)) {}
-
-  Floats operator()(Floats a, Floats b, Floats c, Floats d) const {
-    return b + (first * (a - b) + third * (c - b) + last * (d - b));
+// Reads the neighbours of four pixels.
+class Neighbours {
+ public:
+  Neighbours(View image, Doubles x, Doubles y) : stride_(image.stride) {
+    const Doubles offsets = y * static_cast<double>(stride_) + x * kPixelBytes + kBias;
+    const Longs whole = reinterpret_cast<Longs>(offsets) - kBiasBits;
+    for (int lane = 0; lane < kDoubleLanes; ++lane) centres_[lane] = image.data + whole[lane];
   }
 
-  Floats first, third, last;
-};
-
-// Gives a function from a channel's number to its values.
-auto bilinear(View frame, const Positions& at) {
-  return [at, top = gather_pairs(frame.row(0), at.pixel),
-          bottom = gather_pairs(frame.row(1), at.pixel)](int c) {
-    return line(line(levels(top.left, c), levels(top.right, c), at.right),
-                line(levels(bottom.left, c), levels(bottom.right, c), at.right), at.down);
-  };
-}
-
-Ints bicubic(View frame, const Positions& at) {
-  const Cubic across(at.right), down(at.down);
-  const Ints corner = at.pixel - static_cast<int>(frame.stride / kPixelBytes) - 1;
-  Floats rows[4][3];
-  for (int y = 0; y < 4; ++y) {
-    const Pairs a = gather_pairs(frame.row(y), corner);
-    const Pairs b = gather_pairs(frame.row(y) + 2 * kPixelBytes, corner);
-    for (int c = 0; c < 3; ++c) {
-      rows[y][c] =
-          across(levels(a.left, c), levels(a.right, c), levels(b.left, c), levels(b.right, c));
-    }
-  }
-  return from_channels([&](int c) { return down(rows[0][c], rows[1][c], rows[2][c], rows[3][c]); });
-}
-
-// One coordinate of eight positions inside the source. Only their distances from the first are
-// floats, which keeps them precise anywhere in a large image.
-struct Run {
-  Run(double first, Floats distances, int side) {
-    const double in_frame = first + (kFrame - 0.5);
-    const auto start = static_cast<int>(in_frame);
-    const Floats ahead = distances + static_cast<float>(in_frame - start);
-    const Ints whole = as<Ints>(ahead) + (ahead < as<Floats>(as<Ints>(ahead)));  // True is -1.
-    pixel = at_most(at_least(whole + start, Ints{} + (kFrame - 1)), Ints{} + (side + kFrame - 1));
-    past = ahead - as<Floats>(whole);
+  // The pixel at this distance in the low half of each lane, and the next one in the high half.
+  Longs pairs(int right, int down) const {
+    const auto pair = [&](int lane) {
+      return load<int64_t>(centres_[lane] + down * stride_ + right * kPixelBytes);
+    };
+    return Longs{pair(0), pair(1), pair(2), pair(3)};
   }
 
-  Ints pixel;
-  Floats past;
+ private:
+  const uint8_t* centres_[kDoubleLanes];
+  std::ptrdiff_t stride_;
 };
 
-// Pillow interpolates wherever the position is inside the source, repeating its edge.
-template <class Sample>
-void interpolate(View source, View target, Affine map, uint32_t fill, Buffer& scratch,
-                 Sample sample) {
-  const View frame = framed(source, Border::kEdge, scratch);
-  const auto x_step = static_cast<float>(std::clamp(map.xx, -1e9, 1e9));
-  const auto y_step = static_cast<float>(std::clamp(map.yx, -1e9, 1e9));
-  run_vectorised([=] {
-    for (int row = 0; row < target.height; ++row) {
-      uint32_t* out = pixels_of(target, row);
-      const double y = row + 0.5;
-      const auto misses = [&](int column) {
-        return !is_inside(map.x_of(column + 0.5, y), map.y_of(column + 0.5, y), source.size());
-      };
-      int begin = 0, end = target.width;
-      while (begin < end && misses(begin)) out[begin++] = fill;
-      while (begin < end && misses(end - 1)) out[--end] = fill;
-      for (int column = begin; column < end; column += kLanes) {
-        const Floats lanes = as<Floats>(at_most(lane_numbers(), Ints{} + (end - 1 - column)));
-        const Run across(map.x_of(column + 0.5, y), lanes * x_step, source.width);
-        const Run down(map.y_of(column + 0.5, y), lanes * y_step, source.height);
-        const Positions at(frame, across.pixel, down.pixel, across.past, down.past);
-        store(out + column, sample(frame, at), end - column);
-      }
-    }
-  });
+// kBias + level * 256^c, which takes only masks. The bias cancels in a difference, and a power of
+// two changes no rounding.
+Doubles biased(Longs pixels, int c) {
+  return reinterpret_cast<Doubles>((pixels | kBiasBits) & (kBiasBits | int64_t{255} << 8 * c));
 }
 
-// One coordinate of torch's grid, which runs from -1 to 1 in floats. Its rounding decides which
-// way a position on the line between two pixels goes.
-struct GridAxis {
-  GridAxis(double per_x, double per_y, double at_centre, int side)
-      : half(0.5f * side),
-        x_step(static_cast<float>(per_x) / half),
-        y_step(static_cast<float>(per_y) / half),
-        offset(static_cast<float>(at_centre - half) / half) {}
+Longs high_halves(Longs pairs) {
+  using Unsigned = uint64_t __attribute__((vector_size(32)));
+  return reinterpret_cast<Longs>(reinterpret_cast<Unsigned>(pairs) >> 32);
+}
 
-  // In pixels from the first one's centre, kept inside the frame.
-  Floats at(Floats x, float y) const {
-    const Floats grid = fused(Floats{} + y, y_step, x * x_step) + offset;
-    return clamped(fused(grid + 1, half, Floats{} - 0.5f), -1, 2 * half);
+// Three channels, each times 256^c.
+struct Colours {
+  Doubles of[3];
+};
+
+template <class ValueOf>
+Colours each_channel(ValueOf value_of) {
+  return {{value_of(0), value_of(1), value_of(2)}};
+}
+
+struct Bilinear {
+  static Colours across(const Neighbours& near, int row, Doubles at) {
+    const Longs left = near.pairs(0, row), right = high_halves(left);
+    return each_channel(
+        [&](int c) { return biased(left, c) - kBias + (biased(right, c) - biased(left, c)) * at; });
   }
 
-  float half, x_step, y_step, offset;
+  template <class Row>
+  static Colours down(Row row, Doubles at) {
+    const Colours a = row(0), b = row(1);
+    return each_channel([&](int c) { return a.of[c] + (b.of[c] - a.of[c]) * at; });
+  }
 };
 
-// Torch sees black outside the source. The frame's fourth channel is 1 inside it and 0 outside.
-template <class Sample>
-void sample_grid(View source, View target, const Affine& map, Buffer& scratch, Sample sample) {
-  change_pixels(source, [](Ints pixels) { return (pixels & 0xffffff) | 1 << 24; });
-  const View frame = framed(source, Border::kConstant, scratch);
-  const double mid_x = target.width / 2.0, mid_y = target.height / 2.0;
-  const GridAxis across(map.xx, map.xy, map.x_of(mid_x, mid_y), source.width);
-  const GridAxis down(map.yx, map.yy, map.y_of(mid_x, mid_y), source.height);
-  run_vectorised([=] {
-    for (int row = 0; row < target.height; ++row) {
-      const auto y = static_cast<float>(row + 0.5 - mid_y);
-      for (int column = 0; column < target.width; column += kLanes) {
-        const Floats x = as<Floats>(lane_numbers() + column) + static_cast<float>(0.5 - mid_x);
-        store(pixels_of(target, row) + column, sample(frame, across.at(x, y), down.at(x, y)));
-      }
-    }
-  });
-}
-
-Positions in_frame(View frame, Floats x, Floats y) {
-  const Ints left = as<Ints>(x + kFrame), top = as<Ints>(y + kFrame);
-  return {frame, left, top, x - as<Floats>(left - kFrame), y - as<Floats>(top - kFrame)};
-}
-
-void warp_tensor(View source, View target, const Affine& map, Sampling sampling, int fill,
-                 Buffer& scratch) {
-  if (std::max(source.width, source.height) > 1 << 21) throw Refusal("the image is too long");
-  if (sampling == Sampling::kTensorNearest) {
-    return sample_grid(source, target, map, scratch, [=](View frame, Floats x, Floats y) {
-      const Ints pixels =
-          gather_pairs(frame.data, in_frame(frame, rounded(x), rounded(y)).pixel).left;
-      return pixels == 0 ? Ints{} + fill : pixels;
+// Keys' cubic with a = -1, through four values. `at` is the distance past the second.
+struct Bicubic {
+  // Sums of levels are exact, so here they may share terms.
+  static Colours across(const Neighbours& near, int row, Doubles at) {
+    const Longs first = near.pairs(-1, row), second = high_halves(first);
+    const Longs third = near.pairs(1, row), last = high_halves(third);
+    return each_channel([&](int c) {
+      const Doubles fall = biased(first, c) - biased(second, c);
+      const Doubles slope = biased(third, c) - biased(first, c);
+      const Doubles cube = biased(last, c) - biased(third, c) - fall;
+      return biased(second, c) - kBias + at * (slope + at * (fall - cube + at * cube));
     });
   }
-  const bool is_filled = sampling == Sampling::kTensorBilinearFilled;
-  sample_grid(source, target, map, scratch, [=](View frame, Floats x, Floats y) {
-    const auto value = bilinear(frame, in_frame(frame, x, y));
-    const Floats inside = is_filled ? value(3) : Floats{} + 1;
-    return from_channels(
-        [&](int c) { return rounded(line(levels(Ints{} + fill, c), value(c), inside)); });
+
+  template <class Row>
+  static Colours down(Row row, Doubles at) {
+    const Colours first = row(-1), second = row(0), third = row(1), last = row(2);
+    return each_channel([&](int c) {
+      const Doubles fall = first.of[c] - second.of[c], slope = third.of[c] - first.of[c];
+      const Doubles square = 2 * fall + third.of[c] - last.of[c];
+      const Doubles cube = last.of[c] - (fall + third.of[c]);
+      return second.of[c] + at * (slope + at * (square + at * cube));
+    });
+  }
+};
+
+Pixels to_pixels(const Colours& colours) {
+  const auto level = [&](int c) {
+    const int top = 255 << 8 * c;
+    return at_most(at_least(as<Pixels>(colours.of[c]), Pixels{}), Pixels{} + top) & top;
+  };
+  return level(0) | level(1) | level(2);
+}
+
+// `sample(points)` gives the pixels at points that all lie inside `source`.
+template <class Map, class Sample>
+void sample_each(Size source, View target, Map map, uint32_t fill, Sample sample) {
+  run_vectorised([=] {
+    const Pixels filled = Pixels{} + static_cast<int>(fill);
+    for (int row = 0; row < target.height; ++row) {
+      Doubles x{0.5, 1.5, 2.5, 3.5};
+      for (int column = 0; column < target.width; column += kDoubleLanes, x += kDoubleLanes) {
+        const Points at = apply(map, x, row + 0.5);
+        const Longs inside = (at.x >= 0) & (at.x < static_cast<double>(source.width)) &
+                             (at.y >= 0) & (at.y < static_cast<double>(source.height));
+        const Pixels mask = as<Pixels>(inside);
+        Pixels pixels = filled;
+        if (mask[0] | mask[1] | mask[2] | mask[3]) {
+          const auto kept = [&](Doubles values) {
+            return reinterpret_cast<Doubles>(reinterpret_cast<Longs>(values) & inside);
+          };
+          pixels = mask ? sample(Points{kept(at.x), kept(at.y)}) : filled;
+        }
+        std::memcpy(pixels_of(target, row) + column, &pixels, sizeof pixels);
+      }
+    }
   });
+}
+
+// Pillow interpolates wherever the position is inside the source, repeating its edge. An axis on
+// which every position is a pixel's centre needs no interpolation.
+template <class Curve, bool kAcross = true, bool kDown = true, class Map>
+void interpolate(View source, View target, const Map& map, uint32_t fill, Buffer& scratch) {
+  const View frame = scratch.image({source.width + 2 * kFrame, source.height + 2 * kFrame});
+  pad(source, frame, kFrame, kFrame, Border::kEdge, 0);
+  const View image = frame.crop({kFrame, kFrame, source.width, source.height});
+  sample_each(source.size(), target, map, fill, [image](Points at) {
+    const Doubles x = at.x - 0.5, y = at.y - 0.5, left = floor_of(x), top = floor_of(y);
+    const Neighbours near(image, left, top);
+    const auto row = [&](int number) {
+      if (kAcross) return Curve::across(near, number, x - left);
+      const Longs pixels = near.pairs(0, number);
+      return each_channel([&](int c) { return biased(pixels, c) - kBias; });
+    };
+    return to_pixels(kDown ? Curve::down(row, y - top) : row(0));
+  });
+}
+
+template <class Curve>
+void interpolate_affine(View source, View target, const Affine& map, uint32_t fill,
+                        Buffer& scratch) {
+  const auto is_whole = [](double value) { return value == std::floor(value); };
+  const bool keeps_columns = map.xx == 1 && map.xy == 0 && is_whole(map.x0);
+  const bool keeps_rows = map.yy == 1 && map.yx == 0 && is_whole(map.y0);
+  if (keeps_columns && keeps_rows) return nearest_in_doubles(source, target, map, fill);
+  if (keeps_columns) return interpolate<Curve, false, true>(source, target, map, fill, scratch);
+  if (keeps_rows) return interpolate<Curve, true, false>(source, target, map, fill, scratch);
+  interpolate<Curve>(source, target, map, fill, scratch);
 }
 
 }  // namespace
@@ -244,15 +248,25 @@ void warp(View source, View target, const Affine& map, Sampling sampling, uint32
       }
       return nearest_in_fixed_point(source, target, map, fill);
     case Sampling::kBilinear:
-      return interpolate(source, target, map, fill, scratch, [](View frame, const Positions& at) {
-        return from_channels(bilinear(frame, at));
-      });
+      return interpolate_affine<Bilinear>(source, target, map, fill, scratch);
     case Sampling::kBicubic:
-      return interpolate(source, target, map, fill, scratch,
-                         [](View frame, const Positions& at) { return bicubic(frame, at); });
+      return interpolate_affine<Bicubic>(source, target, map, fill, scratch);
     default:
-      return warp_tensor(source, target, map, sampling, static_cast<int>(fill), scratch);
+      return warp_tensor(source, target, map, sampling, fill, scratch);
   }
+}
+
+void warp_perspective(View source, View target, const Perspective& map, Sampling sampling,
+                      uint32_t fill, Buffer& scratch) {
+  if (sampling == Sampling::kBilinear) {
+    return interpolate<Bilinear>(source, target, map, fill, scratch);
+  }
+  if (sampling == Sampling::kBicubic) {
+    return interpolate<Bicubic>(source, target, map, fill, scratch);
+  }
+  sample_each(source.size(), target, map, fill, [source](Points at) {
+    return as<Pixels>(Neighbours(source, floor_of(at.x), floor_of(at.y)).pairs(0, 0));
+  });
 }
 
 }  // namespace fastload

@@ -1,4 +1,5 @@
-// Affine maps of an image, sampled as Pillow's transform() or torch's grid_sample() does.
+// Affine and perspective maps of an image, sampled as Pillow's transform() or torch's
+// grid_sample() does.
 #pragma once
 
 #include "base/image.h"
@@ -14,6 +15,12 @@ struct Affine {
   double y_of(double x, double y) const { return yx * x + yy * y + y0; }
 };
 
+// An affine map, divided by wx * x + wy * y + 1.
+struct Perspective {
+  Affine numerator;
+  double wx = 0, wy = 0;
+};
+
 enum class Sampling {
   kNearest,
   kBilinear,
@@ -26,5 +33,13 @@ enum class Sampling {
 // Fills `target`. Points outside the source take the pixel `fill`. Any map is safe, NaN included.
 void warp(View source, View target, const Affine& map, Sampling sampling, uint32_t fill,
           Buffer& scratch);
+
+// The same, with one of Pillow's three samplings.
+void warp_perspective(View source, View target, const Perspective& map, Sampling sampling,
+                      uint32_t fill, Buffer& scratch);
+
+// The part of warp() for torch's samplings. It overwrites the source's fourth channel.
+void warp_tensor(View source, View target, const Affine& map, Sampling sampling, uint32_t fill,
+                 Buffer& scratch);
 
 }  // namespace fastload
