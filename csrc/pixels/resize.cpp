@@ -1,8 +1,8 @@
 #include "pixels/resize.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "pixels/vectors.h"
 #include "platform/simd.h"
 
 namespace fastload {
@@ -17,10 +17,11 @@ void resize_across(View source, View target, const Taps& taps, [[maybe_unused]] 
   for (int y = 0; y < target.height; ++y) {
     uint8_t* out = target.row(y);
     for (int x = 0; x < target.width; ++x, out += kPixelBytes) {
-      const uint8_t* in = source.row(y) + taps.starts[x] * kPixelBytes;
-      const int32_t* weights = &taps.fixed[static_cast<size_t>(x) * taps.stride];
+      const Span span = taps.spans[x];
+      const uint8_t* in = source.row(y) + std::ptrdiff_t{span.start} * kPixelBytes;
+      const int32_t* weights = &taps.fixed[span.offset];
       int sums[kPixelBytes] = {kHalf, kHalf, kHalf, kHalf};
-      for (int t = 0; t < taps.count; ++t) {
+      for (int t = 0; t < span.length; ++t) {
         for (int c = 0; c < kPixelBytes; ++c) sums[c] += in[t * kPixelBytes + c] * weights[t];
       }
       for (int c = 0; c < kPixelBytes; ++c) out[c] = to_byte(sums[c] >> kShift);
@@ -32,18 +33,41 @@ void resize_down(View source, View target, const Taps& taps, [[maybe_unused]] Bu
   FASTLOAD_IF_AVX2(return resize_down_avx2(source, target, taps, scratch));
   constexpr int kChunk = 32;  // A fixed length, which compilers vectorise.
   for (int y = 0; y < target.height; ++y) {
-    const int32_t* weights = &taps.fixed[static_cast<size_t>(y) * taps.stride];
+    const Span span = taps.spans[y];
+    const int32_t* weights = &taps.fixed[span.offset];
     for (int x = 0; x < target.width * kPixelBytes; x += kChunk) {
       int sums[kChunk];
       std::fill_n(sums, kChunk, kHalf);
-      for (int t = 0; t < taps.count; ++t) {
-        const uint8_t* in = source.row(taps.starts[y] + t) + x;
+      for (int t = 0; t < span.length; ++t) {
+        const uint8_t* in = source.row(span.start + t) + x;
         for (int i = 0; i < kChunk; ++i) sums[i] += in[i] * weights[t];
       }
       uint8_t* out = target.row(y) + x;
       for (int i = 0; i < kChunk; ++i) out[i] = to_byte(sums[i] >> kShift);
     }
   }
+}
+
+void pick_pixels(View source, View target, const Taps& columns, const Taps& rows) {
+  for (int y = 0; y < target.height; ++y) {
+    uint32_t* out = pixels_of(target, y);
+    if (y > 0 && rows.spans[y].start == rows.spans[y - 1].start) {
+      std::copy_n(pixels_of(target, y - 1), target.width, out);
+      continue;
+    }
+    const uint32_t* in = pixels_of(source, rows.spans[y].start);
+    for (const Span& span : columns.spans) *out++ = in[span.start];
+  }
+}
+
+void round_to_levels(FloatView source, View target) {
+  run_vectorised([=] {
+    for (int y = 0; y < target.height; ++y) {
+      const float* in = source.row(y);
+      std::transform(in, in + std::ptrdiff_t{target.width} * 4, target.row(y),
+                     [](float value) { return to_byte(static_cast<int>(rounded(value))); });
+    }
+  });
 }
 
 bool goes_vertically_first(Size from, Size to, Passes passes) {
@@ -70,57 +94,62 @@ Rect Resizer::plan(Size from, Size to, Rect window, ResizeMethod method, bool mi
   changes_width_ = from.width != to.width;
   changes_height_ = from.height != to.height;
   vertical_first_ = goes_vertically_first(from, to, method.passes);
-  unrounded_ = method.passes == Passes::kUnrounded;
+  method_ = method;
   return {columns_.begin, rows_.begin, columns_.end - columns_.begin, rows_.end - rows_.begin};
 }
 
 View Resizer::run(View source, Buffer& target) {
-  if (unrounded_) {
-    const FloatView exact = run_unrounded(source, float_result_);
-    const View result = target.image(exact.size());
-    for (int y = 0; y < result.height; ++y) {
-      std::transform(exact.row(y), exact.row(y) + result.width * 4, result.row(y),
-                     [](float value) { return to_byte(static_cast<int>(std::rint(value))); });
-    }
-    return result;
+  const View result = target.image({columns_.outputs(), rows_.outputs()});
+  if (is_nearest(method_.filter)) {
+    pick_pixels(source, result, columns_, rows_);
+  } else if (method_.passes == Passes::kUnrounded) {
+    round_to_levels(run_unrounded(source, float_result_), result);
+  } else if (!changes_width_) {
+    resize_down(source, result, rows_, kernel_scratch_);
+  } else if (!changes_height_) {
+    resize_across(source, result, columns_, kernel_scratch_);
+  } else if (vertical_first_) {
+    const View between = between_.image({source.width, result.height});
+    resize_down(source, between, rows_, kernel_scratch_);
+    resize_across(between, result, columns_, kernel_scratch_);
+  } else {
+    across_then_down(source, result);
   }
-  const auto across = [&](View from, Buffer& buffer) {
-    const View to = buffer.image({columns_.outputs(), from.height});
-    resize_across(from, to, columns_, kernel_scratch_);
-    return to;
-  };
-  const auto down = [&](View from, Buffer& buffer) {
-    const View to = buffer.image({from.width, rows_.outputs()});
-    resize_down(from, to, rows_, kernel_scratch_);
-    return to;
-  };
-  if (!changes_width_) return down(source, target);
-  if (!changes_height_) return across(source, target);
-  return vertical_first_ ? across(down(source, between_), target)
-                         : down(across(source, between_), target);
+  return result;
+}
+
+void Resizer::across_then_down(View source, View target) {
+  FASTLOAD_IF_AVX2(
+      return resize_both_avx2(source, target, columns_, rows_, between_, kernel_scratch_));
+  const View between = between_.image({target.width, source.height});
+  resize_across(source, between, columns_, kernel_scratch_);
+  resize_down(between, target, rows_, kernel_scratch_);
 }
 
 FloatView Resizer::run_unrounded(View source, Buffer& target) {
+  using Pixel = float __attribute__((vector_size(16)));
   const FloatView result = target.image<float>({columns_.outputs(), rows_.outputs()});
-  float* line = between_.image<float>({source.width, 1}).data;
-  const int line_length = source.width * 4;
-  for (int y = 0; y < result.height; ++y) {
-    std::fill_n(line, line_length, 0.0f);
-    for (int t = 0; t < rows_.count; ++t) {
-      const float weight = rows_.floats[static_cast<size_t>(y) * rows_.stride + t];
-      const uint8_t* in = source.row(rows_.starts[y] + t);
-      for (int i = 0; i < line_length; ++i) line[i] += weight * in[i];
-    }
-    for (int x = 0; x < result.width; ++x) {
-      const float* weights = &columns_.floats[static_cast<size_t>(x) * columns_.stride];
-      const float* in = line + columns_.starts[x] * 4;
-      float sums[4] = {};
-      for (int t = 0; t < columns_.count; ++t) {
-        for (int c = 0; c < 4; ++c) sums[c] += weights[t] * in[t * 4 + c];
+  float* const line = between_.image<float>({source.width, 1}).data;
+  const std::ptrdiff_t line_length = std::ptrdiff_t{source.width} * 4;
+  run_vectorised([&] {
+    for (int y = 0; y < result.height; ++y) {
+      const Span down = rows_.spans[y];
+      std::fill_n(line, line_length, 0.0f);
+      for (int t = 0; t < down.length; ++t) {
+        const float weight = rows_.floats[down.offset + t];
+        const uint8_t* in = source.row(down.start + t);
+        for (std::ptrdiff_t i = 0; i < line_length; ++i) line[i] += weight * in[i];
       }
-      std::copy_n(sums, 4, result.row(y) + x * 4);
+      float* out = result.row(y);
+      for (const Span& span : columns_.spans) {
+        const float *weights = &columns_.floats[span.offset], *in = line + size_t{4} * span.start;
+        Pixel sum{};
+        for (int t = 0; t < span.length; ++t, in += 4) sum += weights[t] * load<Pixel>(in);
+        std::memcpy(out, &sum, sizeof sum);
+        out += 4;
+      }
     }
-  }
+  });
   return result;
 }
 

@@ -32,16 +32,21 @@ class Resizer {
   FloatView run_unrounded(View source, Buffer& target);
 
  private:
+  void across_then_down(View source, View target);
+
   Taps columns_, rows_;
   bool changes_width_ = false;
   bool changes_height_ = false;
   bool vertical_first_ = false;
-  bool unrounded_ = false;
+  ResizeMethod method_;
   Buffer between_, float_result_, kernel_scratch_;
 };
 
-// The two passes in AVX2. Both views must lie in a Buffer, and `target` must fill its own.
+// The passes in AVX2. Both views must lie in a Buffer, and `target` must fill its own.
 void resize_across_avx2(View source, View target, const Taps& taps, Buffer& scratch);
 void resize_down_avx2(View source, View target, const Taps& taps, Buffer& scratch);
+// Across and then down, which is quicker than the two calls.
+void resize_both_avx2(View source, View target, const Taps& columns, const Taps& rows,
+                      Buffer& between, Buffer& scratch);
 
 }  // namespace fastload

@@ -38,28 +38,38 @@ int torch_fraction_bits(double largest) {
 }  // namespace
 
 void Taps::compute(const Axis& axis, int first, int outputs) {
-  spans_.resize(outputs);
+  spans.resize(outputs);
   if (axis.mirrored) first = axis.to - first - outputs;
   double largest = 1;
-  if (axis.from == axis.to || axis.filter <= Filter::kTensorNearestExact) {
+  if (axis.from == axis.to || is_nearest(axis.filter)) {
     pick_nearest(axis, first);
   } else {
     largest = with_weights(axis, [&](auto weights) { return weigh(axis, first, weights); });
   }
-  if (axis.arithmetic == Arithmetic::kTensorFloats) return lay_out(axis, floats);
-  quantise(axis.arithmetic == Arithmetic::kPillow ? kFractionBits : torch_fraction_bits(largest));
-  lay_out(axis, fixed);
+  if (axis.mirrored) {
+    std::reverse(spans.begin(), spans.end());
+    for (Span& span : spans) {
+      std::reverse(&exact_[span.offset], &exact_[span.offset] + span.length);
+      span.start = axis.from - span.start - span.length;
+    }
+  }
+  if (axis.arithmetic == Arithmetic::kTensorFloats) {
+    floats.assign(exact_.begin(), exact_.end());
+  } else {
+    quantise(axis.arithmetic == Arithmetic::kPillow ? kFractionBits : torch_fraction_bits(largest));
+  }
+  place(axis);
 }
 
 // Each library's own arithmetic is kept, since a rounding error here picks another pixel.
 void Taps::pick_nearest(const Axis& axis, int first) {
-  exact_.assign(spans_.size(), 1);
+  exact_.assign(spans.size(), 1);
   const double step = static_cast<double>(axis.from) / axis.to;
   const float tensor_step = static_cast<float>(axis.from) / static_cast<float>(axis.to);
   const Filter filter = axis.from == axis.to ? Filter::kNearest : axis.filter;
   double position = step / 2;
   for (int i = 0; i < first; ++i) position += step;
-  for (size_t i = 0; i < spans_.size(); ++i, position += step) {
+  for (size_t i = 0; i < spans.size(); ++i, position += step) {
     const int output = first + static_cast<int>(i);
     double source = position;
     if (filter == Filter::kTensorNearest) source = static_cast<float>(output) * tensor_step;
@@ -67,7 +77,7 @@ void Taps::pick_nearest(const Axis& axis, int first) {
       source = axis.has_small_result ? static_cast<float>((output + 0.5) * tensor_step)
                                      : Aliased<float>(axis).position(output) + 0.5f;
     }
-    spans_[i] = {std::min(static_cast<int>(source), axis.from - 1), 1, i};
+    spans[i] = {std::min(static_cast<int>(source), axis.from - 1), 1, i};
   }
 }
 
@@ -76,15 +86,15 @@ template <class Weights>
 double Taps::weigh(const Axis& axis, int first, Weights weights) {
   const size_t room = weights.most_taps();
   // The last row is for outputs outside the window.
-  exact_.resize((spans_.size() + 1) * room);
+  exact_.resize((spans.size() + 1) * room);
   const bool needs_largest = axis.arithmetic == Arithmetic::kTensorBytes;
-  const int last = first + static_cast<int>(spans_.size());
+  const int last = first + static_cast<int>(spans.size());
   double largest = 0;
   for (int i = needs_largest ? 0 : first; i < (needs_largest ? axis.to : last); ++i) {
-    const size_t row = i >= first && i < last ? i - first : spans_.size();
+    const size_t row = i >= first && i < last ? i - first : spans.size();
     double* const values = &exact_[row * room];
     const auto [start, length] = weights(i, values);
-    if (row < spans_.size()) spans_[row] = {start, length, row * room};
+    if (row < spans.size()) spans[row] = {start, length, row * room};
     if (needs_largest) largest = std::max(largest, *std::max_element(values, values + length));
   }
   return largest;
@@ -94,41 +104,25 @@ double Taps::weigh(const Axis& axis, int first, Weights weights) {
 void Taps::quantise(int bits) {
   const double one = 1 << bits;
   const int scale = 1 << (kFractionBits - bits);
-  for (Span& span : spans_) {
-    double* const values = &exact_[span.offset];
-    for (int t = 0; t < span.length; ++t) {
-      values[t] = static_cast<int>(values[t] * one + std::copysign(0.5, values[t])) * scale;
+  fixed.resize(exact_.size());
+  for (Span& span : spans) {
+    for (size_t t = span.offset; t < span.offset + span.length; ++t) {
+      fixed[t] = static_cast<int>(exact_[t] * one + std::copysign(0.5, exact_[t])) * scale;
     }
-    while (span.length > 1 && values[span.length - 1] == 0) --span.length;
-    for (; span.length > 1 && exact_[span.offset] == 0; --span.length) ++span.start, ++span.offset;
+    while (span.length > 1 && fixed[span.offset + span.length - 1] == 0) --span.length;
+    for (; span.length > 1 && fixed[span.offset] == 0; --span.length) ++span.start, ++span.offset;
   }
 }
 
-// Gives every output the same number of taps, by adding zeros that stay inside the source.
-template <class Weight>
-void Taps::lay_out(const Axis& axis, std::vector<Weight>& weights) {
-  int low = axis.from, high = 0, longest = 1;
-  for (const Span& span : spans_) {
+void Taps::place(const Axis& axis) {
+  int low = axis.from, high = 0;
+  for (const Span& span : spans) {
     low = std::min(low, span.start);
     high = std::max(high, span.start + span.length);
-    longest = std::max(longest, span.length);
   }
-  count = longest;
-  stride = (count + 1) / 2 * 2;
-  begin = axis.mirrored ? axis.from - high : low;
-  end = begin + high - low;
-  starts.resize(spans_.size());
-  weights.assign(spans_.size() * stride, 0);
-  for (size_t i = 0; i < spans_.size(); ++i) {
-    const Span span = spans_[axis.mirrored ? spans_.size() - 1 - i : i];
-    const int start = axis.mirrored ? high - span.start - span.length : span.start - low;
-    starts[i] = std::min(start, high - low - longest);
-    Weight* const row = &weights[i * stride + (start - starts[i])];
-    const double* const values = &exact_[span.offset];
-    for (int t = 0; t < span.length; ++t) {
-      row[axis.mirrored ? span.length - 1 - t : t] = static_cast<Weight>(values[t]);
-    }
-  }
+  for (Span& span : spans) span.start -= low;
+  begin = low;
+  end = high;
 }
 
 }  // namespace fastload

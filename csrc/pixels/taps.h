@@ -22,6 +22,8 @@ enum class Filter {
   kLanczos,
 };
 
+inline bool is_nearest(Filter filter) { return filter <= Filter::kTensorNearestExact; }
+
 // Whose weights. The filters are the same curves, but each library rounds them in its own way.
 enum class Arithmetic { kPillow, kTensorBytes, kTensorFloats };
 
@@ -37,7 +39,12 @@ struct Axis {
   bool has_small_result;
 };
 
-// Output pixel i is the sum over t < count of weight(i, t) * source[begin + starts[i] + t].
+// An output pixel is the sum over t < length of weight[offset + t] * source[start + t].
+struct Span {
+  int start, length;
+  size_t offset;
+};
+
 class Taps {
  public:
   // Pillow's precision. It leaves an int32 sum room for 8 bits of level and for overshoot.
@@ -46,32 +53,22 @@ class Taps {
   // Fills in `outputs` pixels, from `first` on.
   void compute(const Axis& axis, int first, int outputs);
 
-  int outputs() const { return static_cast<int>(starts.size()); }
+  int outputs() const { return static_cast<int>(spans.size()); }
 
-  int begin = 0;  // The span of source pixels that is read.
+  int begin = 0;  // The source pixels that are read. Spans count from `begin`.
   int end = 0;
-  int count = 0;
-  int stride = 0;  // `count` rounded up to whole pairs; the extra weight is zero.
-  std::vector<int> starts;
+  std::vector<Span> spans;
   // Times 2^kFractionBits. Arithmetic::kTensorFloats fills `floats` instead.
   std::vector<int32_t> fixed;
   std::vector<float> floats;
 
  private:
-  // The source pixels of one output, and where in `exact_` their weights begin.
-  struct Span {
-    int start, length;
-    size_t offset;
-  };
-
   void pick_nearest(const Axis& axis, int first);
   template <class Weights>
   double weigh(const Axis& axis, int first, Weights weights);
   void quantise(int bits);
-  template <class Weight>
-  void lay_out(const Axis& axis, std::vector<Weight>& weights);
+  void place(const Axis& axis);
 
-  std::vector<Span> spans_;
   std::vector<double> exact_;
 };
 

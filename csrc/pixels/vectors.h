@@ -70,7 +70,10 @@ inline Floats clamped(Floats values, float low, float high) {
 }
 
 // Halves go to the even neighbour. For magnitudes below 2^22.
-inline Floats rounded(Floats values) { return values + 0x1.8p23f - 0x1.8p23f; }
+template <class Values>
+Values rounded(Values values) {
+  return values + 0x1.8p23f - 0x1.8p23f;
+}
 
 // a * b + c with one rounding, as in torch's kernels.
 inline Floats fused(Floats a, Floats b, Floats c) {
