@@ -5,6 +5,7 @@
 
 #include "ops/op.h"
 #include "pixels/blur.h"
+#include "pixels/box_blur.h"
 #include "pixels/colour.h"
 
 namespace fastload {
@@ -97,27 +98,19 @@ void look_up(View image, const Table& red, const Table& green, const Table& blue
   });
 }
 
-// `curve(level, magnitude)` gives the new level.
-template <class Curve>
-Op by_curve(const OpSpec& spec, Curve curve) {
-  return adjusting(spec, [=](View image, double magnitude, Library) {
-    const Table table = table_of([&](int level) { return curve(level, magnitude); });
-    look_up(image, table, table, table);
-  });
-}
-
 FASTLOAD_OP(posterize) {
-  return by_curve(spec, [](int level, double bits) {
-    return level & (0xff00 >> (bits > 0 ? static_cast<int>(std::min(bits, 8.0)) : 0));
-  });
+  return adjusting(spec, [](View image, double bits, Library) { posterize(image, bits); });
 }
 
 FASTLOAD_OP(solarize) {
-  return by_curve(spec, [](int level, double from) { return level < from ? level : 255 - level; });
+  return adjusting(spec, [](View image, double from, Library) { solarize(image, from); });
 }
 
 FASTLOAD_OP(solarize_add) {
-  return by_curve(spec, [](int level, double added) { return level + (level < 128 ? added : 0); });
+  return adjusting(spec, [](View image, double added, Library) {
+    const Table table = table_of([&](int level) { return level + (level < 128 ? added : 0); });
+    look_up(image, table, table, table);
+  });
 }
 
 // `table_for(histogram, darkest, lightest)` is called for each channel that is not flat.

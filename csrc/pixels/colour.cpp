@@ -113,6 +113,20 @@ void adjust_contrast(View image, double factor, Library library, bool is_grey) {
   });
 }
 
+void posterize(View image, double bits) {
+  const int kept = (0xff00 >> (bits > 0 ? static_cast<int>(std::min(bits, 8.0)) : 0)) & 255;
+  change_pixels(image, [=](Ints pixels) { return pixels & kept * 0x010101; });
+}
+
+void solarize(View image, double threshold) {
+  using Levels = uint8_t __attribute__((vector_size(sizeof(Ints))));
+  if (threshold > 255) return;
+  const auto first = static_cast<uint8_t>(threshold > 0 ? std::ceil(threshold) : 0);
+  change_pixels(image, [=](Ints pixels) {
+    return pixels ^ reinterpret_cast<Ints>(reinterpret_cast<Levels>(pixels) >= first);
+  });
+}
+
 void adjust_sharpness(View source, View target, double factor, Library library) {
   const Blend blend(factor);
   for (int y = 0; y < source.height; ++y) {

@@ -16,6 +16,10 @@ void adjust_saturation(View image, double factor, Library library);
 void adjust_contrast(View image, double factor, Library library, bool is_grey);
 // `turns` is from -0.5 to 0.5.
 void adjust_hue(View image, double turns, Library library);
+// Keeps the highest `bits` of each level.
+void posterize(View image, double bits);
+// Inverts the levels that are not below `threshold`.
+void solarize(View image, double threshold);
 // `target` is another image of the same size.
 void adjust_sharpness(View source, View target, double factor, Library library);
 

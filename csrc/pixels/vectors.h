@@ -69,6 +69,14 @@ inline Floats clamped(Floats values, float low, float high) {
   return at_most(at_least(values, Floats{} + low), Floats{} + high);
 }
 
+// For limits that are not negative. Such floats sort as their bits do, and GCC has a single
+// instruction only for the smaller of two integers.
+inline Floats clamped_by_bits(Floats values, float low, float high) {
+  const auto bits = [](Floats floats) { return reinterpret_cast<Ints>(floats); };
+  return reinterpret_cast<Floats>(
+      at_most(at_least(bits(values), bits(Floats{} + low)), bits(Floats{} + high)));
+}
+
 // Halves go to the even neighbour. For magnitudes below 2^22.
 template <class Values>
 Values rounded(Values values) {
@@ -78,6 +86,7 @@ Values rounded(Values values) {
 // a * b + c with one rounding, as in torch's kernels.
 inline Floats fused(Floats a, Floats b, Floats c) {
   Floats sums;
+#pragma GCC unroll 1  // Unrolled, it would not become one instruction.
   for (int lane = 0; lane < kLanes; ++lane) sums[lane] = std::fma(a[lane], b[lane], c[lane]);
   return sums;
 }
@@ -95,7 +104,9 @@ inline Ints join(Ints red, Ints green, Ints blue) { return red | green << 8 | bl
 // Pixels from `value_of(channel number)`, clamped to 0 to 255 and rounded down.
 template <class ValueOf>
 Ints from_channels(ValueOf value_of) {
-  const auto level = [&](int number) { return as<Ints>(clamped(value_of(number), 0, 255)); };
+  const auto level = [&](int number) {
+    return as<Ints>(clamped_by_bits(value_of(number), 0, 255));
+  };
   return join(level(0), level(1), level(2));
 }
 
@@ -107,6 +118,29 @@ void change_pixels(View image, Change change) {
       uint8_t* pixels = image.row(y);
       for (int x = 0; x < image.width; x += kLanes, pixels += sizeof(Ints)) {
         store(pixels, change(load<Ints>(pixels)), image.width - x);
+      }
+    }
+  });
+}
+
+// The same for a long calculation, given as steps that each take the result of the one before.
+// A step runs on many pixels before the next, since the CPU cannot look far enough ahead to
+// overlap two whole calculations.
+template <class First, class Second, class Third>
+void change_pixels(View image, First first, Second second, Third third) {
+  constexpr int kRun = 32;
+  run_vectorised([=] {
+    decltype(first(Ints{})) begun[kRun];
+    decltype(second(begun[0])) continued[kRun];
+    for (int y = 0; y < image.height; ++y) {
+      for (int x = 0; x < image.width; x += kRun * kLanes) {
+        uint32_t* const pixels = pixels_of(image, y) + x;
+        const int left = image.width - x, count = std::min(kRun, (left + kLanes - 1) / kLanes);
+        for (int i = 0; i < count; ++i) begun[i] = first(load<Ints>(pixels + i * kLanes));
+        for (int i = 0; i < count; ++i) continued[i] = second(begun[i]);
+        for (int i = 0; i < count; ++i) {
+          store(pixels + i * kLanes, third(continued[i]), left - i * kLanes);
+        }
       }
     }
   });
