@@ -2,6 +2,7 @@
 // decide a level, and every sum here is in Pillow's order.
 #include "pixels/warp.h"
 
+#include <array>
 #include <cmath>
 
 #include "pixels/padding.h"
@@ -90,26 +91,24 @@ Doubles floor_of(Doubles values) {
   return nearest > values ? nearest - 1 : nearest;
 }
 
-// Reads the neighbours of four pixels.
-class Neighbours {
- public:
-  Neighbours(View image, Doubles x, Doubles y) : stride_(image.stride) {
-    const Doubles offsets = y * static_cast<double>(stride_) + x * kPixelBytes + kBias;
-    const Longs whole = reinterpret_cast<Longs>(offsets) - kBiasBits;
-    for (int lane = 0; lane < kDoubleLanes; ++lane) centres_[lane] = image.data + whole[lane];
-  }
+// Four points of an image: the pixel up and to the left of each, and how far past it the point is.
+struct Places {
+  Longs offsets;  // In bytes.
+  Doubles right, down;
+  Pixels inside;
+};
 
+// Reads the neighbours of four pixels.
+struct Neighbours {
   // The pixel at this distance in the low half of each lane, and the next one in the high half.
   Longs pairs(int right, int down) const {
-    const auto pair = [&](int lane) {
-      return load<int64_t>(centres_[lane] + down * stride_ + right * kPixelBytes);
-    };
+    const uint8_t* const corner = image.row(down) + right * kPixelBytes;
+    const auto pair = [&](int lane) { return load<int64_t>(corner + offsets[lane]); };
     return Longs{pair(0), pair(1), pair(2), pair(3)};
   }
 
- private:
-  const uint8_t* centres_[kDoubleLanes];
-  std::ptrdiff_t stride_;
+  View image;
+  const Longs& offsets;
 };
 
 // kBias + level * 256^c, which takes only masks. The bias cancels in a difference, and a power of
@@ -134,8 +133,8 @@ Colours each_channel(ValueOf value_of) {
 }
 
 struct Bilinear {
-  static Colours across(const Neighbours& near, int row, Doubles at) {
-    const Longs left = near.pairs(0, row), right = high_halves(left);
+  static Colours across(const Neighbours& around, int row, Doubles at) {
+    const Longs left = around.pairs(0, row), right = high_halves(left);
     return each_channel(
         [&](int c) { return biased(left, c) - kBias + (biased(right, c) - biased(left, c)) * at; });
   }
@@ -150,9 +149,9 @@ struct Bilinear {
 // Keys' cubic with a = -1, through four values. `at` is the distance past the second.
 struct Bicubic {
   // Sums of levels are exact, so here they may share terms.
-  static Colours across(const Neighbours& near, int row, Doubles at) {
-    const Longs first = near.pairs(-1, row), second = high_halves(first);
-    const Longs third = near.pairs(1, row), last = high_halves(third);
+  static Colours across(const Neighbours& around, int row, Doubles at) {
+    const Longs first = around.pairs(-1, row), second = high_halves(first);
+    const Longs third = around.pairs(1, row), last = high_halves(third);
     return each_channel([&](int c) {
       const Doubles fall = biased(first, c) - biased(second, c);
       const Doubles slope = biased(third, c) - biased(first, c);
@@ -181,26 +180,38 @@ Pixels to_pixels(const Colours& colours) {
   return level(0) | level(1) | level(2);
 }
 
-// `sample(points)` gives the pixels at points that all lie inside `source`.
+// `origin` is where in a pixel the distances are measured from. Points outside go to the corner.
+Places locate(View image, Points at, double origin) {
+  const Longs inside = (at.x >= 0) & (at.x < static_cast<double>(image.width)) & (at.y >= 0) &
+                       (at.y < static_cast<double>(image.height));
+  const Doubles x = inside ? at.x - origin : Doubles{}, y = inside ? at.y - origin : Doubles{};
+  const Doubles left = floor_of(x), top = floor_of(y);
+  const Doubles offsets = top * static_cast<double>(image.stride) + (left * kPixelBytes + kBias);
+  return {reinterpret_cast<Longs>(offsets) - kBiasBits, x - left, y - top, as<Pixels>(inside)};
+}
+
+// `sample(places)` gives their pixels. A run of points is located before any is sampled, since the
+// CPU cannot look far enough ahead to overlap the two.
 template <class Map, class Sample>
-void sample_each(Size source, View target, Map map, uint32_t fill, Sample sample) {
+void sample_each(View image, View target, Map map, double origin, uint32_t fill, Sample sample) {
+  constexpr int kRun = 32;
   run_vectorised([=] {
     const Pixels filled = Pixels{} + static_cast<int>(fill);
+    Places run[kRun];
     for (int row = 0; row < target.height; ++row) {
       Doubles x{0.5, 1.5, 2.5, 3.5};
-      for (int column = 0; column < target.width; column += kDoubleLanes, x += kDoubleLanes) {
-        const Points at = apply(map, x, row + 0.5);
-        const Longs inside = (at.x >= 0) & (at.x < static_cast<double>(source.width)) &
-                             (at.y >= 0) & (at.y < static_cast<double>(source.height));
-        const Pixels mask = as<Pixels>(inside);
-        Pixels pixels = filled;
-        if (mask[0] | mask[1] | mask[2] | mask[3]) {
-          const auto kept = [&](Doubles values) {
-            return reinterpret_cast<Doubles>(reinterpret_cast<Longs>(values) & inside);
-          };
-          pixels = mask ? sample(Points{kept(at.x), kept(at.y)}) : filled;
+      uint32_t* out = pixels_of(target, row);
+      for (int left = target.width; left > 0; left -= kRun * kDoubleLanes) {
+        const int count = std::min(kRun, (left + kDoubleLanes - 1) / kDoubleLanes);
+        for (int i = 0; i < count; ++i, x += kDoubleLanes) {
+          run[i] = locate(image, apply(map, x, row + 0.5), origin);
         }
-        std::memcpy(pixels_of(target, row) + column, &pixels, sizeof pixels);
+        for (int i = 0; i < count; ++i, out += kDoubleLanes) {
+          const auto halves = load<std::array<uint64_t, 2>>(&run[i].inside);
+          Pixels pixels = filled;
+          if (halves[0] | halves[1]) pixels = run[i].inside ? sample(run[i]) : filled;
+          std::memcpy(out, &pixels, sizeof pixels);
+        }
       }
     }
   });
@@ -213,15 +224,14 @@ void interpolate(View source, View target, const Map& map, uint32_t fill, Buffer
   const View frame = scratch.image({source.width + 2 * kFrame, source.height + 2 * kFrame});
   pad(source, frame, kFrame, kFrame, Border::kEdge, 0);
   const View image = frame.crop({kFrame, kFrame, source.width, source.height});
-  sample_each(source.size(), target, map, fill, [image](Points at) {
-    const Doubles x = at.x - 0.5, y = at.y - 0.5, left = floor_of(x), top = floor_of(y);
-    const Neighbours near(image, left, top);
+  sample_each(image, target, map, 0.5, fill, [image](const Places& at) {
+    const Neighbours around{image, at.offsets};
     const auto row = [&](int number) {
-      if (kAcross) return Curve::across(near, number, x - left);
-      const Longs pixels = near.pairs(0, number);
+      if (kAcross) return Curve::across(around, number, at.right);
+      const Longs pixels = around.pairs(0, number);
       return each_channel([&](int c) { return biased(pixels, c) - kBias; });
     };
-    return to_pixels(kDown ? Curve::down(row, y - top) : row(0));
+    return to_pixels(kDown ? Curve::down(row, at.down) : row(0));
   });
 }
 
@@ -264,8 +274,8 @@ void warp_perspective(View source, View target, const Perspective& map, Sampling
   if (sampling == Sampling::kBicubic) {
     return interpolate<Bicubic>(source, target, map, fill, scratch);
   }
-  sample_each(source.size(), target, map, fill, [source](Points at) {
-    return as<Pixels>(Neighbours(source, floor_of(at.x), floor_of(at.y)).pairs(0, 0));
+  sample_each(source, target, map, 0, fill, [source](const Places& at) {
+    return as<Pixels>(Neighbours{source, at.offsets}.pairs(0, 0));
   });
 }
 
