@@ -128,6 +128,8 @@ FASTLOAD_OP(shift) {
 FASTLOAD_OP(random_affine) {
   const Range degrees = spec.range("degrees"), scale = spec.range("scale");
   const Range shear_x = spec.range("shear_x"), shear_y = spec.range("shear_y");
+  // The two APIs order the same sums differently, which shows where a sample is a whole level.
+  const bool is_v2 = spec.numbers.count("is_v2") && spec.integer("is_v2");
   const Point reach{spec.number("translate", 0), spec.number("translate", 1)};
   return [=, warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     const Size size = canvas.size();
@@ -137,15 +139,26 @@ FASTLOAD_OP(random_affine) {
     const Point moved{std::nearbyint(rng.uniform(-reach.x, reach.x) * size.width),
                       std::nearbyint(rng.uniform(-reach.y, reach.y) * size.height)};
     // The inverse of two shears and a rotation, whose determinant is one.
-    const double c = std::cos(turn - tilt) / std::cos(tilt);
-    const double s = std::sin(turn - tilt) / std::cos(tilt);
-    const Affine inverse{(std::cos(turn) - s * slope) / zoom,
-                         (std::sin(turn) + c * slope) / zoom,
-                         0,
-                         -s / zoom,
-                         c / zoom,
-                         0};
-    warper(canvas, rng, about(inverse, warper.centre(size), moved), size);
+    const double cosine = std::cos(turn - tilt), sine = std::sin(turn - tilt);
+    const double lean = std::cos(tilt);
+    const auto sheared = [&](double value) {
+      return is_v2 ? value / lean * slope : value * slope / lean;
+    };
+    Affine map{(std::cos(turn) - sheared(sine)) / zoom,
+               (std::sin(turn) + sheared(cosine)) / zoom,
+               0,
+               -sine / lean / zoom,
+               cosine / lean / zoom,
+               0};
+    const Point centre = warper.centre(size);
+    if (is_v2) {
+      const double x = centre.x + moved.x, y = centre.y + moved.y;
+      map.x0 = centre.x - map.xx * x - map.xy * y;
+      map.y0 = centre.y - map.yx * x - map.yy * y;
+    } else {
+      map = about(map, centre, moved);
+    }
+    warper(canvas, rng, map, size);
   };
 }
 

@@ -11,7 +11,7 @@ enum class Passes {
   kHorizontalFirst,  // Pillow up to 12.1.
   kTallFirst,        // Pillow 12.2, which goes vertically first if it shrinks a very tall image.
   kCheaperFirst,     // Pillow 13, which does so whenever that saves work.
-  kTensorBytes,      // Torch on uint8: horizontally first, with 16-bit weights.
+  kTensorBytes,      // Torch on uint8, and Pillow-SIMD: horizontally first, 16-bit weights.
   kUnrounded,        // Torch on floats.
 };
 

@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from fastload import FastLoader
-from support.pictures import assert_keeps_pixel_promise, write_folder
+from support.pictures import write_folder
 from support.toy_data import Filled, assert_identical, seed_everything
 
 both_engines = pytest.mark.parametrize("workers", [0, 2])
@@ -48,7 +48,7 @@ def test_a_native_head_draws_what_dataloader_draws(photo_folder, name, workers, 
     expected = epoch(DataLoader)
     monkeypatch.setattr(Image, "open", None)  # So the core must be the one that decodes.
     for (ours, our_labels), (theirs, labels) in zip(epoch(FastLoader), expected, strict=True):
-        assert_keeps_pixel_promise(ours[0], theirs[0])
+        assert torch.equal(ours[0], theirs[0])
         assert_identical([ours[1:], our_labels], [theirs[1:], labels])
 
 
@@ -60,7 +60,7 @@ def test_pngs_go_to_workers_and_keep_dataloaders_crops(tmp_path):
         for kind in (FastLoader, DataLoader)
     )
     assert ours.explain().engine == "workers"
-    assert_keeps_pixel_promise(next(iter(ours))[0], next(iter(theirs))[0], level=1 / 255)
+    assert torch.equal(next(iter(ours))[0], next(iter(theirs))[0])
 
 
 def test_an_engine_asked_for_by_name_runs_everything_in_python(photo_folder):

@@ -3,7 +3,6 @@ import torch
 
 import fastload
 from fastload import FastLoader
-from support.pictures import assert_keeps_pixel_promise
 
 timm_data = pytest.importorskip("timm.data")
 
@@ -26,5 +25,5 @@ def test_create_loader(photos, options):
         loader = created()
     assert isinstance(getattr(loader, "loader", loader), FastLoader)
     for ours, theirs in zip([*loader, *loader], expected * 2, strict=True):
-        assert_keeps_pixel_promise(ours[0], theirs[0], level=1 / 255)
+        assert torch.equal(ours[0], theirs[0])
         assert torch.equal(ours[1], theirs[1])

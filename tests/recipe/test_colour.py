@@ -1,39 +1,23 @@
 """Colour adjustments and blur against torchvision."""
 
 import numpy as np
-import PIL
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from fastload import _core
+from support.kernels import use_pillows_grey
 from support.pictures import photo
 from support.twins import Input, fingerprint, inputs, versions
 
 factors = st.floats(0, 3) | st.sampled_from([0.0, 0.5, 1.1, 1e6])
 
 
-def pillows_grey(image):
-    weighted = np.asarray(image) @ np.array([19595, 38470, 7471])
-    return Image.fromarray(((weighted + 0x8000) >> 16).astype(np.uint8))
-
-
 @pytest.fixture(autouse=True)
 def installed_convert(monkeypatch):
-    """Pillow-SIMD's grey is a little off Pillow's, which the core follows. One test bounds that."""
-    convert = Image.Image.convert
-
-    def with_pillows_grey(image, mode=None, *arguments, **options):
-        if (image.mode, mode) == ("RGB", "L"):
-            return pillows_grey(image)
-        return convert(image, mode, *arguments, **options)
-
-    if ".post" in PIL.__version__:
-        monkeypatch.setattr(Image.Image, "convert", with_pillows_grey)
-    return convert
+    return use_pillows_grey(monkeypatch)
 
 
 def test_grey_is_close_to_the_installed_pillows(installed_convert):
@@ -52,23 +36,13 @@ def test_grey_is_close_to_the_installed_pillows(installed_convert):
     factor=st.floats(0, 3, width=32),
 )
 def test_jitter(source, version, name, factor):
-    step = version.ColorJitter(**{name: (factor, factor)})
-    if source.is_tensor:
-        source.assert_nearly_equal(step, share=0.01)
-    else:
-        source.assert_equal(step)
+    source.assert_equal(version.ColorJitter(**{name: (factor, factor)}))
 
 
 @settings(max_examples=150)
 @given(source=inputs(), version=versions, turns=st.floats(-0.5, 0.5, width=32))
 def test_hue(source, version, turns):
-    source.assert_nearly_equal(version.ColorJitter(hue=(turns, turns)), share=0.002)
-
-
-@pytest.mark.parametrize("step", [v1.ColorJitter(hue=(0.125, 0.125)), v1.Grayscale()], ids=str)
-def test_a_seventh_of_all_colours(step):
-    colours = np.arange(0, 1536 * 1560 * 7, 7, dtype="<u4").view(np.uint8).reshape(1536, 1560, 4)
-    Input(Image.fromarray(colours[..., :3].copy())).assert_nearly_equal(step, share=1e-5)
+    source.assert_equal(version.ColorJitter(hue=(turns, turns)))
 
 
 @settings(max_examples=400)
@@ -87,17 +61,14 @@ def test_single_ops_between_a_crop_and_a_flip(source, version, call):
     crop = version.CenterCrop([max(1, side - 3) for side in reversed(source.image.size)])
     step = getattr(version, call[0])(*call[1:], p=1)
     transform = version.Compose([version.RandomHorizontalFlip(1), crop, step])
-    if source.is_tensor and call[0] in ("RandomGrayscale", "RandomAdjustSharpness"):
-        source.assert_nearly_equal(transform, share=0.01)
-    else:
-        source.assert_equal(transform)
+    source.assert_equal(transform)
 
 
 @settings(max_examples=60)
 @given(source=inputs(), version=versions, channels=st.sampled_from([1, 3]), rgb=st.booleans())
 def test_grayscale_sets_the_channels(source, version, channels, rgb):
     steps = [version.Grayscale(channels), *[v2.RGB()] * rgb]
-    source.assert_nearly_equal(v1.Compose(steps), share=0.01 * source.is_tensor)
+    source.assert_equal(v1.Compose(steps))
 
 
 def test_one_channel_is_normalised_as_one():

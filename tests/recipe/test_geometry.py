@@ -11,12 +11,11 @@ from torchvision.transforms import InterpolationMode, v2
 
 from support.draws import assert_same_distribution
 from support.native_runs import compile_whole, file_record, run_natively, run_recipe
-from support.pictures import MEAN, STD, assert_keeps_pixel_promise, photo
+from support.pictures import MEAN, STD, assert_within_a_level, photo
 from support.twins import coordinates, versions
 
 sizes = st.tuples(st.integers(1, 200), st.integers(1, 200))
-LARGEST_DIFFERENCE = {"nearest": 0, "nearest-exact": 0, "bilinear": 2, "bicubic": 3}
-LARGEST_DIFFERENCE |= {"lanczos": 3, "box": 2, "hamming": 2}
+MODES = ["nearest", "nearest-exact", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
 
 @settings(max_examples=400)
@@ -24,7 +23,7 @@ LARGEST_DIFFERENCE |= {"lanczos": 3, "box": 2, "hamming": 2}
     version=versions,
     source=sizes,
     size=sizes | st.integers(1, 40),
-    mode=st.sampled_from(list(LARGEST_DIFFERENCE)),
+    mode=st.sampled_from(MODES),
     crop=st.none() | sizes,
     flip=st.sampled_from([0, 1]),
 )
@@ -33,9 +32,7 @@ def test_flip_resize_and_centre_crop(version, source, size, mode, crop, flip):
     steps += [version.CenterCrop(crop)] if crop else []
     transform = version.Compose([*steps, version.PILToTensor()])
     image = photo(0, *source)
-    assert_keeps_pixel_promise(
-        run_natively(transform, image), transform(image), largest=LARGEST_DIFFERENCE[mode]
-    )
+    assert torch.equal(run_natively(transform, image), transform(image))
 
 
 @settings(max_examples=100)
@@ -43,7 +40,7 @@ def test_flip_resize_and_centre_crop(version, source, size, mode, crop, flip):
 def test_max_size(source, size, max_size):
     transform = v2.Compose([v2.Resize(size, max_size=max_size), v2.PILToTensor()])
     image = photo(0, source[0] + 10, source[1] + 10)
-    assert_keeps_pixel_promise(run_natively(transform, image), transform(image))
+    assert torch.equal(run_natively(transform, image), transform(image))
 
 
 @settings(max_examples=300)
@@ -65,8 +62,10 @@ def test_resizing_a_tensor(version, source, size, mode, as_float):
     ours, theirs = run_natively(transform, image), transform(image)
     if as_float:
         torch.testing.assert_close(ours, theirs, rtol=0, atol=5e-4)
+    elif version is v2 or "nearest" in mode:
+        assert torch.equal(ours, theirs)
     else:
-        assert_keeps_pixel_promise(ours, theirs, largest=LARGEST_DIFFERENCE.get(mode, 2))
+        assert_within_a_level(ours, theirs, share=0.03)
 
 
 def test_a_resize_does_not_see_outside_the_crop_before_it():
@@ -80,7 +79,7 @@ def test_two_resizes_with_crops_and_flips_between():
     flip = v1.RandomHorizontalFlip(1)
     steps = [v1.Resize(50), flip, v1.CenterCrop((41, 37)), v1.Resize(64), v1.CenterCrop(33)]
     transform, image = v1.Compose([*steps, v1.PILToTensor()]), photo(3)
-    assert_keeps_pixel_promise(run_natively(transform, image), transform(image))
+    assert torch.equal(run_natively(transform, image), transform(image))
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
@@ -89,7 +88,7 @@ def test_the_evaluation_recipe_on_real_images(real_images, mode):
     transform = v1.Compose(steps)
     for path in sorted(real_images.glob("*/*"))[::5]:
         ours = run_natively(transform, file_record(path))
-        assert_keeps_pixel_promise(ours, transform(Image.open(path).convert("RGB")))
+        assert torch.equal(ours, transform(Image.open(path).convert("RGB")))
 
 
 def corners(result):
@@ -108,7 +107,7 @@ def test_random_resized_crop_has_torchvisions_pixels_for_its_crop(source, positi
         image, top, left, bottom - top + 1, right - left + 1, [48, 64]
     )
     ours = run_natively(version.RandomResizedCrop((48, 64)), image, position=position)
-    assert_keeps_pixel_promise(ours, v2.functional.pil_to_tensor(expected))
+    assert torch.equal(ours, v2.functional.pil_to_tensor(expected))
 
 
 NEAREST = {"interpolation": InterpolationMode.NEAREST}

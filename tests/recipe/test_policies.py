@@ -8,7 +8,7 @@ from torchvision.transforms import AutoAugmentPolicy, InterpolationMode, v2
 
 from fastload import FastLoader
 from support.native_runs import compile_whole
-from support.pictures import MEAN, STD, assert_keeps_pixel_promise, assert_same_batches, photo
+from support.pictures import MEAN, STD, assert_same_batches, photo
 from support.twins import Input, fingerprint, seed_everything
 
 IMAGE = photo(0, 45, 38).point(lambda level: 20 + level * 3 // 4)
@@ -40,7 +40,7 @@ def assert_same_outcomes(source, transform, count, tolerance):
 def test_every_operation_of_rand_augment(version, source, mode, fill, knows_size):
     step = version.RandAugment(1, 11, interpolation=InterpolationMode(mode), fill=fill)
     transform = version.Compose([*[version.CenterCrop((30, 41))] * knows_size, step])
-    tolerance = int(source.is_tensor or mode != "nearest")
+    tolerance = int(source.is_tensor and mode != "nearest")
     assert_same_outcomes(source, transform, 250, tolerance)
 
 
@@ -103,9 +103,13 @@ def test_the_size_is_known_only_if_every_image_has_it(step, size):
 )
 def test_presets(weights, is_tensor):
     source, preset = Input(photo(0, 400, 300), is_tensor), weights.transforms()
-    scale = torch.tensor(STD)[:, None, None]
-    ours, theirs = source.ours(preset)[0] * scale, source.theirs(preset) * scale
-    assert_keeps_pixel_promise(ours, theirs, level=1 / 255)
+    if is_tensor:  # Presets resize with v1, which converts to floats and back.
+        scale = torch.tensor(STD)[:, None, None] * 255
+        difference = (source.ours(preset)[0] - source.theirs(preset)) * scale
+        assert difference.abs().max() < 1.001
+        assert difference.count_nonzero() <= 0.01 * difference.numel()
+    else:
+        source.assert_equal(preset)
 
 
 def test_a_whole_recipe_runs_natively_and_alike_on_any_number_of_threads(photo_folder):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from support.pictures import STD, assert_keeps_pixel_promise, photo
+from support.pictures import photo
 from support.twins import Input, coordinates, fingerprint, seed_everything
 
 data = pytest.importorskip("timm.data")
@@ -28,7 +28,7 @@ def test_every_operation(name, magnitude, mode):
     ours = torch.stack(source.ours(op, count)).flatten(1).float()
     theirs = torch.stack([source.theirs(op) for _ in range(count)]).flatten(1).float()
     distances = torch.cdist(ours, theirs, p=float("inf"))
-    assert max(distances.amin(0).max(), distances.amin(1).max()) <= name.startswith(WARPS)
+    assert max(distances.amin(0).max(), distances.amin(1).max()) == 0
 
 
 @pytest.mark.parametrize(
@@ -98,9 +98,7 @@ def test_evaluation(options, size):
         Input(photo(1, *size)),
         data.create_transform(**{"input_size": 64, **options}),
     )
-    ours, theirs = source.ours(transform)[0], source.theirs(transform)
-    scale = torch.tensor(STD)[:, None, None] * 255 if ours.is_floating_point() else 1
-    assert_keeps_pixel_promise(ours * scale, theirs * scale)
+    source.assert_equal(transform)
 
 
 @pytest.mark.parametrize(

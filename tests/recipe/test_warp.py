@@ -8,6 +8,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
 from fastload import _core
+from support.kernels import noise
 from support.pictures import photo
 from support.twins import Input, coordinates, inputs, versions
 
@@ -24,11 +25,10 @@ def options(source, mode, fill, centre):
 
 
 def assert_matches(source, step, mode):
-    if mode != "nearest":
-        # A position exactly on the edge of a PIL image may count as inside it or as outside.
-        source.assert_nearly_equal(step, share=0.02, strays=0 if source.is_tensor else 2)
-    elif not source.is_tensor:
+    if not source.is_tensor:
         source.assert_equal(step)
+    elif mode != "nearest":
+        source.assert_nearly_equal(step, share=0.02)
     else:
         # Torch's float32 grid decides for a position on the line between two pixels.
         differs = (source.ours(step)[0] != source.theirs(step)).any(dim=0)
@@ -65,6 +65,19 @@ def test_affine(source, version, angle, scale, shear, mode, fill, centre):
         **options(source, mode, fill, centre),
     )
     assert_matches(source, step, mode)
+
+
+@pytest.mark.parametrize("version", [v1, v2])
+@pytest.mark.parametrize("angle", [0, 30, 45, 90])
+@pytest.mark.parametrize(
+    "shear", [(0, 0, 0, 0), (45, 45, 0, 0), (45, 45, 45, 45), (45, 45, 10, 10)]
+)
+def test_round_numbers_whose_samples_tie(version, angle, shear):
+    for scale in (1, 1.25, 1.5):
+        step = version.RandomAffine(
+            (angle, angle), None, (scale, scale), shear, InterpolationMode.BILINEAR
+        )
+        Input(noise(0, 61, 47)).assert_equal(step)
 
 
 def test_without_a_fill_a_tensors_edge_fades_only_once():

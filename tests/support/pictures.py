@@ -39,16 +39,13 @@ def write_folder(root, count, size=None, suffix="jpg", classes=3):
     return Path(root)
 
 
-def assert_keeps_pixel_promise(ours, theirs, *, level=1.0, largest=2):
-    """Within `largest` levels, at most 0.25 apart on average, and without bias."""
-    assert ours.shape == theirs.shape
-    assert ours.dtype == theirs.dtype
-    difference = (ours.double() - theirs.double()) / level
-    assert difference.abs().max() <= largest + 1e-3
-    # On a handful of pixels a mean says nothing.
-    slack = 3 / difference.numel() ** 0.5
-    assert difference.abs().mean() <= 0.25 + slack
-    assert abs(difference.mean()) <= 0.05 + slack
+def assert_within_a_level(ours, theirs, share):
+    """At most one level apart, in at most `share` of the values."""
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    difference = (ours.int() - theirs.int()).abs()
+    assert difference.max() <= 1
+    # On a handful of pixels a share says nothing.
+    assert difference.sum() <= share * difference.numel() + 24
 
 
 def assert_same_batches(ours, theirs):

@@ -15,7 +15,7 @@ from fastload._recipe.compiler import compile_transform
 from fastload._recipe.recipe import Form, Recipe, all_levels
 from support.draws import assert_same_distribution
 from support.native_runs import run_recipe
-from support.pictures import photo
+from support.pictures import assert_within_a_level, photo
 
 
 def as_tensor(image):
@@ -56,15 +56,8 @@ class Input:
     def assert_equal(self, transform):
         torch.testing.assert_close(self.ours(transform)[0], self.theirs(transform), rtol=0, atol=0)
 
-    def assert_nearly_equal(self, transform, share, strays=0):
-        """But for `strays` pixels, at most one level apart, in at most `share` of the values."""
-        ours, theirs = self.ours(transform)[0], self.theirs(transform)
-        assert ours.shape == theirs.shape
-        difference = (ours.int() - theirs.int()).abs()
-        is_stray = (difference > 1).any(dim=0)
-        assert is_stray.sum() <= strays
-        # On a handful of pixels a share says nothing.
-        assert difference[:, ~is_stray].sum() <= share * difference.numel() + 24
+    def assert_nearly_equal(self, transform, share):
+        assert_within_a_level(self.ours(transform)[0], self.theirs(transform), share)
 
     def assert_same_draws(self, transform, measure, count=1500):
         """`measure` turns a result into the numbers whose distributions are compared."""

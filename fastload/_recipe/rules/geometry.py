@@ -1,6 +1,7 @@
 """Rules for crops, resizes and flips."""
 
 import operator
+import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +14,6 @@ from fastload._recipe.op import Argument, Op, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import need_whole_levels
 
-_PILLOW_VERSION = tuple(int(part) for part in PIL.__version__.split(".")[:2])
-# The order of a resize's horizontal and vertical passes, which changes its rounding.
-if _PILLOW_VERSION >= (13, 0):
-    _PILLOW_PASSES = "cheaper-first"
-else:
-    _PILLOW_PASSES = "tall-first" if _PILLOW_VERSION >= (12, 2) else "horizontal-first"
 _PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By their codes.
 
 
@@ -29,12 +24,28 @@ def interpolation_name(interpolation: Any) -> str:
     return str(getattr(interpolation, "value", interpolation))
 
 
+def _pillow_passes(version: str) -> str:
+    """How this release orders and rounds a resize's two passes; see csrc/pixels/resize.h."""
+    if ".post" in version:
+        return "tensor-bytes"  # Pillow-SIMD, on which torch's kernels are modelled.
+    release = tuple(int(part) for part in version.split(".")[:2])
+    if release >= (13, 0):
+        return "cheaper-first"
+    return "tall-first" if release >= (12, 2) else "horizontal-first"
+
+
+def _v2_resizes_bytes(name: str) -> bool:
+    """Whether v2 has a kernel for a uint8 tensor here. If not, it converts to floats and back."""
+    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return name == "bicubic" or has_vectors or platform.machine() in ("aarch64", "arm64")
+
+
 def pillow_method(name: str) -> dict[str, Argument]:
     """The arguments that make a native resize match Pillow's."""
     name = "nearest" if name == "nearest-exact" else name
     if name not in _PILLOW_FILTERS:
         raise Unsupported(f"has interpolation={name!r}")
-    return {"filter": name, "passes": _PILLOW_PASSES}
+    return {"filter": name, "passes": _pillow_passes(PIL.__version__)}
 
 
 def _tensor_method(step: Any, name: str, recipe: Recipe) -> dict[str, Argument]:
@@ -46,8 +57,7 @@ def _tensor_method(step: Any, name: str, recipe: Recipe) -> dict[str, Argument]:
         raise Unsupported(f"has interpolation={name!r}, antialias={step.antialias} on a tensor")
     if not recipe.holds_levels and (recipe.dtype != torch.float32 or recipe.formula is None):
         raise Unsupported(f"resizes a {recipe.dtype} tensor; resize before converting")
-    # Only v2 has a kernel for bytes; v1 converts to float and back.
-    on_bytes = recipe.holds_levels and isinstance(step, v2.Transform)
+    on_bytes = recipe.holds_levels and isinstance(step, v2.Transform) and _v2_resizes_bytes(name)
     return {"filter": name, "passes": "tensor-bytes" if on_bytes else "unrounded"}
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torchvision.transforms import v2
+
 from fastload._errors import Unsupported
 from fastload._recipe.op import Argument, Op
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
@@ -61,6 +63,7 @@ def _affine(step: Any, recipe: Recipe) -> Recipe:
         "scale": interval("scale", step.scale or (1, 1), 1e-8),
         "shear_x": interval("shear", shear[:2] or (0, 0)),
         "shear_y": interval("shear", shear[2:] or (0, 0)),
+        "is_v2": isinstance(step, v2.Transform),
     }
     return recipe.then(Op("random_affine", ranges | _centre_of(step) | sampling_of(step, recipe)))
 
