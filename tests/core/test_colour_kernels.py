@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torchvision import transforms as v1
@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 
 from fastload._recipe.op import Op
 from support.kernels import (
+    IS_PILLOW_SIMD,
     assert_ops_give,
     needs_torchs_avx2,
     noise,
@@ -108,6 +109,7 @@ def test_solarize(threshold):
 @settings(max_examples=300)
 @given(images, st.floats(0, 2.5) | st.floats(0, 80) | st.sampled_from([2**0.5, 6**0.5, 64, 65]))
 def test_pillows_gaussian_blur(image, radius):
+    assume(not IS_PILLOW_SIMD or min(image.size) > 1)  # It differs on a single line of pixels.
     expected = image.filter(ImageFilter.GaussianBlur(radius))
     assert_ops_give([Op("box_blur", {"one_of": (radius,)})], image, expected)
 
