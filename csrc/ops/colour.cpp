@@ -91,10 +91,8 @@ void each_pixel(View image, Visit visit) {
 
 void look_up(View image, const Table& red, const Table& green, const Table& blue) {
   each_pixel(image, [&](uint8_t* pixel) {
-    const uint8_t r = red[pixel[0]], g = green[pixel[1]], b = blue[pixel[2]];
-    pixel[0] = r;
-    pixel[1] = g;
-    pixel[2] = b;
+    const uint32_t changed = red[pixel[0]] | green[pixel[1]] << 8 | blue[pixel[2]] << 16;
+    std::memcpy(pixel, &changed, sizeof changed);
   });
 }
 

@@ -1,4 +1,4 @@
-// The weights of one output pixel of a resize, as Pillow and torch compute them. The types and the
+// The weights of a resize's output pixels, as Pillow and torch compute them. The types and the
 // order of operations are theirs, down to the fused multiply-adds in torch's builds: a weight that
 // lies half way between two fixed-point values is rounded by its last bit.
 #pragma once
@@ -7,8 +7,23 @@
 #include <cmath>
 
 #include "pixels/taps.h"
+#include "pixels/vectors.h"
 
 namespace fastload {
+
+// Weights are made for four output pixels at a time, one in each lane.
+constexpr int kOutputLanes = 4;
+template <class Real>
+struct Lanes {
+  typedef Real Type __attribute__((vector_size(kOutputLanes * sizeof(Real))));
+};
+template <class Real>
+using Four = typename Lanes<Real>::Type;
+
+template <class Real, Real (*kCurve)(Real)>
+Four<Real> in_each_lane(Four<Real> offsets) {
+  return Four<Real>{kCurve(offsets[0]), kCurve(offsets[1]), kCurve(offsets[2]), kCurve(offsets[3])};
+}
 
 inline double radius_of(Filter filter) {
   if (filter == Filter::kBox) return 0.5;
@@ -18,8 +33,8 @@ inline double radius_of(Filter filter) {
 inline double box(double offset) { return offset > -0.5 && offset <= 0.5 ? 1 : 0; }
 
 template <class Real>
-Real triangle(Real offset) {
-  return std::max<Real>(0, 1 - std::abs(offset));
+Four<Real> triangle(Four<Real> offset) {
+  return at_least(1 - at_least(offset, -offset), Four<Real>{});
 }
 
 inline double sinc(double x) { return x == 0 ? 1 : std::sin(kPi * x) / (kPi * x); }
@@ -33,10 +48,11 @@ inline double hamming(double offset) {
 inline double lanczos(double x) { return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0; }
 
 // Keys' cubic with a = -0.5.
-inline double cubic(double offset) {
-  const double x = std::abs(offset);
-  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
-  return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
+inline Four<double> cubic(Four<double> offset) {
+  const Four<double> x = at_least(offset, -offset);
+  const Four<double> inner = (1.5 * x - 2.5) * x * x + 1,
+                     outer = ((-0.5 * x + 2.5) * x - 4) * x + 2;
+  return x < 1 ? inner : x < 2 ? outer : Four<double>{};
 }
 
 template <class Real>
@@ -47,13 +63,8 @@ Real fused_cubic(Real offset) {
   return x < 2 ? times_x_plus(times_x_plus(times_x_plus(-0.5, 2.5), -4), 2) : 0;
 }
 
-// The source pixels that one output pixel reads.
-struct Reach {
-  int start, length;
-};
-
 // Averages under a curve, which is stretched when the image shrinks.
-template <class Real, Real (*kCurve)(Real)>
+template <class Real, Four<Real> (*kCurve)(Four<Real>)>
 class Antialiased {
  public:
   explicit Antialiased(const Axis& axis)
@@ -65,24 +76,34 @@ class Antialiased {
 
   int most_taps() const { return most_; }
 
-  Reach operator()(int output, double* weights) const {
-    const auto centre = static_cast<Real>((output + 0.5) * step_);
-    const auto pixel_at = [](double position, int last) {
-      return static_cast<int>(std::min<double>(std::max(position + 0.5, 0.0), last));
+  // Fills in the start and length of four spans, and their weights, which lie most_taps() apart.
+  // As much memory again after those is overwritten.
+  void operator()(Four<int> outputs, Span* spans, double* weights) const {
+    using Reals = Four<Real>;
+    const size_t room = most_;
+    const Reals centre = as<Reals>((as<Four<double>>(outputs) + 0.5) * double{step_});
+    const auto pixel_at = [](Reals position, double last) {
+      const Four<double> nearest = as<Four<double>>(position) + 0.5;
+      return as<Four<int>>(at_most(at_least(nearest, Four<double>{}), Four<double>{} + last));
     };
-    const int start = pixel_at(centre - radius_, from_ - 1);
-    const int length = std::min(pixel_at(centre + radius_, from_) - start, most_);
-    Real total = 0;
-    for (int t = 0; t < length; ++t) {
-      const Real distance = static_cast<Real>(start + t) - centre;
-      const Real weight = kCurve(static_cast<Real>((distance + 0.5) * squeeze_));
-      weights[t] = weight;
+    const Four<int> start = pixel_at(centre - radius_, from_ - 1);
+    const Four<int> length =
+        at_most(pixel_at(centre + radius_, from_) - start, Four<int>{} + most_);
+    double* const waiting = weights + kOutputLanes * room;
+    Reals total{};
+    for (int t = 0; t < most_; ++t) {
+      const Four<double> distance = as<Four<double>>(as<Reals>(start + t) - centre);
+      const Reals curve = kCurve(as<Reals>((distance + 0.5) * double{squeeze_}));
+      const Reals weight = as<Reals>(length - t) > 0 ? curve : Reals{};
+      std::memcpy(waiting + size_t{kOutputLanes} * t, &weight, sizeof weight);
       total += weight;
     }
-    if (total != 0 && total != 1) {
-      for (int t = 0; t < length; ++t) weights[t] = static_cast<Real>(weights[t]) / total;
+    total = total == 0 ? Reals{} + 1 : total;
+    for (int t = 0; t < most_; ++t) {
+      const Reals weight = load<Reals>(waiting + size_t{kOutputLanes} * t) / total;
+      for (int i = 0; i < kOutputLanes; ++i) weights[i * room + t] = weight[i];
     }
-    return {start, length};
+    for (int i = 0; i < kOutputLanes; ++i) spans[i] = {start[i], length[i], 0};
   }
 
  private:
@@ -105,14 +126,16 @@ class Aliased {
     return std::max<Real>(0, std::fma(step_, static_cast<Real>(output) + Real{0.5}, Real{-0.5}));
   }
 
-  Reach operator()(int output, double* weights) const {
-    const Real at = position(output);
-    // Torch rounds to a float here, even from a double.
-    const int start = std::min(static_cast<int>(static_cast<float>(at)), last_);
-    const Real past = std::clamp<Real>(at - static_cast<Real>(start), 0, 1);
-    weights[0] = start == last_ ? 1 : 1 - past;
-    weights[1] = past;
-    return {start, start == last_ ? 1 : 2};
+  void operator()(Four<int> outputs, Span* spans, double* weights) const {
+    for (int i = 0; i < kOutputLanes; ++i, weights += 2) {
+      const Real at = position(outputs[i]);
+      // Torch rounds to a float here, even from a double.
+      const int start = std::min(static_cast<int>(static_cast<float>(at)), last_);
+      const Real past = std::clamp<Real>(at - static_cast<Real>(start), 0, 1);
+      weights[0] = start == last_ ? 1 : 1 - past;
+      weights[1] = start == last_ ? 0 : past;
+      spans[i] = {start, start == last_ ? 1 : 2, 0};
+    }
   }
 
  private:

@@ -9,6 +9,7 @@ namespace fastload {
 namespace {
 
 constexpr int kShift = Taps::kFractionBits, kHalf = 1 << (kShift - 1);
+constexpr int kMaxSide = 1 << 22;
 
 uint8_t to_byte(int value) { return static_cast<uint8_t>(std::clamp(value, 0, 255)); }
 
@@ -86,6 +87,11 @@ Arithmetic arithmetic_of(Passes passes) {
 
 Rect Resizer::plan(Size from, Size to, Rect window, ResizeMethod method, bool mirrored) {
   const Arithmetic arithmetic = arithmetic_of(method.passes);
+  // Scratch memory grows with the source's sides, and torch's precision needs every output's taps.
+  const Size weighed = arithmetic == Arithmetic::kTensorBytes ? to : Size{};
+  if (std::max({from.width, from.height, weighed.width, weighed.height}) > kMaxSide) {
+    throw Refusal("the image is too long to resize");
+  }
   const bool is_small = int64_t{to.width} + to.height <= 128;
   columns_.compute({method.filter, arithmetic, from.width, to.width, mirrored, is_small}, window.x,
                    window.width);

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-// A lambda does not inherit the target of the function that it is in.
+// Everything is inlined into a pass, so that its weights stay in registers.
 #define FASTLOAD_AVX2_KERNEL FASTLOAD_AVX2 __attribute__((flatten))
 
 namespace fastload {

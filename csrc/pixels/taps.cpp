@@ -8,19 +8,22 @@
 namespace fastload {
 namespace {
 
+template <class Real, Real (*kCurve)(Real)>
+using ByLane = Antialiased<Real, in_each_lane<Real, kCurve>>;
+
 // Calls `use` with the weights of an axis, as a type of their own, so that the curve is inlined.
 template <class Real, class Use>
 double with_torch_weights(const Axis& axis, Use use) {
   if (axis.filter == Filter::kAliasedBilinear) return use(Aliased<Real>(axis));
-  if (axis.filter == Filter::kBicubic) return use(Antialiased<Real, fused_cubic<Real>>(axis));
+  if (axis.filter == Filter::kBicubic) return use(ByLane<Real, fused_cubic<Real>>(axis));
   return use(Antialiased<Real, triangle<Real>>(axis));
 }
 
 template <class Use>
 double with_weights(const Axis& axis, Use use) {
-  if (axis.filter == Filter::kBox) return use(Antialiased<double, box>(axis));
-  if (axis.filter == Filter::kHamming) return use(Antialiased<double, hamming>(axis));
-  if (axis.filter == Filter::kLanczos) return use(Antialiased<double, lanczos>(axis));
+  if (axis.filter == Filter::kBox) return use(ByLane<double, box>(axis));
+  if (axis.filter == Filter::kHamming) return use(ByLane<double, hamming>(axis));
+  if (axis.filter == Filter::kLanczos) return use(ByLane<double, lanczos>(axis));
   if (axis.arithmetic == Arithmetic::kTensorFloats) return with_torch_weights<float>(axis, use);
   if (axis.arithmetic == Arithmetic::kPillow && axis.filter == Filter::kBicubic) {
     return use(Antialiased<double, cubic>(axis));
@@ -85,19 +88,22 @@ void Taps::pick_nearest(const Axis& axis, int first) {
 template <class Weights>
 double Taps::weigh(const Axis& axis, int first, Weights weights) {
   const size_t room = weights.most_taps();
-  // The last row is for outputs outside the window.
-  exact_.resize((spans.size() + 1) * room);
+  const int wanted = outputs();
   const bool needs_largest = axis.arithmetic == Arithmetic::kTensorBytes;
-  const int last = first + static_cast<int>(spans.size());
-  double largest = 0;
-  for (int i = needs_largest ? 0 : first; i < (needs_largest ? axis.to : last); ++i) {
-    const size_t row = i >= first && i < last ? i - first : spans.size();
-    double* const values = &exact_[row * room];
-    const auto [start, length] = weights(i, values);
-    if (row < spans.size()) spans[row] = {start, length, row * room};
-    if (needs_largest) largest = std::max(largest, *std::max_element(values, values + length));
-  }
-  return largest;
+  const int low = needs_largest ? 0 : first, count = needs_largest ? axis.to : wanted;
+  spans.resize(size_t{kOutputLanes} + count);
+  exact_.resize((spans.size() + kOutputLanes) * room);
+  run_vectorised([&] {
+    for (int i = 0; i < count; i += kOutputLanes) {
+      const Four<int> four = at_most(Four<int>{0, 1, 2, 3} + i, Four<int>{} + (count - 1));
+      weights(four + low, &spans[i], &exact_[i * room]);
+    }
+  });
+  exact_.resize(count * room);
+  for (int i = 0; i < count; ++i) spans[i].offset = i * room;
+  spans.erase(spans.begin(), spans.begin() + (first - low));
+  spans.resize(wanted);
+  return needs_largest ? *std::max_element(exact_.begin(), exact_.end()) : 0;
 }
 
 // Rounds to `bits`, scales to kFractionBits, and drops the zeros at the ends of each span.
@@ -105,10 +111,12 @@ void Taps::quantise(int bits) {
   const double one = 1 << bits;
   const int scale = 1 << (kFractionBits - bits);
   fixed.resize(exact_.size());
+  run_vectorised([&] {
+    std::transform(exact_.begin(), exact_.end(), fixed.begin(), [=](double weight) {
+      return static_cast<int>(weight * one + std::copysign(0.5, weight)) * scale;
+    });
+  });
   for (Span& span : spans) {
-    for (size_t t = span.offset; t < span.offset + span.length; ++t) {
-      fixed[t] = static_cast<int>(exact_[t] * one + std::copysign(0.5, exact_[t])) * scale;
-    }
     while (span.length > 1 && fixed[span.offset + span.length - 1] == 0) --span.length;
     for (; span.length > 1 && fixed[span.offset] == 0; --span.length) ++span.start, ++span.offset;
   }

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from torchvision.transforms import InterpolationMode, v2
 
+from fastload import _core
 from fastload._recipe.op import Op
 from fastload._recipe.rules.geometry import pillow_method
 from support.kernels import assert_ops_give, needs_torchs_avx2, noise, noises, run_ops
@@ -91,6 +92,16 @@ def test_a_flip_does_not_commute_with_a_resize(name):
     op, expected = resized(ImageOps.mirror(image), (9, 40), name)
     assert expected != ImageOps.mirror(resized(image, (9, 40), name)[1])
     assert_ops_give([MIRROR, op], image, expected)
+
+
+def test_a_side_of_millions_of_pixels_is_left_to_the_library():
+    long = 2**22 + 1
+    for image, op in [
+        (Image.new("L", (long, 1)), resize_op((9, 1), **pillow_method("bilinear"))),
+        (Image.new("L", (9, 1)), resize_op((long, 1), filter="bilinear", passes="tensor-bytes")),
+    ]:
+        with pytest.raises(_core.Refusal, match="too long"):
+            run_ops([op], image)
 
 
 @needs_torchs_avx2
