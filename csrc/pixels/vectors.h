@@ -21,9 +21,15 @@ FASTLOAD_AVX2 __attribute__((flatten)) void run_with_avx2(Kernel kernel) {
 }
 
 template <class Kernel>
-__attribute__((flatten)) void run_vectorised(Kernel kernel) {
-  FASTLOAD_IF_AVX2(return run_with_avx2(kernel));
+__attribute__((flatten)) void run_portably(Kernel kernel) {
   kernel();
+}
+
+// Not flattened itself: Clang refuses that for a function which calls one built for AVX2.
+template <class Kernel>
+void run_vectorised(Kernel kernel) {
+  FASTLOAD_IF_AVX2(return run_with_avx2(kernel));
+  run_portably(kernel);
 }
 
 inline Ints lane_numbers() { return Ints{0, 1, 2, 3, 4, 5, 6, 7}; }

@@ -30,7 +30,8 @@ enum class Sampling {
   kTensorBilinearFilled,  // The same, and then fades to the fill.
 };
 
-// Fills `target`. Points outside the source take the pixel `fill`. Any map is safe, NaN included.
+// Fills `target`, which must fill its own Buffer. Points outside the source take the pixel `fill`.
+// Any map is safe, NaN included.
 void warp(View source, View target, const Affine& map, Sampling sampling, uint32_t fill,
           Buffer& scratch);
 
