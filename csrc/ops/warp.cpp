@@ -1,4 +1,4 @@
-// The ops that rotate, shear and shift. Each draws an affine map for pixels/warp.h.
+// The ops that rotate, shear, shift and tilt. Each makes a map for pixels/warp.h.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -74,15 +74,21 @@ Size bounds(const Affine& map, Size size) {
           span([&](double x, double y) { return map.y_of(x, y); })};
 }
 
+// Pillow's rounding of a sine, which makes quarter turns exact.
+double to_15_places(double value) {
+  const double guess = std::nearbyint(value * 1e15);
+  // The product was itself rounded, perhaps onto a half.
+  return (guess + std::nearbyint(std::fma(value, 1e15, -guess))) / 1e15;
+}
+
 // Anticlockwise, in degrees.
 FASTLOAD_OP(rotate) {
   const bool expands = spec.integer("expand");
   return [=, angle = magnitude_of(spec), warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     double degrees = std::fmod(angle(rng), 360);
     if (degrees < 0) degrees += 360;
-    // Rounded as in Pillow, which makes quarter turns exact.
-    const double cosine = std::nearbyint(std::cos(degrees * kRadiansPerDegree) * 1e15) / 1e15;
-    const double sine = std::nearbyint(std::sin(degrees * kRadiansPerDegree) * 1e15) / 1e15;
+    const double cosine = to_15_places(std::cos(degrees * kRadiansPerDegree));
+    const double sine = to_15_places(std::sin(degrees * kRadiansPerDegree));
     const Size before = canvas.size();
     Affine map = about({cosine, -sine, 0, sine, cosine, 0}, warper.centre(before));
     Size after = before;
@@ -122,6 +128,8 @@ FASTLOAD_OP(shift) {
 FASTLOAD_OP(random_affine) {
   const Range degrees = spec.range("degrees"), scale = spec.range("scale");
   const Range shear_x = spec.range("shear_x"), shear_y = spec.range("shear_y");
+  // The two APIs order the same sums differently, which shows where a sample is a whole level.
+  const bool is_v2 = spec.numbers.count("is_v2") && spec.integer("is_v2");
   const Point reach{spec.number("translate", 0), spec.number("translate", 1)};
   return [=, warper = Warper(spec)](Canvas& canvas, Rng& rng) {
     const Size size = canvas.size();
@@ -131,15 +139,42 @@ FASTLOAD_OP(random_affine) {
     const Point moved{std::nearbyint(rng.uniform(-reach.x, reach.x) * size.width),
                       std::nearbyint(rng.uniform(-reach.y, reach.y) * size.height)};
     // The inverse of two shears and a rotation, whose determinant is one.
-    const double c = std::cos(turn - tilt) / std::cos(tilt);
-    const double s = std::sin(turn - tilt) / std::cos(tilt);
-    const Affine inverse{(std::cos(turn) - s * slope) / zoom,
-                         (std::sin(turn) + c * slope) / zoom,
-                         0,
-                         -s / zoom,
-                         c / zoom,
-                         0};
-    warper(canvas, rng, about(inverse, warper.centre(size), moved), size);
+    const double cosine = std::cos(turn - tilt), sine = std::sin(turn - tilt);
+    const double lean = std::cos(tilt);
+    const auto sheared = [&](double value) {
+      return is_v2 ? value / lean * slope : value * slope / lean;
+    };
+    Affine map{(std::cos(turn) - sheared(sine)) / zoom,
+               (std::sin(turn) + sheared(cosine)) / zoom,
+               0,
+               -sine / lean / zoom,
+               cosine / lean / zoom,
+               0};
+    const Point centre = warper.centre(size);
+    if (is_v2) {
+      const double x = centre.x + moved.x, y = centre.y + moved.y;
+      map.x0 = centre.x - map.xx * x - map.xy * y;
+      map.y0 = centre.y - map.yx * x - map.yy * y;
+    } else {
+      map = about(map, centre, moved);
+    }
+    warper(canvas, rng, map, size);
+  };
+}
+
+// Pillow's transform() with the eight coefficients of a PERSPECTIVE `matrix`.
+FASTLOAD_OP(perspective) {
+  const auto at = [&](size_t position) { return spec.number("matrix", position); };
+  const Perspective map{{at(0), at(1), at(2), at(3), at(4), at(5)}, at(6), at(7)};
+  const Size size{spec.integer("width"), spec.integer("height")};
+  const Sampling sampling = sampling_of(spec, "sampling");
+  if (size.width < 1 || size.height < 1 || sampling > Sampling::kBicubic) {
+    throw std::invalid_argument("perspective needs a size, and one of Pillow's samplings");
+  }
+  return [=, fill = spec.pixel("fill")](Canvas& canvas, Rng&) {
+    const View source = canvas.pixels(), target = canvas.spare(size);
+    warp_perspective(source, target, map, sampling, fill, canvas.scratch);
+    canvas.adopt(target);
   };
 }
 
