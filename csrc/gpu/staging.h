@@ -55,7 +55,8 @@ class Staging {
     const int64_t pixels = int64_t{size.width} * size.height;
     const auto [shorter, longer] = std::minmax(size.width, size.height);
     if (shorter < kMinSide || longer > kMaxSide || pixels > kMaxImagePixels ||
-        pixels_ + pixels > kMaxBatchPixels || !canvas.undecoded_jpeg()->is_plain_baseline()) {
+        pixels_ + pixels > kMaxBatchPixels || !canvas.undecoded_jpeg()->is_plain_baseline() ||
+        !canvas.undecoded_jpeg()->end_of_image()) {
       return {};
     }
     const int chroma_width = canvas.undecoded_jpeg()->chroma_block().width;

@@ -68,6 +68,27 @@ Size JpegDecoder::open(Bytes bytes) {
   return {static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)};
 }
 
+const uint8_t* JpegDecoder::end_of_image() const {
+  const uint8_t* next = info_.src->next_input_byte;
+  for (const uint8_t* const end = next + info_.src->bytes_in_buffer; end - next >= 2;) {
+    next = static_cast<const uint8_t*>(std::memchr(next, 0xff, end - next - 1));
+    if (!next) break;
+    const int code = *++next;
+    if (code == JPEG_EOI) return next + 1;
+    // A zero makes the 0xff data, another 0xff is padding, and restart markers belong to the scan.
+    if (code != 0 && code != 0xff && (code & ~7) != JPEG_RST0) break;
+  }
+  return nullptr;
+}
+
+const uint8_t* JpegDecoder::end_if_sound() {
+  if (!is_plain_baseline() || info_.Ss != 0 || info_.Se != DCTSIZE2 - 1) return nullptr;
+  const uint8_t* end = end_of_image();
+  // This is where libjpeg checks the tables.
+  if (end) errors_.guard([&] { jpeg_start_decompress(&info_); });
+  return end;
+}
+
 bool JpegDecoder::is_plain_baseline() const {
   const bool usual_colours =
       info_.jpeg_color_space == JCS_YCbCr || info_.jpeg_color_space == JCS_GRAYSCALE;
@@ -112,6 +133,11 @@ View JpegDecoder::decode(Rect region, Buffer& buffer) {
   if (needs_block_smoothing(info_)) throw Refusal("the progressive JPEG lacks its last scans");
   const bool uses_our_huffman =
       is_plain && huffman_.take_over(info_, static_cast<int>(left), static_cast<int>(left + width));
+  // Our decoder has looked already, and several scans have been read to the end by now.
+  const bool stops_early = wanted.y + wanted.height < static_cast<int>(info_.image_height);
+  if (stops_early && !uses_our_huffman && !jpeg_has_multiple_scans(&info_) && !end_of_image()) {
+    throw Refusal("Corrupt JPEG data: the image does not end with its scan");
+  }
   if (wanted.y > 0) errors_.guard([&] { jpeg_skip_scanlines(&info_, wanted.y); });
   // libjpeg-turbo bypasses the cache when it writes aligned rows, which slows the resize after it.
   constexpr int kMisalignment = 4;

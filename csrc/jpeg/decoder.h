@@ -27,6 +27,14 @@ class JpegDecoder {
   // True for a whole, single-scan JPEG of the commonest kind, which every decoder reads alike.
   bool is_plain_baseline() const;
 
+  // Where the end-of-image marker ends, if it is the first marker after this scan; else null.
+  // Any other marker there may be an error, which decoding only the top rows would not reach.
+  const uint8_t* end_of_image() const;
+
+  // As end_of_image(), but null unless every libjpeg decodes all of the image without an error.
+  // Damage inside a scan is no error: libjpeg warns and goes on. No decode() may follow.
+  const uint8_t* end_if_sound();
+
   // The pixels that share one chroma sample in such a JPEG; 0 by 0 if it is grey.
   Size chroma_block() const {
     if (info_.num_components == 1) return {};
