@@ -20,6 +20,9 @@ def crc32c(data: bytes | memoryview) -> int: ...
 def jpeg_size(data: bytes) -> tuple[int, int] | None:
     """Width and height; None if only Pillow decodes it."""
 
+def inspect_jpeg(data: bytes) -> tuple[int, int, int, int] | None:
+    """Width, height, channels and length, if it is baseline and cannot fail to decode."""
+
 def check_jpeg(data: bytes) -> str | None:
     """What is wrong with a JPEG's data, if anything."""
 
@@ -30,6 +33,8 @@ def resize(pixels: NDArray[uint8], width: int, height: int) -> NDArray[uint8]:
     """RGB, as Pillow's bilinear."""
 
 def encode_jpeg(pixels: NDArray[uint8], quality: int, subsampling: str) -> bytes: ...
+def copy_as_planes(target: int, source: int, pixels: int, element_bytes: int) -> None:
+    """Copies an image of three channels between addresses, from channels last to first."""
 
 class Program:
     """Ops and an output stage; see csrc/batch/program.h."""
@@ -43,12 +48,16 @@ class Program:
         keeps_fractions: bool,
         max_pixels: int,
     ) -> None: ...
-    def measure(self, sample: Records | NDArray[uint8], key: int, position: int) -> tuple[int, int]:
+    def measure(
+        self, sample: Records | bytes | NDArray[uint8], key: int, position: int
+    ) -> tuple[int, int]:
         """The size that `run` would give."""
     def run(
-        self, sample: Records | NDArray[uint8], key: int, position: int
+        self, sample: Records | bytes | NDArray[uint8], key: int, position: int
     ) -> tuple[NDArray[uint8], int, int]:
         """The sample's bytes, width and height."""
+    def run_into(self, sample: Records | bytes | NDArray[uint8], address: int, size: int) -> int:
+        """Writes `size` bytes, for ops that draw nothing. Gives the nanoseconds of decoding."""
 
 class Job: ...
 

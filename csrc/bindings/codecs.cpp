@@ -23,6 +23,20 @@ std::optional<Pair> jpeg_size(const nb::bytes& data) {
   return std::nullopt;
 }
 
+std::optional<std::tuple<int, int, int, size_t>> inspect_jpeg(const nb::bytes& data) {
+  try {
+    JpegDecoder decoder;
+    const Bytes bytes = to_bytes(data);
+    const auto [width, height] = decoder.open(bytes);
+    const int channels = decoder.chroma_block().width ? 3 : 1;
+    if (const uint8_t* end = decoder.end_if_sound()) {
+      return std::tuple(width, height, channels, end - bytes.data);
+    }
+  } catch (const Refusal&) {
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> check_jpeg(const nb::bytes& data) {
   const Bytes bytes = to_bytes(data);
   const WithoutGil released;
@@ -76,6 +90,8 @@ nb::bytes encode(const Pixels& pixels, int quality, const std::string& subsampli
 void bind_codecs(nb::module_& module) {
   module.def("crc32c", checksum, "data"_a, nb::sig("def crc32c(data: bytes | memoryview) -> int"));
   module.def("jpeg_size", jpeg_size, "data"_a, "Width and height; None if only Pillow decodes it.");
+  module.def("inspect_jpeg", inspect_jpeg, "data"_a,
+             "Width, height, channels and length, if it is baseline and cannot fail to decode.");
   module.def("check_jpeg", check_jpeg, "data"_a, "What is wrong with a JPEG's data, if anything.");
   module.def("decode_jpeg", decode, "data"_a, "width"_a, "height"_a,
              "RGB, resized as by `resize`.");

@@ -76,8 +76,8 @@ inline Bytes to_bytes(const nb::bytes& data) {
 }
 
 inline PackedPixels to_packed(const Pixels& pixels) {
-  if (pixels.size() == 0 || (pixels.shape(2) != 1 && pixels.shape(2) != 3)) {
-    throw std::invalid_argument("pixels must be height x width x 1 or 3, and not empty");
+  if (pixels.size() == 0 || pixels.shape(2) == 2 || pixels.shape(2) > 4) {
+    throw std::invalid_argument("pixels must be height x width x 1, 3 or 4, and not empty");
   }
   return {pixels.data(),
           {static_cast<int>(pixels.shape(1)), static_cast<int>(pixels.shape(0))},

@@ -1,12 +1,13 @@
 // Python's `Program`: building one from a recipe, and running it on one sample without a pool.
 #include "bindings/common.h"
+#include "pixels/planes.h"
 
 namespace fastload {
 namespace {
 
 FASTLOAD_OBJECT(PyOps, "Iterable[Op]");
-// A single record, or pixels as height x width x (1 or 3).
-FASTLOAD_OBJECT(PySample, "Records | NDArray[uint8]");
+// A single record, a JPEG, or pixels as height x width x (1, 3 or 4).
+FASTLOAD_OBJECT(PySample, "Records | bytes | NDArray[uint8]");
 using PyProgram = Shared<const Program>;
 using PyFormula = std::optional<std::tuple<double, std::vector<double>, std::vector<double>>>;
 
@@ -44,10 +45,15 @@ void construct(PyProgram* self, const PyOps& ops, const nb::bytes& table, int ch
 template <class Finish>
 Size transform_one(const Program& program, nb::handle sample, Rng rng, Finish finish) {
   Pixels pixels;
-  const Records records = nb::try_cast(sample, pixels) ? Records{} : to_records(sample);
+  const bool is_jpeg = nb::isinstance<nb::bytes>(sample);
+  const Bytes jpeg = is_jpeg ? to_bytes(nb::borrow<nb::bytes>(sample)) : Bytes{};
+  const Records records = is_jpeg || nb::try_cast(sample, pixels) ? Records{} : to_records(sample);
   const WithoutGil released;
   Workspace& workspace = own_workspace();
-  if (pixels.is_valid()) {
+  workspace.canvas.clock.start();
+  if (is_jpeg) {
+    workspace.canvas.open(jpeg);
+  } else if (pixels.is_valid()) {
     workspace.canvas.open(to_packed(pixels));
   } else {
     Reader reader;
@@ -75,14 +81,44 @@ auto run(const PyProgram& self, const PySample& sample, uint64_t key, uint64_t p
                     size.height);
 }
 
+int64_t run_into(const PyProgram& self, const PySample& sample, uintptr_t address, size_t bytes) {
+  const Program& program = *self.pointer;
+  const int64_t& decoding = own_workspace().canvas.clock.nanoseconds[kDecode];
+  const int64_t before = decoding;
+  transform_one(program, sample, Rng(0, 0), [&](Canvas& canvas) {
+    if (program.sample_bytes(canvas.size()) != bytes) {
+      throw std::invalid_argument("the sample has another size than its memory");
+    }
+    program.write(canvas, reinterpret_cast<uint8_t*>(address));
+  });
+  return decoding - before;
+}
+
+void as_planes(uintptr_t target, uintptr_t source, size_t pixels, int element_bytes) {
+  const auto copy = [&](auto element) {
+    using Element = decltype(element);
+    const WithoutGil released;
+    copy_as_planes(reinterpret_cast<const Element*>(source), pixels,
+                   reinterpret_cast<Element*>(target));
+  };
+  if (element_bytes == 1) return copy(uint8_t{});
+  if (element_bytes == 2) return copy(uint16_t{});
+  if (element_bytes == 4) return copy(uint32_t{});
+  throw std::invalid_argument("elements must have 1, 2 or 4 bytes");
+}
+
 }  // namespace
 
 void bind_program(nb::module_& module) {
+  module.def("copy_as_planes", as_planes, "target"_a, "source"_a, "pixels"_a, "element_bytes"_a,
+             "Copies an image of three channels between addresses, from channels last to first.");
   nb::class_<PyProgram>(module, "Program", "Ops and an output stage; see csrc/batch/program.h.")
       .def("__init__", construct, "ops"_a, "table"_a, "channels"_a, "interleaved"_a,
            "formula"_a.none(), "keeps_fractions"_a, "max_pixels"_a)
       .def("measure", measure, "sample"_a, "key"_a, "position"_a, "The size that `run` would give.")
-      .def("run", run, "sample"_a, "key"_a, "position"_a, "The sample's bytes, width and height.");
+      .def("run", run, "sample"_a, "key"_a, "position"_a, "The sample's bytes, width and height.")
+      .def("run_into", run_into, "sample"_a, "address"_a, "size"_a,
+           "Writes `size` bytes, for ops that draw nothing. Gives the nanoseconds of decoding.");
 }
 
 }  // namespace fastload

@@ -74,8 +74,10 @@ void Output::offer_formula(double scale, const std::vector<double>& mean,
 void Output::write(View image, bool mirrored, uint8_t* target) const {
 #ifdef FASTLOAD_X86
   if (use_avx2() && image.width >= kMinVectorWidth) {
-    if (!formulas_.empty() && !layout_.interleaved) {
-      return write_float_planes_avx2(image, mirrored, formulas_, reinterpret_cast<float*>(target));
+    if (!formulas_.empty()) {
+      const auto write_floats =
+          layout_.interleaved ? write_float_rgb_avx2 : write_float_planes_avx2;
+      return write_floats(image, mirrored, formulas_, reinterpret_cast<float*>(target));
     }
     if (is_identity_ && layout_.interleaved) return write_rgb_avx2(image, mirrored, target);
     if (is_identity_) return write_byte_planes_avx2(image, mirrored, layout_.channels, target);

@@ -64,6 +64,8 @@ class Output {
 constexpr int kMinVectorWidth = 16;
 void write_float_planes_avx2(View image, bool mirrored, const std::vector<Formula>& formulas,
                              float* target);
+FASTLOAD_AVX2 void write_float_rgb_avx2(View image, bool mirrored,
+                                        const std::vector<Formula>& formulas, float* target);
 FASTLOAD_AVX2 void write_byte_planes_avx2(View image, bool mirrored, int channels, uint8_t* target);
 FASTLOAD_AVX2 void write_rgb_avx2(View image, bool mirrored, uint8_t* target);
 

@@ -47,7 +47,55 @@ FASTLOAD_AVX2 void float_planes(View image, const std::vector<Formula>& formulas
   if (kStream) _mm_sfence();
 }
 
+// Eight pixels make three vectors of floats, and this makes one of them.
+struct Third {
+  __m256i pixel, channel;
+  __m256 scale[2], mean, gain[2];
+
+  FASTLOAD_AVX2 Third(const std::vector<Formula>& formulas, int which) {
+    int pixels[8], channels[8];
+    float terms[5][8];
+    for (int lane = 0; lane < 8; ++lane) {
+      const int element = 8 * which + lane;
+      const Formula& f = formulas[element % 3];
+      pixels[lane] = element / 3;
+      channels[lane] = static_cast<int>(0x80808000 + 4 * (lane % 4) + element % 3);
+      int term = 0;
+      for (float value : {f.scale[0], f.scale[1], f.mean, f.gain[0], f.gain[1]}) {
+        terms[term++][lane] = value;
+      }
+    }
+    pixel = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(pixels));
+    channel = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(channels));
+    int term = 0;
+    for (__m256* vector : {&scale[0], &scale[1], &mean, &gain[0], &gain[1]}) {
+      *vector = _mm256_loadu_ps(terms[term++]);
+    }
+  }
+
+  FASTLOAD_AVX2 __m256 of(__m256i pixels) const {
+    const __m256 levels = _mm256_cvtepi32_ps(
+        _mm256_shuffle_epi8(_mm256_permutevar8x32_epi32(pixels, pixel), channel));
+    const __m256 centred =
+        _mm256_sub_ps(_mm256_fmadd_ps(levels, scale[0], _mm256_mul_ps(levels, scale[1])), mean);
+    return _mm256_fmadd_ps(centred, gain[0], _mm256_mul_ps(centred, gain[1]));
+  }
+};
+
 }  // namespace
+
+FASTLOAD_AVX2 void write_float_rgb_avx2(View image, bool mirrored,
+                                        const std::vector<Formula>& formulas, float* target) {
+  const int width = image.width;
+  const Third thirds[3] = {{formulas, 0}, {formulas, 1}, {formulas, 2}};
+  for (int y = 0; y < image.height; ++y, target += 3 * width) {
+    for (int next = 0; next < width; next += 8) {
+      const int x = std::min(next, width - 8);
+      const __m256i pixels = load_pixels(image.row(y), x, width, mirrored);
+      for (int i = 0; i < 3; ++i) _mm256_storeu_ps(target + 3 * x + 8 * i, thirds[i].of(pixels));
+    }
+  }
+}
 
 FASTLOAD_AVX2 void write_byte_planes_avx2(View image, bool mirrored, int channels,
                                           uint8_t* target) {

@@ -6,7 +6,7 @@
 
 namespace fastload {
 
-// Height x width x channels bytes that someone else owns, with one channel or three.
+// Height x width x channels bytes that someone else owns, with 1, 3 or 4 channels.
 struct PackedPixels {
   const uint8_t* data = nullptr;
   Size size;
@@ -29,15 +29,23 @@ FASTLOAD_AVX2 inline int unpack_rgb_avx2(const uint8_t* in, uint8_t* out, int wi
 }
 #endif
 
-// Copies `region` into `buffer`. Grey goes into all three colours.
+// Copies `region` into `buffer`. Grey goes into all three colours, and a fourth channel is dropped.
 inline View unpack(PackedPixels source, Rect region, Buffer& buffer) {
   const View result = buffer.image(region.size());
   const int channels = source.channels;
-  const int step = channels == 3 ? 1 : 0;
+  const int step = channels == 1 ? 0 : 1;
   for (int y = 0; y < region.height; ++y) {
     const size_t first_pixel = static_cast<size_t>(region.y + y) * source.size.width + region.x;
     const uint8_t* in = source.data + first_pixel * channels;
     uint8_t* out = result.row(y);
+    if (channels == kPixelBytes) {
+      for (int x = 0; x < region.width; ++x) {
+        uint32_t pixel;
+        std::memcpy(&pixel, in + x * kPixelBytes, sizeof pixel);
+        pixels_of(result, y)[x] = pixel & 0xffffff;
+      }
+      continue;
+    }
     int x = 0;
     FASTLOAD_IF_AVX2(x = channels == 3 ? unpack_rgb_avx2(in, out, region.width) : 0);
     for (; x < region.width; ++x) {

@@ -1,0 +1,63 @@
+// Ops that only deferred pixels use: the user's code has drawn their arguments already.
+#include <array>
+
+#include "ops/op.h"
+#include "pixels/warp.h"
+
+namespace fastload {
+namespace {
+
+// Pillow's transform() with an AFFINE `matrix`.
+FASTLOAD_OP(affine) {
+  const auto at = [&](size_t position) { return spec.number("matrix", position); };
+  const Affine map{at(0), at(1), at(2), at(3), at(4), at(5)};
+  const Size size{spec.integer("width"), spec.integer("height")};
+  if (size.width < 1 || size.height < 1) throw std::invalid_argument("affine needs a size");
+  const auto sampling = spec.choice<Sampling>("sampling", {{"nearest", Sampling::kNearest},
+                                                           {"bilinear", Sampling::kBilinear},
+                                                           {"bicubic", Sampling::kBicubic}});
+  return [=, fill = spec.pixel("fill")](Canvas& canvas, Rng&) {
+    const View source = canvas.pixels(), target = canvas.spare(size);
+    warp(source, target, map, sampling, fill, canvas.scratch);
+    canvas.adopt(target);
+  };
+}
+
+// Rows become columns.
+FASTLOAD_OP(transpose) {
+  return [](Canvas& canvas, Rng&) {
+    constexpr int kStrip = 16;  // One cache line of each target row at a time.
+    const View source = canvas.pixels(), target = canvas.spare({source.height, source.width});
+    for (int top = 0; top < source.height; top += kStrip) {
+      const int bottom = std::min(top + kStrip, source.height);
+      for (int x = 0; x < source.width; ++x) {
+        for (int y = top; y < bottom; ++y) pixels_of(target, x)[y] = pixels_of(source, y)[x];
+      }
+    }
+    canvas.adopt(target);
+  };
+}
+
+// `levels` holds 256 new levels for each of the three channels.
+FASTLOAD_OP(look_up) {
+  std::array<std::array<uint32_t, 256>, 3> tables;
+  const std::vector<double>& levels = spec.list("levels");
+  if (levels.size() != 3 * 256) throw std::invalid_argument("look_up needs 768 levels");
+  for (size_t i = 0; i < levels.size(); ++i) {
+    tables[i / 256][i % 256] = uint32_t{to_uint8(levels[i])} << 8 * (i / 256);
+  }
+  return [=](Canvas& canvas, Rng&) {
+    const View image = canvas.unmirrored_pixels();
+    for (int y = 0; y < image.height; ++y) {
+      uint32_t* row = pixels_of(image, y);
+      for (int x = 0; x < image.width; ++x) {
+        const uint32_t pixel = row[x];
+        row[x] =
+            tables[0][pixel & 255] | tables[1][pixel >> 8 & 255] | tables[2][pixel >> 16 & 255];
+      }
+    }
+  };
+}
+
+}  // namespace
+}  // namespace fastload
