@@ -13,7 +13,7 @@ PACKAGE = Path(fastload.__file__).parent
 # Any folder may import these.
 SHARED = {"_patches", "_torch_private", "_platform", "_core", "_errors", "_old_names"}
 BELOW_ENGINES = {
-    *("_epoch", "_stats", "_memory", "_device", "_recipe"),
+    *("_epoch", "_stats", "_memory", "_device", "_recipe", "_lazy"),
     *("_sources", "_samplers", "_packer", "_pack", "_storage"),
 }
 MAY_IMPORT = {
@@ -23,6 +23,7 @@ MAY_IMPORT = {
     "_diagnose": {"_loader", "_engines", *BELOW_ENGINES},
     "_loader": {"_engines", *BELOW_ENGINES} - {"_packer"},
     "_engines": BELOW_ENGINES - {"_packer", "_samplers"},
+    "_lazy": {"_recipe", "_storage"},
     "_epoch": {"_sources"},
     "_stats": set(),
     "_memory": {"_device"},

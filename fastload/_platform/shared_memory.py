@@ -22,6 +22,7 @@ _REGION_BYTES = 1 << 38
 _FILE_BYTES = 1 << 62
 _MAP_FIXED = 0x10
 _PUNCH_HOLE = 0x03
+_REMAP_FIXED = 0x03
 _MADV_POPULATE_READ = 22
 _MADV_COLLAPSE = 25
 
@@ -34,7 +35,7 @@ class Span:
     """`size` bytes at `address`, for NumPy. Arrays over it keep it, and so `owner`, alive."""
 
     def __init__(self, address: int, size: int, owner: object) -> None:
-        self.owner = owner
+        self.address, self.size, self.owner = address, size, owner
         self.__array_interface__ = {
             "data": (address, False),
             "shape": (size,),
@@ -53,6 +54,8 @@ def _libc() -> Any:
     pointer, size, number, offset = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int64
     libc.mmap.restype = ctypes.c_ssize_t
     libc.mmap.argtypes = [pointer, size, number, number, number, offset]
+    libc.mremap.restype = ctypes.c_ssize_t
+    libc.mremap.argtypes = [pointer, size, size, number, pointer]
     libc.munmap.argtypes = [pointer, size]
     libc.madvise.argtypes = [pointer, size, number]
     libc.fallocate.argtypes = [number, number, offset, offset]
@@ -60,11 +63,24 @@ def _libc() -> Any:
 
 
 def _map(*arguments: int) -> int:
-    address: int = _libc().mmap(*arguments)
+    return _checked(_libc().mmap(*arguments))
+
+
+def _checked(address: int) -> int:
     if address == -1:
         code = ctypes.get_errno()
         raise OSError(code, f"cannot map memory for a batch: {os.strerror(code)}")
     return address
+
+
+def make_private(address: int, size: int) -> None:
+    """Replace some pages of a `Mapping` by a private copy. The mapping is then of no other use."""
+    start = address - address % mmap.PAGESIZE
+    size = round_up(address + size, mmap.PAGESIZE) - start
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    copy = _map(0, size, access, flags, -1, 0)
+    ctypes.memmove(copy, start, size)
+    _checked(_libc().mremap(copy, size, size, _REMAP_FIXED, start))
 
 
 class Mapping:

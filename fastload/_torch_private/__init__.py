@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 _UTILS = "torch.utils.data._utils"
 
@@ -74,6 +74,22 @@ def collate_functions(*, warns: bool = True) -> dict[type, Callable[..., Any]] |
     if not warns:
         return getattr(sys.modules.get(f"{_UTILS}.collate"), "default_collate_fn_map", None)
     return find(name, "collating copies each batch once more")  # type: ignore[no-any-return]
+
+
+def collate_with(stack: Callable[[Any], torch.Tensor | None] | None, samples: Any) -> Any:
+    """`default_collate`, with `stack` joining tensors, unless that returns None."""
+    if stack is None or (table := collate_functions()) is None:
+        return default_collate(samples)
+    collate = find(f"{_UTILS}.collate:collate", "collating copies each batch once more")
+    original = table.get(torch.Tensor)
+    if collate is None or getattr(original, "__module__", "") != f"{_UTILS}.collate":
+        return default_collate(samples)
+
+    def collate_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
+        stacked = stack(batch)
+        return original(batch, collate_fn_map=collate_fn_map) if stacked is None else stacked  # type: ignore[misc]
+
+    return collate(samples, collate_fn_map={**table, torch.Tensor: collate_tensors})
 
 
 def has_cuda_context(device: int) -> bool:

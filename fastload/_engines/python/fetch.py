@@ -3,46 +3,34 @@
 import inspect
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import repeat
 from types import GeneratorType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastload._engines.base.contract import Request
-from fastload._engines.base.pipeline import Pipeline
 from fastload._engines.base.repair import causes_of, next_good_places
-from fastload._engines.python.leading_steps import LeadingSteps
-from fastload._errors import Unsupported, naming
+from fastload._errors import naming
+from fastload._lazy import Deferral
 from fastload._platform import interrupts
 from fastload._sources import Node, Source, recognise
 from fastload._stats.stage_timer import StageTimer
+
+_UNINTERRUPTED = nullcontext()
 
 
 @dataclass(frozen=True)
 class FetchOptions:
     """The part of a request that a worker needs."""
 
-    # Whether the core may run a recognised dataset's leading steps.
-    uses_core: bool
+    defers_pixels: bool
     skips_errors: bool
 
     @classmethod
     def of(cls, request: Request) -> "FetchOptions":
-        return cls(_may_use_core(request), request.skips_errors)
-
-
-def _may_use_core(request: Request) -> bool:
-    """Only on a dataset that plainly opens RGB images, and never if the engine was named."""
-    try:
-        return not (request.is_named or request.loader.worker_init_fn) and not any(
-            source.channels != 3 or source.loads_tensors or source.replaces_unreadable
-            for source in request.pipeline.compiled
-        )
-    except Unsupported:
-        return False
+        # An engine that the user has named runs everything as written.
+        return cls(not request.is_named, request.skips_errors)
 
 
 class _Failure(NamedTuple):
@@ -55,6 +43,7 @@ class Samples:
 
     def __init__(self, fetcher: Any, options: FetchOptions) -> None:
         self.collate: Callable[[Any], Any] = fetcher.collate_fn
+        self.allocate: Callable[[int], Any] | None = None
         self.timer = StageTimer()
         # Why each of the latest batch's samples was skipped.
         self.skipped: list[str] = []
@@ -62,13 +51,7 @@ class Samples:
         fetcher.collate_fn = lambda samples: samples
         self._fetcher, self._dataset = fetcher, fetcher.dataset
         self._skips = options.skips_errors and fetcher.auto_collation
-        self._root = _recognised(self._dataset, any_loader=False) if options.uses_core else None
-        try:
-            self._snapshot = Pipeline.of(self._dataset).snapshot if self._root else None
-        except Unsupported:
-            self._root = self._snapshot = None
-        sources = self._root.sources() if self._root else []
-        self._native = {source: LeadingSteps.of(source) for source in sources}
+        self._deferral = Deferral() if options.defers_pixels else None
         self._has_known_files = _recognised(self._dataset) is not None
         self._own_stream = getattr(fetcher, "dataset_iter", None)
         if self.is_stream and self._skips:
@@ -77,29 +60,45 @@ class Samples:
         self._taken: list[Any] = []
         self._has_ended = False
 
-    def load(self, indices: Any) -> Any:
-        """The collated batch. Call `totals` when it has been passed on."""
+    def load(self, indices: Any, interruptible: Any = _UNINTERRUPTED) -> Any:
+        """The collated batch. Call `totals` when it has been passed on.
+
+        The user's code runs within `interruptible`.
+        """
         self.timer.start()
         self.skipped = []
-        if self._snapshot and self._snapshot.is_stale():
-            self._root = self._snapshot = None
-        if self.is_stream:
-            samples = self._from_stream(indices)
-        elif self._has_known_files or self._skips:
-            samples = self._by_index(indices)
-        else:
-            samples = self._fetcher.fetch(indices)
-        self.timer.samples_fetched()
-        return self.collate(samples)
+        fetch = self._deferral.begin(self.allocate) if self._deferral else None
+        try:
+            with interruptible:
+                samples = self._samples(indices)
+                if fetch:
+                    fetch.make_tensors_real()
+                self.timer.samples_fetched()
+                batch = self.collate(samples)
+                # Images that only the samples hold need never be made.
+                del samples
+                return batch
+        finally:
+            if fetch and self._deferral:
+                self._deferral.end(fetch)
 
     def totals(self) -> dict[str, float] | None:
-        """For the meter, once enough has gathered. Bytes count only if the core read them."""
+        """For the meter, once enough has gathered. Only what the core decodes counts as bytes."""
         if not self.timer.stop():
             return None
-        bytes_read = 0
-        for steps in filter(None, self._native.values()):
-            bytes_read, steps.bytes_read = bytes_read + steps.bytes_read, 0
-        return self.timer.take() | {"bytes_read": bytes_read}
+        totals = self.timer.take() | {"bytes_read": 0}
+        if self._deferral:
+            totals["bytes_read"], decoding = self._deferral.take_totals()
+            totals["decode"] = min(decoding, totals["transform"])
+            totals["transform"] -= totals["decode"]
+        return totals
+
+    def _samples(self, indices: Any) -> Any:
+        if self.is_stream:
+            return self._from_stream(indices)
+        if self._has_known_files or self._skips:
+            return self._by_index(indices)
+        return self._fetcher.fetch(indices)
 
     def _by_index(self, indices: Any) -> Any:
         if not self._fetcher.auto_collation:
@@ -115,10 +114,6 @@ class Samples:
     def _sample(self, index: Any) -> Any:
         """What the dataset gives, except that an error names the file."""
         try:
-            if found := _find(self._root, index):
-                source, number = found
-                if (steps := self._native[source]) and steps.transform is source.dataset.transform:
-                    return steps(number), source.targets(np.array([number], np.int64))[0]
             in_bulk = self._bulk_loader()
             return _only(in_bulk([index])) if in_bulk else self._dataset[index]
         except Exception as error:
@@ -188,9 +183,9 @@ def _survives(stream: Any, interrupt: BaseException) -> bool:
     return inspect.isfunction(type(stream).__next__) and not in_generator
 
 
-def _recognised(dataset: Any, *, any_loader: bool = True) -> Node | None:
+def _recognised(dataset: Any) -> Node | None:
     try:
-        return recognise(dataset, any_loader=any_loader)
+        return recognise(dataset, any_loader=True)
     except Exception:  # Unsupported, or a subclass that lacks its base's attributes.
         return None
 

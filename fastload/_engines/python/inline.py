@@ -5,12 +5,15 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from torch.utils.data import default_collate
+
 from fastload._device.pinning import Pinner
 from fastload._device.transfer import placed
 from fastload._engines.base.contract import Batches, Order, Request
 from fastload._engines.base.repair import report_skipped
 from fastload._engines.python import stock
 from fastload._engines.python.fetch import FetchOptions, Samples
+from fastload._engines.python.inline_collate import InlineCollate
 from fastload._errors import Unsupported
 from fastload._platform import interrupts
 from fastload._torch_private import requirements
@@ -34,14 +37,20 @@ class InlineEngine:
 
 def _batch_maker(request: Request, fetcher: Any) -> Callable[[Any], Any]:
     samples = Samples(fetcher, FetchOptions.of(request))
+    collate = InlineCollate()
+    samples.allocate = collate.allocate
+    if samples.collate is default_collate:
+        samples.collate = collate
     # Pinning here is a copy on the training thread, so `device` alone is no reason to.
     pin = Pinner() if request.pinned and request.loader.pin_memory else None
     # What is taken from a stream cannot be loaded again.
     interruptible = nullcontext() if samples.is_stream else interrupts.allowed
 
     def make_batch(indices: Any) -> Any:
-        with interruptible:
-            batch = samples.load(indices)
+        try:
+            batch = samples.load(indices, interruptible)
+        finally:
+            collate.end_batch()
         if samples.skipped:
             report_skipped(samples.skipped, request.meter)
         batch = batch if pin is None else pin(batch)

@@ -42,13 +42,13 @@ def convert(step: Any, recipe: Recipe) -> Recipe:
         return replace(converted, formula=None)
     if not recipe.holds_levels:
         return converted
-    scale = _scale_of(converted.table)
+    scale = scale_of(converted.table)
     return replace(
         converted, formula=Formula(scale, (0,) * recipe.channels, (1,) * recipe.channels)
     )
 
 
-def _scale_of(table: torch.Tensor) -> float:
+def scale_of(table: torch.Tensor) -> float:
     if table[0, 0, 255] == 255:
         return 1.0
     # v1 divides by 255; v2 multiplies by the float32 nearest to 1/255, which rounds differently.

@@ -13,6 +13,7 @@ from fastload._engines.base.workers.channel import Sender
 from fastload._engines.base.workers.job import Job
 from fastload._engines.base.workers.messages import Grant, Need, Parcel
 from fastload._engines.base.workers.slot_writer import SlotWriter
+from fastload._platform.heap import keep_freed_memory
 from fastload._platform.shared_memory import Arena
 from fastload._torch_private.worker_loop import (
     ParentWatch,
@@ -44,6 +45,7 @@ def main(setup: Setup, arguments: dict[str, Any]) -> None:
     gc.freeze()
     if setup.collects_garbage:
         gc.enable()
+    keep_freed_memory()
     queues = _Queues(setup, arguments["index_queue"])
     if setup.replaces_stacking:
         replace_stacking(queues.writer.stack)
@@ -61,7 +63,9 @@ class _Queues:
     """Both of the queues that torch's loop uses, and the `Outlet` of its batches."""
 
     def __init__(self, setup: Setup, tasks: Any) -> None:
-        self.writer = SlotWriter(setup.arena, self.acquire, pinned=setup.slots_are_pinned)
+        self.writer = SlotWriter(
+            setup.arena, self.acquire, self.granted, pinned=setup.slots_are_pinned
+        )
         self.seconds_waited = 0.0
         self._setup, self._tasks = setup, tasks
         self._sender = Sender(setup.connection)
@@ -95,12 +99,16 @@ class _Queues:
     def close(self) -> None:
         """The socket closes with the process, which is how its end is noticed."""
 
-    def acquire(self, size: int) -> int:
-        """The region for the current task's batch."""
+    def granted(self) -> int | None:
+        """The region for the current task's batch, if it has been granted."""
         with suppress(queue.Empty):
             while self._task not in self._grants:
                 self._read(0)
-        if self._task not in self._grants:
+        return self._grants.get(self._task)
+
+    def acquire(self, size: int) -> int:
+        """The region for the current task's batch, once there is one."""
+        if self.granted() is None:
             if self._setup.spare_regions and size <= self._setup.spare_bytes:
                 return self._setup.spare_regions.pop()
             self._sender.send(Need(size))

@@ -32,6 +32,8 @@ class Samples(Protocol):
     """Loads batches with the dataset's own code; see python/fetch.py."""
 
     collate: Callable[[Any], Any]
+    # Gives memory for the tensors that the core makes for the dataset.
+    allocate: Callable[[int], Any] | None
     timer: StageTimer
     skipped: list[str]
 
@@ -46,6 +48,7 @@ class SampleFetcher:
         self._samples = samples = samples_of(fetcher)
         self._writer, self._outlet = outlet.writer, outlet
         self._collate, samples.collate = samples.collate, self._collate_into_slot
+        samples.allocate = outlet.writer.sample_memory.allocate
 
     def fetch(self, task: Any) -> Parcel:
         samples, self._outlet.seconds_waited = self._samples, 0.0

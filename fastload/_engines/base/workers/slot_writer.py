@@ -11,8 +11,9 @@ from fastload._engines.base.workers.messages import Extent, Parcel
 from fastload._engines.base.workers.serialise import INLINE_BYTES, is_ordinary, pack
 from fastload._memory.buffers import BufferRing
 from fastload._memory.copying import Copier
+from fastload._memory.sample_memory import SampleMemory, plain_blocks, stack_as_planes
 from fastload._platform.cores import core_share
-from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, round_up
+from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, make_private, round_up
 
 _ALIGNMENT = 256
 _MAPPINGS_KEPT = 128
@@ -29,19 +30,36 @@ class _View:
 
 
 class SlotWriter:
-    """`acquire(size)` waits for the current batch's region. Without an arena it is not called."""
+    """`acquire(size)` waits for the current batch's region. `granted()` gives it without waiting.
 
-    def __init__(self, arena: Arena | None, acquire: Callable[[int], int], *, pinned: bool) -> None:
-        self._arena, self._acquire, self._pinned = arena, acquire, pinned
+    Without an arena neither is called.
+    """
+
+    def __init__(
+        self,
+        arena: Arena | None,
+        acquire: Callable[[int], int],
+        granted: Callable[[], int | None],
+        *,
+        pinned: bool,
+    ) -> None:
+        self._arena, self._acquire, self._granted, self._pinned = arena, acquire, granted, pinned
         self._copier = Copier(core_share())
         self._private = BufferRing()
         self._views: dict[int, _View] = {}
+        self._region: int | None = None
+        self.sample_memory = SampleMemory(self._reserve)
         self.begin()
 
     def begin(self) -> None:
+        """Call this when the last batch has been dropped, and before it is sent."""
+        if kept := self.sample_memory.end_batch():
+            for address, size in kept:
+                make_private(address, size)
+            self._views.pop(self._region, None)  # type: ignore[arg-type]
         # Set only while nothing but the batch can keep what is stacked.
         self.stacks_in_slot = False
-        self._region: int | None = None
+        self._region = None
         self._size = 0
         self._offsets: dict[int, int] = {}
         self._blocks: list[Bytes] = []
@@ -58,15 +76,26 @@ class SlotWriter:
             return torch.stack(samples, out=torch.empty(shape, dtype=first.dtype, device="cpu"))  # type: ignore[arg-type]
         if self._arena is None:
             return None
+        is_ours = self.sample_memory.is_in_use
+        blocks = plain_blocks(samples) if is_ours or first.nbytes >= _GATHERED_BYTES else None
+        addresses = [block.data_ptr() for block in blocks or ()]
+        is_planar = blocks is not None and blocks[0].is_contiguous()
+        if is_planar and self.stacks_in_slot:
+            found = self.sample_memory.already_stacked(addresses, size // len(samples))
+            if found is not None:
+                return torch.from_numpy(found).view(first.dtype).view(shape)
         flat = (
             torch.from_numpy(self._allocate(size))
             if self.stacks_in_slot
             else self._private.take(size)
         )
         target = flat.view(first.dtype).view(shape)
-        if first.nbytes < _GATHERED_BYTES or not all(_is_block_like(s, first) for s in samples):
+        if blocks is None:
             return torch.stack(samples, out=target)  # type: ignore[arg-type]
-        self._copier.gather(flat.data_ptr(), [s.data_ptr() for s in samples], first.nbytes)
+        if is_planar:
+            self._copier.gather(flat.data_ptr(), addresses, size // len(samples))
+        else:
+            stack_as_planes(flat.data_ptr(), blocks)
         return target
 
     def room(self, size: int) -> Bytes | None:
@@ -85,10 +114,20 @@ class SlotWriter:
 
     def _store(self, buffer: Bytes) -> Extent:
         address = buffer.ctypes.data
+        self.sample_memory.note_sent(address, len(buffer))
         if address not in self._offsets:
             source, address = address, self._allocate(len(buffer)).ctypes.data
             self._copier.gather(address, [source], len(buffer))
         return self._offsets[address], len(buffer)
+
+    def _reserve(self, size: int) -> Span | None:
+        """Room in the slot, unless that would mean waiting for it."""
+        if self._arena is not None and self._region is None:
+            self._region = self._granted()
+        if self._region is None:
+            return None
+        block = self._allocate(size)
+        return Span(block.ctypes.data, size, block)
 
     def _allocate(self, size: int) -> Bytes:
         if self._region is None:
@@ -116,14 +155,3 @@ class SlotWriter:
 
 
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
-
-
-def _is_block_like(sample: Any, first: torch.Tensor) -> bool:
-    """Whether stacking it is no more than copying its bytes."""
-    return (
-        type(sample) is torch.Tensor
-        and is_ordinary(sample)
-        and (sample.shape, sample.dtype) == (first.shape, first.dtype)
-        and sample.is_contiguous()
-        and not (sample.requires_grad or sample.is_conj() or sample.is_neg())
-    )

@@ -1,0 +1,61 @@
+"""The state of deferred pixels on one thread, for the length of one fetch."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastload._lazy.call_sites import CallSites
+
+# Gives that many bytes for a finished tensor, or None to leave it to torch.
+Allocator = Callable[[int], NDArray[np.uint8] | None]
+
+
+@dataclass
+class History:
+    """What one dataset's fetches have done so far."""
+
+    sites: CallSites = field(default_factory=CallSites)
+    # After how many steps the last image branched into several views, if it did.
+    branch_depth: int | None = None
+    bytes_read: int = 0
+    decode_nanoseconds: int = 0
+
+
+@dataclass
+class Scope:
+    history: History
+    allocate: Allocator | None = None
+    # What must be made real before the fetch ends.
+    images: list[weakref.ref[Any]] = field(default_factory=list)
+    tensors: list[weakref.ref[Any]] = field(default_factory=list)
+    # Collects the tensors made while a Compose runs a step of the library's own; else None.
+    stock_tensors: list[weakref.ref[Any]] | None = None
+    # While a step is being compared with the library, it is deferred without a verdict.
+    is_checking: bool = False
+    has_deferred: bool = False
+
+
+class _Thread(threading.local):
+    # None on a thread that is not fetching. Every wrapper then passes straight through.
+    scope: Scope | None = None
+
+
+this_thread = _Thread()
+# A child that is forked inside a fetch will never reach the end of that fetch.
+os.register_at_fork(after_in_child=lambda: setattr(this_thread, "scope", None))
+
+
+@contextmanager
+def using(scope: Scope | None) -> Iterator[None]:
+    outer, this_thread.scope = this_thread.scope, scope
+    try:
+        yield
+    finally:
+        this_thread.scope = outer

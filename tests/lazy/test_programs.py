@@ -1,0 +1,37 @@
+"""Random programs give the same results, errors and draws with deferred pixels as without."""
+
+import os
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from fastload import FastLoader
+from fastload._lazy import checks
+from support.programs import Programs
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+# For a longer search.
+SCALE = int(os.environ.get("FASTLOAD_TEST_PROGRAMS", "1"))
+
+
+def assert_same_runs(programs, **options):
+    runs = []
+    for kind in DataLoader, FastLoader:
+        torch.manual_seed(0)
+        runs.append([row for rows in kind(programs, 8, collate_fn=list, **options) for row in rows])
+    for stock, ours in zip(*runs, strict=True):
+        assert ours == stock
+    assert checks.mismatches() == []
+
+
+def test_on_awkward_images(awkward_files):
+    assert_same_runs(Programs(awkward_files, range(500 * SCALE)))
+
+
+def test_in_workers(awkward_files):
+    assert_same_runs(Programs(awkward_files, range(-100 * SCALE, 0)), num_workers=2)
+
+
+def test_on_real_images(real_images):
+    assert_same_runs(Programs(sorted(real_images.glob("*/*")), range(10**6, 10**6 + 60 * SCALE), 3))

@@ -1,0 +1,362 @@
+"""Nothing but the speed tells a dataset that its pixels are deferred."""
+
+import io
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageEnhance, ImageFile, ImageFilter, ImageOps, JpegImagePlugin
+from torch.utils.dlpack import from_dlpack, to_dlpack
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.io import decode_image
+from torchvision.transforms import functional as f1
+from torchvision.transforms import v2
+from torchvision.transforms.v2 import functional as f2
+
+from fastload import FastLoader
+from fastload._lazy import checks, images, tensors
+from support.deferring import Custom, assert_as_dataloader, described
+from support.pictures import MEAN, STD, encode, photo
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(deprecated|TorchCodec)")
+TRAIN = v1.Compose([v1.RandomResizedCrop(56), v1.ToTensor(), v1.Normalize(MEAN, STD)])
+both_engines = pytest.mark.parametrize("num_workers", [0, 2])
+
+
+def rgb(path):
+    return Image.open(path).convert("RGB")
+
+
+def train(path):
+    return TRAIN(rgb(path))
+
+
+def library_contents():
+    owners = [Image, Image.Image, JpegImagePlugin.JpegImageFile, ImageOps, ImageEnhance.Contrast]
+    owners += [f1, f2, v1.Compose, v2.Compose, v1._functional_pil, v1._functional_tensor]
+    tables = [*map(vars, owners), *f2._utils._KERNEL_REGISTRY.values()]
+    return [*map(dict, tables), torch.ops.image.decode_image, sys.getprofile()]
+
+
+@pytest.mark.parametrize("error", [None, ValueError, KeyboardInterrupt])
+def test_between_fetches_the_libraries_hold_no_wrapper(files, error):
+    before, during = library_contents(), []
+
+    def get(path):
+        during.append(library_contents())
+        tensor = f1.to_tensor(rgb(path))
+        if error:
+            raise error
+        return tensor
+
+    batches = iter(FastLoader(Custom(get, files)))
+    with pytest.raises(error or StopIteration):
+        while True:
+            next(batches)
+            assert library_contents() == before
+    assert library_contents() == before != during[0]
+
+
+@pytest.mark.parametrize("engine", ["inline", "workers"])
+def test_a_named_engine_runs_everything_as_written(files, engine):
+    before = library_contents()
+    dataset = Custom(lambda path: (train(path), library_contents() == before), files)
+    loader = FastLoader(dataset, 4, num_workers=int(engine == "workers"), engine=engine)
+    assert all(is_untouched.all() for _, is_untouched in loader)
+
+
+def test_another_thread_gets_the_real_library(runs, files):
+    with ThreadPoolExecutor(1) as pool:
+        assert_as_dataloader(Custom(lambda path: pool.submit(train, path).result(), files))
+    assert runs == []
+
+
+def test_deferred_pixels_may_be_handed_to_another_thread(files):
+    with ThreadPoolExecutor(1) as pool:
+        assert_as_dataloader(Custom(lambda path: pool.submit(TRAIN, rgb(path)).result(), files))
+
+
+def test_loaders_on_two_threads_share_the_wrappers(files):
+    before, meeting = library_contents(), threading.Barrier(2, timeout=60)
+    transform = v1.Compose([v1.Resize((56, 56)), v1.ToTensor()])
+    expected = described([transform(rgb(path))[None] for path in files])
+
+    def get(path):
+        image = rgb(path)
+        meeting.wait()
+        return transform(image)
+
+    with ThreadPoolExecutor(2) as pool:
+        epochs = pool.map(list, [FastLoader(Custom(get, files)) for _ in range(2)])
+        assert [described(epoch) for epoch in epochs] == [expected] * 2
+    assert library_contents() == before
+
+
+def test_a_loader_inside_a_dataset(files):
+    def get(path):
+        image = rgb(path)
+        (inner,) = FastLoader(Custom(train, files[:2]), 2, generator=torch.Generator())
+        return inner, TRAIN(image)
+
+    assert_as_dataloader(Custom(get, files))
+
+
+def damaged_files():
+    plain = encode(photo(0, 200, 200))
+    scan = plain.index(b"\xff\xda") + 14
+    late = len(plain) * 9 // 10
+    return {
+        "cut": plain[: len(plain) // 2],
+        "no end marker": plain[:-2],
+        "restarted download": plain[:late] + plain,
+        "unknown marker": plain[:late] + b"\xff\x02" + plain[late:],
+        "second scan": plain[:-2] + plain[scan - 14 :],
+        "garbled": plain[: scan + 99] + bytes(400) + plain[scan + 499 :],
+        "short scan": plain[: scan + 99] + plain[-2:],
+        "bad table": plain.replace(
+            b"\xff\xc4\x00\x1f\x00\x00\x01", b"\xff\xc4\x00\x1f\x00\x01\x00"
+        ),
+    }
+
+
+@pytest.mark.parametrize("tolerant", [False, True])
+@pytest.mark.parametrize("name", damaged_files())
+def test_a_damaged_file_raises_on_the_line_where_pillow_does(monkeypatch, name, tolerant):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", tolerant)
+
+    def get(data):
+        try:
+            image = Image.open(io.BytesIO(data)).convert("RGB")
+        except OSError as error:
+            return str(error)
+        return f1.to_tensor(image.crop((0, 0, 32, 32)))
+
+    assert_as_dataloader(Custom(get, [damaged_files()[name]] * 2), 1)
+
+
+def test_a_file_that_changes_after_it_is_loaded_does_not_change_the_image(files, tmp_path):
+    def get(path):
+        (copy := tmp_path / "copy.jpg").write_bytes(Path(path).read_bytes())
+        image = rgb(copy)
+        copy.write_bytes(b"")
+        return TRAIN(image)
+
+    assert_as_dataloader(Custom(get, files))
+
+
+def test_an_image_may_be_cast_to_another_class_as_fastai_does(files):
+    class Typed(Image.Image):
+        def tobytes(self, *arguments):
+            return super().tobytes(*arguments)[::-1]
+
+    def get(path):
+        opened = Image.open(path)
+        opened.load()
+        image = opened._new(opened.im).convert("RGB").resize((24, 24))
+        image.__class__ = Typed
+        return f1.to_tensor(image), np.array(image), opened.format, opened.filename
+
+    assert_as_dataloader(Custom(get, files))
+
+
+def test_a_users_filter_gets_pillows_own_object(files):
+    class Inspect(ImageFilter.MultibandFilter):
+        def filter(self, image):
+            return Image.core.blend(image, image, 0.5)
+
+    assert_as_dataloader(Custom(lambda path: TRAIN(rgb(path).filter(Inspect())), files))
+
+
+@both_engines
+def test_images_in_a_batch_are_real(files, num_workers):
+    dataset = Custom(lambda path: rgb(path).resize((9, 9)), files)
+    assert_as_dataloader(dataset, collate_fn=list, num_workers=num_workers)
+    (image,) = next(iter(FastLoader(dataset, collate_fn=list, num_workers=num_workers)))
+    assert type(image.im).__name__ == "ImagingCore"
+
+
+@both_engines
+def test_a_dataset_may_cache_its_images(files, num_workers):
+    def dataset():
+        cache = {}
+
+        def get(path):
+            if path not in cache:
+                cache[path] = rgb(path)
+            result = TRAIN(cache[path])
+            cache[path].paste((9, 9, 9), (0, 0, 30, 30))
+            return result
+
+        return Custom(get, files[:6] * 6)
+
+    assert_as_dataloader(dataset, num_workers=num_workers)
+
+
+def flipped(original):
+    return lambda *arguments, **named: ImageOps.flip(original(*arguments, **named))
+
+
+PATCHES = {
+    "PIL.Image.open": flipped,
+    "PIL.Image.Image.resize": flipped,
+    "PIL.Image.Image.convert": flipped,
+    "PIL.Image.Image.tobytes": lambda original: lambda *a: original(*a)[::-1],
+    "PIL.ImageFile.ImageFile.load_end": lambda _: lambda self: self.im.paste(9, (0, 0, 40, 40)),
+    "torchvision.transforms.functional.to_tensor": lambda original: lambda x: original(x).flip(1),
+    "torchvision.transforms._functional_tensor.normalize": lambda _: lambda x, **_: x.flip(1),
+    "torchvision.transforms.Normalize.forward": lambda _: lambda self, x: x.flip(1),
+}
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_a_users_patch_is_honoured_and_left_in_place(files, name):
+    patcher = mock.patch(name)
+    original = getattr(patcher.getter(), patcher.attribute)
+    with mock.patch(name, PATCHES[name](original)) as patch:
+        assert_as_dataloader(Custom(train, files))
+        assert getattr(patcher.getter(), patcher.attribute) is patch
+
+
+def test_a_step_that_differs_from_the_installed_library_is_left_to_it(monkeypatch, runs, files):
+    monkeypatch.setattr(checks, "_verdicts", {})
+    # As if Pillow rounded in another way.
+    monkeypatch.setattr(
+        images, "_method", lambda _: {"filter": "hamming", "passes": "cheaper-first"}
+    )
+    assert_as_dataloader(Custom(train, files))
+    assert checks.mismatches() == ["_resized[2]"]
+    assert [run[:2] for run in runs[-2:]] == [(True, ["crop"]), (False, [])]
+
+
+@pytest.mark.parametrize("name", ["_swap_tensor_impl", "_set_storage_access_error_msg"])
+def test_a_moved_private_name_costs_only_deferred_tensors(monkeypatch, runs, files, name):
+    monkeypatch.setattr(checks, "_verdicts", {})
+    monkeypatch.delattr(torch._C, name)
+    assert_as_dataloader(Custom(train, files))
+    assert runs[-1][:2] == (True, ["crop", "resize"])
+
+
+def is_plain(value):
+    return type(value) is torch.Tensor
+
+
+def checks_type_itself(path):
+    x = f1.to_tensor(rgb(path).resize((9, 9)))
+    return f1.normalize(x, MEAN, STD) if type(x) is torch.Tensor else x
+
+
+def checks_type_in_a_helper(path):
+    x = decode_image(path)
+    return f2.resize(x, [9, 9]) if is_plain(x) else x
+
+
+def checks_type_of_a_result(path):
+    x = decode_image(path)
+    y = TRAIN(rgb(path))
+    return is_plain(y), torch.nn.Parameter(y).detach(), from_dlpack(to_dlpack(y)), x[:, :9, :9]
+
+
+@pytest.mark.parametrize(
+    "get", [checks_type_itself, checks_type_in_a_helper, checks_type_of_a_result]
+)
+def test_code_that_can_tell_a_deferred_tensor_gets_a_real_one(files, get):
+    assert_as_dataloader(Custom(get, files))
+
+
+def test_a_users_step_and_collate_fn_get_real_tensors(files):
+    seen = []
+    note = v1.Lambda(lambda x: seen.append(type(x)) or x)
+    transform = v1.Compose([v1.ToTensor(), v1.RandomApply([note], 1), v1.Normalize(MEAN, STD)])
+    loader = FastLoader(
+        Custom(lambda path: transform(rgb(path)), files), collate_fn=lambda rows: note(rows[0])
+    )
+    list(loader)
+    assert len(seen) == 2 * len(files)
+    assert all(kind is torch.Tensor for kind in seen)
+
+
+def as_other_class(x):
+    x.__class__ = tv_tensors.Image
+    return x
+
+
+def hidden_sum(x):
+    with torch._C.DisableTorchFunction():
+        return torch.add(x, 1, out=x).sum()
+
+
+TOUCHES = {
+    "write": lambda x: x.mul_(2),
+    "write through a view": lambda x: f1.crop(x, 1, 1, 5, 5).zero_(),
+    "write through NumPy": lambda x: x.numpy().fill(3),
+    "legacy constructor": lambda x: torch.Tensor(x).zero_(),
+    "wrapped": lambda x: tv_tensors.Image(x).zero_(),
+    "as an argument": lambda x: torch.zeros(3, 9, 9).copy_(x),
+    "as an output": lambda x: torch.ones(3, 9, 9, out=x),
+    "its class as a model": lambda x: tv_tensors.wrap(torch.ones(3, 2, 2), like=f2.to_image(x)),
+    "without overrides": hidden_sum,
+    "on another thread": lambda x: ThreadPoolExecutor(1).submit(torch.neg_, x).result(),
+    "cast": as_other_class,
+}
+
+
+@pytest.mark.parametrize("name", TOUCHES)
+def test_a_deferred_tensor_becomes_the_real_one_when_touched(files, name):
+    were_deferred = []
+
+    def get(number):
+        x = f1.to_tensor(rgb(files[number]).resize((9, 9)))
+        derived = f1.normalize(x, MEAN, STD)
+        if number < 4:
+            return []
+        were_deferred.append(tensors.state_of(x) is not None)
+        return [TOUCHES[name](x), x, derived]
+
+    assert_as_dataloader(Custom(get, range(8)), collate_fn=list)
+    assert were_deferred == [False] * 4 + [True] * 4
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        torch.inference_mode,
+        lambda: torch.device("meta"),
+        lambda: tv_tensors.set_return_type("TVTensor"),
+    ],
+)
+def test_torchs_modes_are_honoured(files, mode):
+    transform = v2.Compose([v2.Resize((9, 9)), v2.ToImage(), v2.ToDtype(torch.float32, True)])
+
+    def get(path):
+        with mode():
+            x = transform(rgb(path))
+            return x.is_inference(), str(x.device), type(x[0]).__name__
+
+    assert_as_dataloader(Custom(get, files))
+
+
+def test_the_default_dtype_is_honoured(files):
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_as_dataloader(Custom(train, files))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_transform_may_be_scripted_during_a_fetch(files):
+    def get(path):
+        return torch.jit.script(v1.Normalize(MEAN, STD))(f1.to_tensor(rgb(path)))
+
+    assert_as_dataloader(Custom(get, files[:2]), 1)
+
+
+def test_images_are_deferred_again_after_many_batches_without_any(runs, files):
+    items = [None] * 30 + files * 30
+    list(FastLoader(Custom(lambda path: train(path) if path else 0, items)))
+    assert len(runs) > 100
