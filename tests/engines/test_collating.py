@@ -47,6 +47,15 @@ def by_hand(batch):
     return torch.stack([image.mul_(2) for image, _ in batch[::-1]])
 
 
+def transposes(batch):
+    batch[1][0].transpose_(1, 2)
+    return default_collate(batch)
+
+
+def changes_the_stack(batch):
+    return default_collate(batch)[0].zero_(), batch[0][0].as_subclass(torch.Tensor)
+
+
 class Scales:
     def __call__(self, factor, batch):
         return default_collate(batch)[0] * factor
@@ -55,13 +64,30 @@ class Scales:
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(
     "collate",
-    [rebinds, functools.partial(Scales(), 3), also_counts, repeats, by_hand],
+    [
+        rebinds,
+        functools.partial(Scales(), 3),
+        also_counts,
+        repeats,
+        by_hand,
+        transposes,
+        changes_the_stack,
+    ],
 )
 def test_any_collate_fn_gives_dataloaders_batches(photo_folder, collate, workers):
     dataset = ImageFolder(photo_folder, CROP)
     ours = FastLoader(dataset, 7, collate_fn=collate, num_workers=workers)
     assert ours.explain().engine == "native"
     assert_same_batches(ours, DataLoader(dataset, 7, collate_fn=collate))
+
+
+def test_stacking_on_the_training_thread_reuses_its_memory(photo_folder):
+    def collate(batch):
+        storage = default_collate(batch)[0].untyped_storage()
+        return storage.data_ptr(), storage.resizable()
+
+    ((_, is_torchs),) = set(FastLoader(ImageFolder(photo_folder, CROP), 6, collate_fn=collate))
+    assert not is_torchs
 
 
 def test_a_collate_fn_may_keep_its_samples_for_a_later_batch(photo_folder):

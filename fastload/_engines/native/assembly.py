@@ -1,10 +1,11 @@
 """Turns the native engine's filled buffer into the batch that DataLoader would have given."""
 
 import time
+from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 from torchvision import tv_tensors
 
 from fastload._device.pinning import Pinner
@@ -14,7 +15,9 @@ from fastload._engines.base.batch import Batch
 from fastload._engines.base.contract import Request
 from fastload._engines.base.user_code import seeded
 from fastload._engines.native.buffer_layout import BatchLayout
+from fastload._engines.native.restacking import Restacking
 from fastload._errors import naming
+from fastload._memory.buffers import BufferRing
 from fastload._recipe.recipe import Form
 
 
@@ -23,7 +26,7 @@ class Assembler:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._collate = request.custom_collate
+        self._collate, self._stacks = request.custom_collate, BufferRing()
         self._pin = Pinner(is_optional=not request.loader.pin_memory)
         sources = request.pipeline.compiled
         meets_python = self._collate is not None or any(each.loads_tensors for each in sources)
@@ -53,7 +56,9 @@ class Assembler:
         began = time.perf_counter()
         views = self._views(batch, images)
         samples = [(own.get(place, views[place]), each) for place, each in enumerate(targets)]
-        with seeded(batch.key, batch.task.first_position):
+        # A worker has a way of its own to stack.
+        restacking = nullcontext() if get_worker_info() else Restacking(images, views, self._stacks)
+        with restacking, seeded(batch.key, batch.task.first_position):
             result = (self._collate or default_collate)(samples)
         self._request.meter.add(transform=time.perf_counter() - began)
         return result
