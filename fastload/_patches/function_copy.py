@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastload._patches.library_code import names_in
 from fastload._patches.own_code import is_library
-from fastload._patches.state import QUICK, holds_data, is_installed
+from fastload._patches.state import QUICK, globals_in, holds_data, is_installed
 
 
 class FunctionCopier:
@@ -25,7 +24,8 @@ class FunctionCopier:
             # Until its copy is made, a cycle leads back to the original.
             self._copies[id(item)] = item, item
             if len(self._copies) <= QUICK.objects:
-                self._copies[id(item)] = item, self._copy(item)
+                with suppress(Exception):  # Such as an object with state outside its `__dict__`.
+                    self._copies[id(item)] = item, self._copy(item)
         return self._copies[id(item)][1]
 
     def _copy(self, item: Any) -> Any:
@@ -65,7 +65,7 @@ class FunctionCopier:
     def _function(self, function: FunctionType) -> FunctionType:
         space = function.__globals__
         if not is_installed(function):
-            used = names_in(function.__code__) & space.keys()
+            used = globals_in(function.__code__) & space.keys()
             space = space | {name: self(space[name]) for name in used}
         cells = tuple(map(self._cell, function.__closure__ or ()))
         defaults = self(function.__defaults__)
@@ -85,8 +85,7 @@ class FunctionCopier:
             vars(each).get("__slots__") or "__del__" in vars(each) for each in kind.__mro__
         )
         if is_simple and holds_data(kind) and not issubclass(kind, type | torch.Tensor | Enum):
-            with suppress(TypeError):  # It has state outside its `__dict__`.
-                twin = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
-                vars(twin).update(self(vars(item)))
-                return twin
+            twin = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+            vars(twin).update(self(vars(item)))
+            return twin
         return item

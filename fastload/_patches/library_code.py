@@ -20,7 +20,7 @@ from torchvision import tv_tensors
 
 from fastload._patches.definitions import declared, is_defined, is_misplaced
 from fastload._patches.own_code import is_library, is_library_own, layers
-from fastload._patches.snapshot import Snapshot
+from fastload._patches.snapshot import LENT_NAMES, Snapshot
 from fastload._torch_private.vision import kernel_tables
 
 # A class or module, and a name in it. A lone function has no owner.
@@ -38,7 +38,7 @@ _HARMLESS = {("fastai.vision.core", "size"), ("fastai.torch_core", "as_subclass"
 _IMAGE_TYPES = (Image.Image, torch.Tensor, tv_tensors.Image)
 _OPENED = JpegImagePlugin.JpegImageFile
 _CONSTRUCTION = ("__new__", "__init__")
-CODE = attrgetter("__code__")
+_CODE = attrgetter("__code__")
 
 
 class Findings(NamedTuple):
@@ -143,6 +143,8 @@ class _Walk:
         label = f"{home}.{owner.__qualname__}.{name}" if kind else f"{home}.{name}"
         if any((_home_of(layer), name) in _HARMLESS for layer in layers(value)):
             return
+        if name in LENT_NAMES and is_library_own(value):
+            return
         if not is_library(home):  # The user's subclass may hold data, but no code.
             if hasattr(type(value), "__get__"):
                 self._replaced.append(label)
@@ -159,7 +161,7 @@ class _Walk:
         for layer in layers(value):
             if type(layer) is FunctionType and id(layer) not in self._noted:
                 self._noted.add(id(layer))
-                self._snapshot.note_reading(CODE, layer)
+                self._snapshot.note_reading(_CODE, layer)
         if type(value) is SimpleNamespace or not is_library_own(value):
             self._replaced.append(label)
             return False

@@ -9,7 +9,7 @@ from fastload._patches.own_code import layers, original
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 # Pillow keeps an image's pixels in these. Deferred pixels put them on its class for a while.
-_LENT_NAMES = frozenset({"im", "_im"})
+LENT_NAMES = frozenset({"im", "_im"})
 
 
 @dataclass
@@ -24,7 +24,7 @@ class _Space:
     def has_changed(self) -> bool:
         live = self.live
         now = dict(live) if isinstance(live, Mapping) else dict(enumerate(live))
-        keys = now.keys() if self.keys is None else (now.keys() & self.keys) - _LENT_NAMES
+        keys = now.keys() if self.keys is None else (now.keys() & self.keys) - LENT_NAMES
         added = keys - self.held.keys()
         return any(original(now[key]) is now[key] for key in added) or not all(
             key in now and _is_same(now[key], value) for key, value in self.held.items()
@@ -54,7 +54,7 @@ class Snapshot:
         space = self._spaces.setdefault(identity, _Space(live, {}, set()))
         if space.keys is not None and (new := set(keys) - space.keys):
             space.keys |= new
-            space.held.update((key, live[key]) for key in live.keys() & new - _LENT_NAMES)
+            space.held.update((key, live[key]) for key in live.keys() & new - LENT_NAMES)
             self._flat = None
 
     def note_items(self, items: dict[Any, Any] | list[Any]) -> None:

@@ -1,11 +1,11 @@
 """Notes in a snapshot all the data that some objects hold, however it is nested."""
 
+import dis
 import functools
 import logging
 import os
 import sys
 import sysconfig
-import zlib
 from argparse import Namespace
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ from itertools import chain
 from operator import attrgetter
 from types import (
     BuiltinMethodType,
+    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -27,7 +28,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from fastload._patches.library_code import CODE, names_in
+from fastload import _core
+from fastload._patches.library_code import names_in
 from fastload._patches.own_code import is_library
 from fastload._patches.snapshot import ATOMS, Snapshot
 
@@ -80,7 +82,10 @@ class State:
                 self._waiting.clear()
             else:
                 self._seen[id(item)] = item
-                self._visit(item)
+                try:
+                    self._visit(item)
+                except Exception:  # Not every object can be read, nor every array as bytes.
+                    self.is_complete = False
 
     def note_parts(self, parts: list[tuple[Any, tuple[str, ...]]]) -> None:
         """Only the named attributes of these objects, even where one holds another."""
@@ -128,11 +133,10 @@ class State:
                 return  # Workers see any write to shared memory.
         elif isinstance(array, np.memmap):
             return
-        with suppress(RuntimeError, TypeError):  # Not every tensor has plain bytes.
-            is_small = array.nbytes <= self._bytes_left
-            self._bytes_left -= array.nbytes * is_small
-            self.is_complete &= is_small
-            self._snapshot.note_reading(_contents if is_small else _SHAPE, array)
+        is_small = array.nbytes <= self._bytes_left
+        self._bytes_left -= array.nbytes * is_small
+        self.is_complete &= is_small
+        self._snapshot.note_reading(_contents if is_small else _SHAPE, array)
 
     def _visit_instance(self, item: Any) -> None:
         self._snapshot.note_reading(type, item)
@@ -161,25 +165,29 @@ class State:
     def _visit_function(self, function: FunctionType) -> None:
         if not self._follows_users:
             return
+        values = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # It is not yet assigned.
+                values.append(cell.cell_contents)
                 self._snapshot.note_reading(_CELL, cell)
-                self._waiting.append(cell.cell_contents)
-        if is_installed(function):
-            self._snapshot.note_reading(CODE, function)
-            return  # Its globals are a package's caches and tables, not the user's settings.
         self._snapshot.note_reading(_DEFAULTS, function)
-        self._waiting += function.__defaults__, function.__kwdefaults__
-        names, spaces = names_in(function.__code__), [function.__globals__]
-        held = [cell.cell_contents for cell in function.__closure__ or () if _is_set(cell)]
-        spaces += (vars(each) for each in held if type(each) is ModuleType)
-        for space in spaces:
-            self._snapshot.note_keys(space, names)
-            for value in map(space.get, names):
-                if type(value) is not ModuleType:
-                    self._waiting.append(value)
-                elif not any(vars(value) is known for known in spaces):
-                    spaces.append(vars(value))
+        # An installed package's globals are its caches and tables, not the user's settings.
+        if not is_installed(function):
+            used = globals_in(function.__code__)
+            self._snapshot.note_keys(function.__globals__, used)
+            values += map(function.__globals__.get, used)
+            self._visit_modules(values, names_in(function.__code__))
+            values += function.__defaults__, function.__kwdefaults__
+        self._waiting += values
+
+    def _visit_modules(self, values: list[Any], names: set[str]) -> None:
+        """Add to `values` whatever the code may read from the modules among them."""
+        modules = set()
+        for value in values:
+            if type(value) is ModuleType and value not in modules:
+                modules.add(value)
+                self._snapshot.note_names(value, names)
+                values += map(vars(value).get, names)
 
 
 def holds_data(kind: type) -> bool:
@@ -200,6 +208,15 @@ def is_installed(function: FunctionType) -> bool:
     return is_librarys or function.__code__.co_filename.startswith(_INSTALLED)
 
 
+@functools.lru_cache(maxsize=1024)
+def globals_in(code: CodeType) -> frozenset[str]:
+    """Without the attributes that it names: `self.labels` is not the training loop's `labels`."""
+    steps = dis.get_instructions(code)
+    own = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    inner = (globals_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(own).union(*inner)
+
+
 def is_frozen(values: Iterable[Any]) -> bool:
     """Whether these are plain values or tuples of them, in which nothing can be edited."""
     kinds = set(map(type, values))
@@ -208,17 +225,10 @@ def is_frozen(values: Iterable[Any]) -> bool:
     return all(kind in ATOMS or issubclass(kind, np.generic | os.PathLike) for kind in kinds)
 
 
-def _is_set(cell: Any) -> bool:
-    try:
-        return cell.cell_contents is not None
-    except ValueError:
-        return False
-
-
 def _contents(array: Any) -> tuple[Any, ...]:
     values = array
     if isinstance(array, torch.Tensor):
         values = array.detach().as_subclass(torch.Tensor)
         values = (values.view(torch.int16) if values.dtype == torch.bfloat16 else values).numpy()
     data = values.tobytes() if values.dtype.hasobject else values.ravel("K").view(np.uint8)
-    return array.shape, array.dtype, zlib.crc32(data)
+    return array.shape, array.dtype, _core.crc32c(memoryview(data))

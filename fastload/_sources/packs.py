@@ -17,6 +17,11 @@ class PackSource(Source):
     def loading_code(self) -> Iterable[tuple[Any, Any]]:
         return [(type(self.dataset._reader), "load_image")]
 
+    def freeze(self) -> None:
+        if self.dataset._listed() is not None:
+            _ = self.dataset._numbers  # Or each epoch's copy would build this table again.
+        super().freeze()
+
     def count(self) -> int:
         return PackedDataset.__len__(self.dataset)
 

@@ -31,10 +31,11 @@ def audit(root: Node) -> Snapshot:
     transforms = State(snapshot, QUICK, follows_users=False)
     transforms.note(*(source.dataset.transform for source in sources))
     steps = [each for each in transforms.objects if is_known(type(each))]
+    opens_files = any(source.size is None for source in sources)
     entries = [
         *_entries([type(owner) for owner, _ in parts], _ON_A_DATASET),
         *(entry for source in sources for entry in source.loading_code()),
-        *library_entries(transforms.objects),
+        *library_entries(transforms.objects, opens_files=opens_files),
     ]
     findings = inspect_code(entries)
     snapshot.include(findings.snapshot)
@@ -50,16 +51,18 @@ def audit(root: Node) -> Snapshot:
     changed += settings.for_collating(collate_functions(warns=False) or {}, snapshot)
     if any(isinstance(step, torch.nn.Module) for step in steps):
         changed += settings.for_modules(snapshot)
-    if any(source.size is None for source in sources):
+    if opens_files:
         changed += settings.for_files(snapshot)
     if changed:
         raise Altered(changed[0])
     return snapshot
 
 
-def library_entries(objects: Iterable[Any]) -> Iterator[Entry]:
+def library_entries(objects: Iterable[Any], *, opens_files: bool = True) -> Iterator[Entry]:
     """Where these objects, and images and collating in general, enter the libraries' code."""
-    yield from [(None, default_collate), (Image, "open"), (JpegImagePlugin, "jpeg_factory")]
+    yield None, default_collate
+    if opens_files:
+        yield from [(Image, "open"), (JpegImagePlugin, "jpeg_factory")]
     yield from _entries([JpegImagePlugin.JpegImageFile], _ON_AN_IMAGE)
     for each in objects:
         if is_known(kind := type(each)):
