@@ -5,19 +5,51 @@
 namespace fastload {
 namespace {
 
-// A colour's largest and smallest channels, and its hue in sixths of a turn: start + plus - minus.
 struct Hsv {
-  Hsv(Floats red, Floats green, Floats blue)
-      : top(at_least(at_least(red, green), blue)), range(top - at_most(at_most(red, green), blue)) {
+  Floats hue, saturation, value;
+};
+
+// Pillow rounds hue and saturation down to bytes, in a mix of floats and doubles. These floats
+// give its result for all 2^24 colours each way; most other orders of the operations do not.
+struct PillowHue {
+  // The hue is in sixths of a turn, from -1 to 5.
+  Hsv from_pixels(Ints pixels) const {
+    const Ints red = channel(pixels, 0), green = channel(pixels, 1), blue = channel(pixels, 2);
+    const Ints top = at_least(at_least(red, green), blue);
+    const Ints range = top - at_most(at_most(red, green), blue);
     const Ints is_red = red == top, is_green = green == top;
-    const Floats divisor = range > 0 ? range : Floats{} + 1;
-    start = is_red ? Floats{} : is_green ? Floats{} + 2 : Floats{} + 4;
-    plus = (top - (is_red ? blue : is_green ? red : green)) / divisor;
-    minus = (top - (is_red ? green : is_green ? blue : red)) / divisor;
-    saturation = range / (top > 0 ? top : Floats{} + 1);
+    // From the highest channel's own hue, it leans towards that of the next highest.
+    const Ints start = ~is_red & (4 + 2 * is_green);  // True is -1.
+    const Ints lead = is_red ? green - blue : is_green ? blue - red : red - green;
+    const Ints is_back = lead < 0;
+    const auto over = [](Ints above, Ints below) {
+      return as<Floats>(above) / as<Floats>(at_least(below, Ints{} + 1));
+    };
+    const Floats short_by = over((is_back ? -range : range) - lead, range);
+    return {as<Floats>(start + (is_back | 1)) - short_by, over(range * 255, top), as<Floats>(top)};
   }
 
-  Floats top, range, start, plus, minus, saturation;
+  // A sixth of a turn is now 255.
+  Hsv turn(const Hsv& colour) const {
+    const Floats turns = colour.hue / 6 + (colour.hue < 0 ? Floats{} + 1 : Floats{});
+    return {as<Floats>((as<Ints>(turns * 255) + steps) & 255) * 6,
+            as<Floats>(as<Ints>(colour.saturation)), colour.value};
+  }
+
+  Ints to_pixels(const Hsv& colour) const {
+    // A channel falls from the top as the hue leaves its own, by up to 255 of these.
+    const Floats unit = colour.value * colour.saturation * (1.0f / 65025);
+    const auto level = [&](Floats fall) {
+      // Adding 2^23 rounds, and leaves the level in the low byte.
+      return reinterpret_cast<Naturals>(colour.value + 0x1p23f -
+                                        unit * clamped_by_bits(fall, 0, 255));
+    };
+    return as<Ints>(level(510 - magnitude(colour.hue - 765)) |
+                    level(magnitude(colour.hue - 510) - 255) << 8 |
+                    level(magnitude(colour.hue - 1020) - 255) << 16);
+  }
+
+  int steps;
 };
 
 // In each sixth of the circle, one channel is highest, one lowest and one on its way between.
@@ -30,51 +62,62 @@ Ints arrange(Ints sixth, Ints high, Ints middle, Ints low) {
   return join(red, green, blue);
 }
 
-// Pillow rounds hue and saturation down to bytes. A step of hue is up to six levels, so the mix of
-// floats and doubles before that rounding has to be Pillow's own.
-Ints turn_bytes(Ints pixels, int steps) {
-  const Hsv colour(levels(pixels, 0), levels(pixels, 1), levels(pixels, 2));
-  const Floats sixths =
-      as<Floats>(as<Doubles>(colour.start) + as<Doubles>(colour.plus) - as<Doubles>(colour.minus));
-  const Floats wrap = sixths < 0 ? Floats{} + 1 : Floats{};
-  const Floats turns = as<Floats>(as<Doubles>(sixths) * (1.0 / 6) + as<Doubles>(wrap));
-  const Ints hue = (as<Ints>(as<Doubles>(turns) * 255.0) + steps) & 255;
-  const Floats saturation = as<Floats>(as<Ints>(as<Doubles>(colour.saturation) * 255.0));
+Floats fraction(Floats value) { return value - as<Floats>(as<Ints>(value)); }
 
-  const Ints around = hue == 255 ? Ints{} : hue * 6;
-  const Ints sixth = (around * 257 + 257) >> 16;  // Divides by 255.
-  const Ints along = around - sixth * 255;
-  const Floats fall = as<Floats>((sixth & 1) == 1 ? along : 255 - along);
-  const Doubles middle = as<Doubles>(colour.top * (65025 - saturation * fall)) * (1.0 / 65025);
-  const Floats low = colour.top * (255 - saturation) * (1.0f / 255);
-  return arrange(sixth, as<Ints>(colour.top), as<Ints>(middle + 0.5), as<Ints>(low + 0.5f));
-}
+// Torch stays in floats from 0 to 1, and rounds down at the end. v1 divides where v2 multiplies.
+template <bool kIsV1>
+struct TensorHue {
+  static Floats over(Floats value, float by) { return kIsV1 ? value / by : value * (1 / by); }
 
-// Torch stays in floats from 0 to 1, and rounds down at the end.
-Ints turn_floats(Ints pixels, float turns) {
-  const auto unit = [&](int c) { return levels(pixels, c) * (1.0f / 255); };
-  const auto fraction = [](Floats value) { return value - as<Floats>(as<Ints>(value)); };
-  const Hsv colour(unit(0), unit(1), unit(2));
-  const Floats hue = fraction((colour.start + colour.plus - colour.minus) * (1.0f / 6) + 1) + turns;
-  const Floats sixths = fraction(hue < 0 ? hue + 1 : hue) * 6;
-  const Ints sixth = as<Ints>(sixths);
-  const Floats fall = (sixth & 1) == 1 ? fraction(sixths) : 1 - fraction(sixths);
-  const auto level = [&](Floats share) { return as<Ints>(share * colour.top * 255.999f); };
-  return arrange(sixth, level(Floats{} + 1), level(1 - colour.saturation * fall),
-                 level(1 - colour.saturation));
+  // The hue is in sixths of a turn.
+  Hsv from_pixels(Ints pixels) const {
+    const Floats red = over(levels(pixels, 0), 255), green = over(levels(pixels, 1), 255);
+    const Floats blue = over(levels(pixels, 2), 255), one = Floats{} + 1;
+    const Floats top = at_least(at_least(red, green), blue);
+    const Floats range = top - at_most(at_most(red, green), blue);
+    const Ints is_red = red == top, is_green = green == top;
+    const Floats divisor = range > 0 ? range : one;
+    const Floats start = is_red ? Floats{} : is_green ? Floats{} + 2 : Floats{} + 4;
+    const Floats plus = (top - (is_red ? blue : is_green ? red : green)) / divisor;
+    const Floats minus = (top - (is_red ? green : is_green ? blue : red)) / divisor;
+    return {start + plus - minus, range / (top > 0 ? top : one), top};
+  }
+
+  Hsv turn(const Hsv& colour) const {
+    const Floats hue = fraction(over(colour.hue, 6) + 1) + turns;
+    return {fraction(hue < 0 ? hue + 1 : hue) * 6, colour.saturation, colour.value};
+  }
+
+  Ints to_pixels(const Hsv& colour) const {
+    const Ints sixth = as<Ints>(colour.hue);
+    const Floats along = fraction(colour.hue), saturation = colour.saturation;
+    const Floats falling = 1 - saturation * along;
+    const Floats rising =
+        kIsV1 ? 1 - saturation * (1 - along) : saturation * along + (1 - saturation);
+    const auto level = [&](Floats share) { return as<Ints>(share * colour.value * 255.999f); };
+    return arrange(sixth, level(Floats{} + 1), level((sixth & 1) == 1 ? falling : rising),
+                   level(1 - saturation));
+  }
+
+  float turns;
+};
+
+template <class Hue>
+void turn_pixels(View image, Hue hue) {
+  change_pixels(
+      image, [=](Ints pixels) { return hue.from_pixels(pixels); },
+      [=](const Hsv& colour) { return hue.turn(colour); },
+      [=](const Hsv& colour) { return hue.to_pixels(colour); });
 }
 
 }  // namespace
 
 void adjust_hue(View image, double turns, Library library) {
   if (!(turns >= -0.5 && turns <= 0.5)) throw Refusal("hue_factor is not in [-0.5, 0.5]");
-  if (library == Library::kPillow) {
-    const auto steps = static_cast<int>(turns * 255);
-    change_pixels(image, [=](Ints pixels) { return turn_bytes(pixels, steps); });
-  } else {
-    const auto share = static_cast<float>(turns);
-    change_pixels(image, [=](Ints pixels) { return turn_floats(pixels, share); });
-  }
+  const auto share = static_cast<float>(turns);
+  if (library == Library::kPillow) turn_pixels(image, PillowHue{static_cast<int>(turns * 255)});
+  if (library == Library::kTensorV1) turn_pixels(image, TensorHue<true>{share});
+  if (library == Library::kTensorV2) turn_pixels(image, TensorHue<false>{share});
 }
 
 }  // namespace fastload
