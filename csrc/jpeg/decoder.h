@@ -1,28 +1,27 @@
 // Decodes part of a JPEG to exactly the pixels that Pillow gives when it decodes all of it.
+//
+// Sound baseline files go to our own decoder, where the CPU allows. libjpeg-turbo takes the rest,
+// and has the last word on any file in which ours finds something amiss.
 #pragma once
 
+#include <memory>
+#include <optional>
+
 #include "base/image.h"
-#include "jpeg/errors.h"
-#include "jpeg/huffman.h"
+#include "jpeg/baseline.h"
+#include "jpeg/header.h"
+#include "jpeg/libjpeg_decoder.h"
 
 namespace fastload {
 
 // Every method throws Refusal for data that is damaged or is not a JPEG.
 class JpegDecoder {
  public:
-  JpegDecoder() = default;
-  ~JpegDecoder() { jpeg_destroy_decompress(&info_); }
-  JpegDecoder(const JpegDecoder&) = delete;
-  JpegDecoder& operator=(const JpegDecoder&) = delete;
-
   // Reads the header. `bytes` must outlive the one decode() or check() that may follow.
   Size open(Bytes bytes);
 
   // False for what only Pillow turns into RGB, such as CMYK.
-  bool is_decodable() const {
-    const bool grey_or_colour = info_.num_components == 1 || info_.num_components == 3;
-    return grey_or_colour && info_.data_precision == 8 && !info_.arith_code;
-  }
+  bool is_decodable() const { return header_ || libjpeg_.is_decodable(); }
 
   // True for a whole, single-scan JPEG of the commonest kind, which every decoder reads alike.
   bool is_plain_baseline() const;
@@ -33,13 +32,10 @@ class JpegDecoder {
 
   // As end_of_image(), but null unless every libjpeg decodes all of the image without an error.
   // Damage inside a scan is no error: libjpeg warns and goes on. No decode() may follow.
-  const uint8_t* end_if_sound();
+  const uint8_t* end_if_sound() { return header_ ? end_of_image() : libjpeg_.end_if_sound(); }
 
   // The pixels that share one chroma sample in such a JPEG; 0 by 0 if it is grey.
-  Size chroma_block() const {
-    if (info_.num_components == 1) return {};
-    return {info_.max_h_samp_factor, info_.max_v_samp_factor};
-  }
+  Size chroma_block() const;
 
   // The view lies in `buffer`.
   View decode(Rect region, Buffer& buffer);
@@ -48,11 +44,11 @@ class JpegDecoder {
   void check(Buffer& buffer);
 
  private:
-  void read_rows(View rows);
-
-  HuffmanDecoder huffman_;
-  JpegErrors errors_;
-  jpeg_decompress_struct info_{};
+  Bytes file_;
+  // While this is set, libjpeg has not seen the file's header.
+  std::optional<JpegHeader> header_;
+  std::unique_ptr<BaselineDecoder> baseline_;  // Made on first use, being 100 KB.
+  LibjpegDecoder libjpeg_;
 };
 
 }  // namespace fastload

@@ -1,4 +1,5 @@
-// Entropy decoding for baseline JPEGs, in place of libjpeg-turbo's.
+// Entropy decoding for baseline JPEGs, in place of libjpeg-turbo's, on CPUs that cannot run
+// BaselineDecoder.
 //
 // That is most of a decode's time, and half of it goes on blocks outside the crop, which must be
 // walked through to reach it. This decoder has almost no branches, and crosses such blocks several

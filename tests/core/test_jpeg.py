@@ -80,6 +80,37 @@ def test_every_kind_of_huffman_symbol(
         assert_crops_equal_pillows(path, 50, 60, range(seed, seed + 3))
 
 
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize("restart_blocks", [0, 1, 50, 333])
+def test_a_large_image_with_a_flat_band(tmp_path, subsampling, restart_blocks):
+    """Flat blocks repeat a few bits, in which a decoder that starts out of step may stay so."""
+    pixels = np.array(photo(3, 1101, 803))
+    pixels[200:500] = 255
+    path = tmp_path / "image.jpg"
+    Image.fromarray(pixels).save(
+        path, quality=98, subsampling=subsampling, restart_marker_blocks=restart_blocks
+    )
+    assert_crops_equal_pillows(path, 1101, 803, [0])
+    assert_crops_equal_pillows(path, 300, 200, range(4))
+
+
+@pytest.mark.parametrize("quantiser", [2, 5, 9, 30, 255])
+def test_coefficients_that_no_image_has(quantiser):
+    """They overflow libjpeg-turbo's 16-bit arithmetic, and Pillow's pixels show it."""
+    noise = np.random.default_rng(0).choice([0, 255], (40, 64)).astype(np.uint8)
+    data = bytearray(encode(Image.fromarray(noise), quality=100))
+    table = data.index(b"\xff\xdb") + 5
+    data[table : table + 64] = [quantiser] * 64
+    assert np.array_equal(_core.decode_jpeg(bytes(data), 64, 40), pillow_pixels(data))
+
+
+def test_every_pair_of_chroma_levels():
+    cb, cr = np.mgrid[:256, :256].repeat(8, 1).repeat(8, 2).astype(np.uint8)
+    planes = [Image.fromarray(plane) for plane in (cb // 2 + cr // 2, cb, cr)]
+    data = encode(Image.merge("YCbCr", planes), quality=100, subsampling=0)
+    assert np.array_equal(_core.decode_jpeg(data, 2048, 2048), pillow_pixels(data))
+
+
 @pytest.mark.parametrize("change", [b"", b"\x12\x34" * 90], ids=["short", "long"])
 def test_a_scan_that_does_not_fit_its_image_is_refused(change):
     data = encode(photo(0, 200, 160))
@@ -109,6 +140,32 @@ def test_padding_in_the_header_is_harmless():
     padded = data.replace(b"\xff\xdb", b"\0\0\0\xff\xdb", 1)
     assert _core.check_jpeg(padded) is None
     assert np.array_equal(_core.decode_jpeg(padded, 96, 72), pillow_pixels(data))
+
+
+@pytest.mark.parametrize(
+    ("marker", "body"),
+    [
+        (0xE0, b"JFIF\0\1\1\0"),
+        (0xE2, b"ICC_PROFILE\0\1\1\0"),
+        (0xED, b"Photoshop 3.0\x008BIM\4\4\2ab\0\0\0\0\1c\x008BIM\4\5\0\0"),
+        (0xEE, b"Adobe\0\1\0"),
+        (0x01, b""),
+    ],
+)
+def test_a_header_that_pillow_cannot_read_is_refused(marker, body):
+    sound, refused = encode(photo(1)), 0
+    for length in range(len(body) + 1):
+        data = sound[:2] + bytes([0xFF, marker, 0, length + 2]) + body[:length] + sound[2:]
+        try:
+            expected = pillow_pixels(data)
+        except OSError:
+            refused += 1
+            assert _core.inspect_jpeg(data) is None
+            with pytest.raises(_core.Refusal):
+                _core.decode_jpeg(data, 96, 72)
+        else:
+            assert np.array_equal(_core.decode_jpeg(data, 96, 72), expected)
+    assert refused
 
 
 def test_an_image_does_not_inherit_the_last_ones_tables():

@@ -1,5 +1,7 @@
 """Seeded mutations of JPEGs through every door of the core. scripts/sanitize.sh watches memory."""
 
+import functools
+import io
 import random
 import re
 import warnings
@@ -93,7 +95,9 @@ def test_a_mutated_jpeg_is_refused_or_decodes_as_in_pillow(kind, tmp_path):
         whole = attempt(_core.decode_jpeg, data, *size)
         part = attempt(run_recipe, crop, file_record(path))
         with portable_kernels():
-            assert np.array_equal(attempt(run_recipe, crop, file_record(path)), part), number
+            portable = attempt(run_recipe, crop, file_record(path))
+        # Our decoder stops sooner after the crop, so it may not meet the damage that libjpeg does.
+        assert portable is None or np.array_equal(portable, part), number
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             theirs = attempt(lambda: Image.open(path).convert("RGB"))
@@ -106,3 +110,30 @@ def test_a_mutated_jpeg_is_refused_or_decodes_as_in_pillow(kind, tmp_path):
     assert outcomes["refused"] > 50
     assert kind == "cmyk" or outcomes["equal"] > 10
     assert outcomes["different"] == 0, outcomes
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["444", "422", "420", "420 with restarts", "grey"])
+def test_any_crop_of_a_mutated_jpeg_is_refused_or_is_pillows(kind):
+    """The file is long enough to be decoded from many points at once."""
+    mode, options = KINDS[kind]
+    original = encode(photo(1, 281, 187).convert(mode), **{"quality": 95} | options)
+    rng, outcomes = random.Random(kind), Counter()
+    for number in range(200):
+        data = mutate(original, rng)
+        size = _core.jpeg_size(data)
+        if size is None or size[0] * size[1] > 1 << 18:
+            continue
+        theirs = attempt(lambda file: Image.open(file).convert("RGB"), io.BytesIO(data))
+        assert theirs is not None or _core.inspect_jpeg(data) is None, number
+        crop = compile_whole(
+            v1.Compose([v1.RandomCrop([rng.randint(1, n) for n in size[::-1]]), v1.PILToTensor()])
+        )
+        for position in range(3):
+            run = functools.partial(run_recipe, crop, position=position)
+            ours = attempt(run, data)
+            outcomes["refused" if ours is None else "served"] += 1
+            if ours is not None:
+                assert theirs is not None, number
+                assert np.array_equal(ours, run(theirs)), number
+    assert min(outcomes["refused"], outcomes["served"]) > 30, outcomes

@@ -15,8 +15,9 @@ def file_record(path):
 
 
 def run_recipe(recipe, sample, *, key=0, position=0, interleaved=False, program=None):
-    """`sample` is a PIL image or a record. The result is channels first, whatever its layout."""
-    sample = sample if isinstance(sample, Records) else np.atleast_3d(np.asarray(sample))
+    """`sample` is a PIL image, a record or a JPEG. The result is always channels first."""
+    if not isinstance(sample, Records | bytes):
+        sample = np.atleast_3d(np.asarray(sample))
     program = program or recipe.program(interleaved=interleaved)
     data, width, height = program.run(sample, key, position)
     values = torch.from_numpy(data).view(recipe.dtype)
