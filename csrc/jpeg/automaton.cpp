@@ -5,6 +5,7 @@ namespace {
 
 constexpr int kTableSize = 1 << Automaton::kIndexBits;
 constexpr int kMaxValueBits = 11;
+constexpr int kToBlockEnd = kBlockSize - 1;  // From any AC coefficient.
 constexpr int kSixteenZeros = 0xf0;
 
 constexpr uint32_t make_entry(uint32_t code_bits, uint32_t value_bits, uint32_t advance,
@@ -14,7 +15,7 @@ constexpr uint32_t make_entry(uint32_t code_bits, uint32_t value_bits, uint32_t 
 }
 
 // It moves on all the same, since a lane that began at a wrong guess must not get stuck.
-constexpr uint32_t kNoCode = make_entry(1, 0, kBlockSize, 0) | Automaton::kInvalid;
+constexpr uint32_t kNoCode = make_entry(Automaton::kInvalidBits, 0, kToBlockEnd, 0);
 
 }  // namespace
 
@@ -51,7 +52,7 @@ bool Automaton::build_table(uint32_t table, const uint8_t* code, uint32_t ac_tab
       const int value_bits = *symbol % 16;
       if (value_bits > kMaxValueBits) return false;
       const bool ends_block = !is_dc && value_bits == 0 && *symbol != kSixteenZeros;
-      const int advance = ends_block ? kBlockSize : *symbol / 16 + 1;
+      const int advance = ends_block ? kToBlockEnd : *symbol / 16 + 1;
       if (length <= kIndexBits) {
         std::fill_n(first + (start >> kPrefixBits), span >> kPrefixBits,
                     make_entry(length, value_bits, advance, ac_table));

@@ -35,11 +35,12 @@ class Automaton {
   static constexpr int kPrefixBits = kMaxCodeBits - kIndexBits;
 
   // The fields of an entry, from the bottom. First comes a mask for the value after the code.
-  static constexpr uint32_t kInvalid = 1 << 15;
   static constexpr int kTableShift = 16;    // The next table, unless the block ends.
   static constexpr int kAdvanceShift = 20;  // How many coefficients it moves on by.
-  static constexpr int kBitsShift = 27;     // The length of code and value together.
-  static constexpr uint32_t kTableMask = 15, kAdvanceMask = 127;
+  static constexpr int kBitsShift = 26;     // The length of code and value together.
+  static constexpr uint32_t kTableMask = 15, kAdvanceMask = 63;
+  // An invalid code has this length, which no lane's window can supply.
+  static constexpr uint32_t kInvalidBits = 63;
 
   // False if the codes have values too wide for baseline JPEG, or need too many tables.
   bool build(const JpegHeader& header);
@@ -77,7 +78,7 @@ class Automaton {
       at.block_in_mcu = block_after(at.block_in_mcu);
       at.table = component_of(at.block_in_mcu);
     }
-    return !(entry & kInvalid);
+    return bits != kInvalidBits;
   }
 
   static constexpr int kMaxBlocksInMcu = 6;

@@ -63,11 +63,14 @@ void BaselineDecoder::prepare(const JpegHeader& header, Rect region) {
   // An odd number of cache lines, so that a block's rows do not compete for one set of the cache.
   const std::ptrdiff_t stride =
       ((mcus_.width * header.mcu_size().width + 2 * kRowMargin) / 64 | 1) * 64;
-  uint8_t* data = samples_.reserve(header.component_count * Plane::kRows * stride) + kRowMargin;
+  const std::ptrdiff_t plane_bytes = (Plane::kRows + 1) * stride;
+  uint8_t* data = samples_.reserve(header.component_count * plane_bytes);
   const Size chroma{(header.size.width - 1) / header.luma_blocks.width + 1,
                     (header.size.height - 1) / header.luma_blocks.height + 1};
   for (int i = 0; i < header.component_count; ++i) {
-    planes_[i] = {data + i * Plane::kRows * stride, stride, i == 0 ? header.size : chroma};
+    uint8_t* own = data + i * plane_bytes;
+    planes_[i] = {own + stride + kRowMargin, reinterpret_cast<int16_t*>(own), stride,
+                  i == 0 ? header.size : chroma};
     for (int k = 0; k < kBlockSize; ++k) {
       quantisers_[i][kIdctOrder[k]] = header.components[i].quantisers[k];
     }
@@ -118,9 +121,12 @@ void BaselineDecoder::write_row(int y, int left, int width, uint8_t* out) const 
   const bool is_420 = header_.luma_blocks.height == 2;
   const int nearer = is_420 ? y / 2 : y;
   const int farther = is_420 ? std::clamp(nearer + (y % 2 ? 1 : -1), 0, cb.size.height - 1) : y;
-  subsampled_row_to_rgb(luma.row(y) + left, {cb.row(nearer) + left / 2, cb.row(farther) + left / 2},
-                        {cr.row(nearer) + left / 2, cr.row(farther) + left / 2}, is_420, width,
-                        out);
+  const int before = left / 2 - 1, count = (width + 1) / 2 + 2;
+  for (const Plane& plane : {cb, cr}) {
+    blend_chroma_rows(plane.row(nearer) + before, plane.row(farther) + before, count,
+                      plane.blended);
+  }
+  subsampled_row_to_rgb(luma.row(y) + left, cb.blended + 1, cr.blended + 1, is_420, width, out);
 }
 
 }  // namespace fastload

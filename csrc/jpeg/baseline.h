@@ -20,6 +20,7 @@ class BaselineDecoder {
     static constexpr int kRows = 32;
 
     uint8_t* data = nullptr;
+    int16_t* blended = nullptr;  // For one row of subsampled chroma.
     std::ptrdiff_t stride = 0;
     Size size;  // Of the whole component.
 

@@ -30,7 +30,6 @@ struct Group {
   __m256i last;   // The position before that of the next coefficient.
   __m256i table;  // Where it starts among the entries.
   __m256i block;  // One more than the block's number in its MCU, in the second byte.
-  __m256i flags;  // Has kInvalid if anything went wrong since the last checkpoint.
   __m256i faults, refilled_at;
   // Read back one at a time, which beats a gather instruction on most CPUs.
   alignas(32) uint32_t indices[8];
@@ -65,8 +64,10 @@ struct Group {
     refilled_at = bit;
   }
 
-  FASTLOAD_AVX2_INLINE void flag_exhausted_windows() {
-    flags |= _mm256_cmpgt_epi32(_mm256_sub_epi32(bit, refilled_at), all_32(kSafeBits));
+  // A lane has run out of bits after very long symbols, and after an invalid code.
+  FASTLOAD_AVX2_INLINE void count_faults() {
+    faults = _mm256_sub_epi32(
+        faults, _mm256_cmpgt_epi32(_mm256_sub_epi32(bit, refilled_at), all_32(kSafeBits)));
   }
 
   FASTLOAD_AVX2_INLINE void locate_entries() {
@@ -82,7 +83,6 @@ struct Group {
     const __m256i entry = _mm256_blend_epi32(
         _mm256_blend_epi32(two_entries(entries, 0), two_entries(entries, 2), 0xcc),
         _mm256_blend_epi32(two_entries(entries, 4), two_entries(entries, 6), 0xcc), 0xf0);
-    flags |= entry;
 
     const __m256i bits = _mm256_srli_epi32(entry, Automaton::kBitsShift);
     const __m256i rest = _mm256_sub_epi32(all_32(32), bits);
@@ -166,7 +166,7 @@ FASTLOAD_AVX2 void Lanes::run(const Automaton& automaton, const UnstuffedScan& s
     group.last = _mm256_sub_epi32(first_only(g, start.position % kBlockSize), all_32(1));
     group.table = first_only(g, start.table << Automaton::kIndexBits);
     group.block = _mm256_add_epi32(first_only(g, start.block_in_mcu << 8), all_32(1 << 8));
-    group.flags = group.faults = _mm256_setzero_si256();
+    group.faults = _mm256_setzero_si256();
     goals[g] = _mm256_add_epi32(group.bit, all_32(share + overlap));
   }
 
@@ -180,8 +180,6 @@ FASTLOAD_AVX2 void Lanes::run(const Automaton& automaton, const UnstuffedScan& s
     int unfinished = 0;
     for (int g = 0; g < kGroups; ++g) {
       Group& group = groups[g];
-      group.faults = _mm256_add_epi32(group.faults, group.flags & all_32(Automaton::kInvalid));
-      group.flags = _mm256_setzero_si256();
       store_256(checkpoint.bit + 8 * g, group.bit);
       store_256(checkpoint.position + 8 * g, _mm256_add_epi32(group.last, all_32(1)));
       store_256(checkpoint.state + 8 * g, _mm256_srli_epi32(group.table, Automaton::kIndexBits) |
@@ -209,7 +207,7 @@ FASTLOAD_AVX2 void Lanes::run(const Automaton& automaton, const UnstuffedScan& s
             group.locate_entries();
           } else {
             group.locate_bytes(size);
-            group.flag_exhausted_windows();
+            group.count_faults();
           }
         }
       }

@@ -65,35 +65,33 @@ FASTLOAD_AVX2 inline void row_to_rgb(const uint8_t* y, const uint8_t* cb, const 
   }
 }
 
-// The two rows of half-width chroma between which a row of pixels lies. Each has a sample before
-// its first and after its last.
-struct ChromaRows {
-  const uint8_t* nearer;
-  const uint8_t* farther;
-
-  FASTLOAD_AVX2_INLINE __m256i blend(int x) const {
-    const __m256i close = _mm256_cvtepu8_epi16(load_128(nearer + x));
-    return _mm256_add_epi16(_mm256_mullo_epi16(close, all_16(3)),
-                            _mm256_cvtepu8_epi16(load_128(farther + x)));
+// Chroma is interpolated 3 to 1 between the two nearest rows, and then between columns. In 4:2:2,
+// the farther row is the nearer one again.
+FASTLOAD_AVX2 inline void blend_chroma_rows(const uint8_t* nearer, const uint8_t* farther,
+                                            int width, int16_t* out) {
+  for (int x = 0; x < width; x += 16) {
+    const __m256i own = _mm256_mullo_epi16(_mm256_cvtepu8_epi16(load_128(nearer + x)), all_16(3));
+    store_256(out + x, _mm256_add_epi16(own, _mm256_cvtepu8_epi16(load_128(farther + x))));
   }
+}
 
-  // Weighs 3 to 1 in both directions, for the pixels on the `side` (-1 or 1) of each sample.
-  FASTLOAD_AVX2_INLINE __m256i interpolate(int x, int side, __m256i bias) const {
-    const __m256i own = _mm256_mullo_epi16(blend(x), all_16(3));
-    return _mm256_srli_epi16(_mm256_add_epi16(_mm256_add_epi16(own, bias), blend(x + side)), 4);
-  }
-};
+// For the pixels on the `side` (-1 or 1) of each sample.
+FASTLOAD_AVX2_INLINE __m256i interpolate(const int16_t* chroma, int side, __m256i bias) {
+  const __m256i own = _mm256_mullo_epi16(load_256(chroma), all_16(3));
+  return _mm256_srli_epi16(_mm256_add_epi16(_mm256_add_epi16(own, bias), load_256(chroma + side)),
+                           4);
+}
 
-// For 4:2:2, the farther row is the nearer one again.
-FASTLOAD_AVX2 inline void subsampled_row_to_rgb(const uint8_t* y, ChromaRows cb, ChromaRows cr,
-                                                bool is_420, int width, uint8_t* out) {
+// `cb` and `cr` are blended rows, with a sample before their first and after their last.
+FASTLOAD_AVX2 inline void subsampled_row_to_rgb(const uint8_t* y, const int16_t* cb,
+                                                const int16_t* cr, bool is_420, int width,
+                                                uint8_t* out) {
   // libjpeg rounds even and odd pixels differently, so that the errors cancel.
   const __m256i even = all_16(is_420 ? 8 : 4), odd = all_16(is_420 ? 7 : 8);
-  for (int x = 0, i = 0; x < width; x += 32, i += 16) {
-    store_pixels(
-        to_rgb(even_bytes(y + x), cb.interpolate(i, -1, even), cr.interpolate(i, -1, even)),
-        to_rgb(odd_bytes(y + x), cb.interpolate(i, 1, odd), cr.interpolate(i, 1, odd)),
-        out + x * kPixelBytes);
+  for (int x = 0; x < width; x += 32, cb += 16, cr += 16) {
+    store_pixels(to_rgb(even_bytes(y + x), interpolate(cb, -1, even), interpolate(cr, -1, even)),
+                 to_rgb(odd_bytes(y + x), interpolate(cb, 1, odd), interpolate(cr, 1, odd)),
+                 out + x * kPixelBytes);
   }
 }
 

@@ -28,22 +28,38 @@ FASTLOAD_AVX2 const uint8_t* skip_data_avx2(const uint8_t* next, const uint8_t* 
   return next;
 }
 
-// As skip_data_avx2, and copies what it passes. A turn stops after the first stuffed byte: one
-// comes every 200 bytes or so, at random, which would cost more as a branch.
+// A bit for each of 64 bytes that has this value.
+FASTLOAD_AVX2 inline uint64_t find_all(const uint8_t* bytes, char value) {
+  const uint64_t low = static_cast<uint32_t>(_mm256_movemask_epi8(equals(bytes, value)));
+  const uint64_t high = static_cast<uint32_t>(_mm256_movemask_epi8(equals(bytes + 32, value)));
+  return low | high << 32;
+}
+
+// Copies and unstuffs until near the next marker or the end.
 FASTLOAD_AVX2 void copy_data_avx2(const uint8_t*& from, const uint8_t* end, uint8_t*& to) {
+  constexpr int kChunk = 64, kReach = 2 * kChunk + 1;
   const uint8_t* next = from;
-  uint8_t* out = to;
-  while (end - next > 64) {
-    const uint64_t low = static_cast<uint32_t>(_mm256_movemask_epi8(equals(next, '\xff')));
-    const uint64_t high = static_cast<uint32_t>(_mm256_movemask_epi8(equals(next + 32, '\xff')));
-    const size_t plain = _tzcnt_u64(low | high << 32), found = 1 - plain / 64;
-    if (found * next[plain + found] != 0) break;
-    std::memcpy(out, next, 64);
-    out += plain + found;
-    next += plain + 2 * found;
+  uint8_t* const out = to;
+  std::ptrdiff_t written = 0;
+  if (end - next < kReach) return;
+  bool follows_escape = false;
+  for (uint64_t escapes = find_all(next, '\xff'); end - next >= kReach; next += kChunk) {
+    uint64_t stuffed = escapes << 1 | follows_escape;
+    if (stuffed & ~find_all(next, 0)) break;
+    follows_escape = escapes >> 63;
+    escapes = find_all(next + kChunk, '\xff');
+    std::memcpy(out + written, next, kChunk);
+    // Each turn closes one gap. Most chunks have none, but an idle turn costs less than a branch.
+    do {
+      const std::ptrdiff_t gap = _tzcnt_u64(stuffed);
+      std::memcpy(out + (written + gap), next + gap + 1, kChunk);
+      written -= stuffed != 0;
+      stuffed &= stuffed - 1;
+    } while (stuffed);
+    written += kChunk;
   }
-  from = next;
-  to = out;
+  from = next - follows_escape;
+  to += written - follows_escape;
 }
 #endif
 

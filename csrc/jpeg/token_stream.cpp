@@ -10,7 +10,7 @@ constexpr uint32_t kMaxLaneBits = 8 * 128 * 1024;
 // With less than this, they would have no time to fall into step.
 constexpr uint32_t kMinLaneBits = 8 * 300;
 // A lane runs on into the next one's stretch, to cover the nonsense with which that one began.
-constexpr uint32_t kOverlapBlocks = 6, kMaxOverlapBits = 4096;
+constexpr uint32_t kOverlapMcus = 3, kMaxOverlapBits = 1536;
 // Keeps every position inside 31 bits.
 constexpr int kMaxBlocks = 1 << 24;
 
@@ -40,6 +40,8 @@ bool TokenStream::open(const JpegHeader& header, int mcu_count) {
   goal_ = mcu_count * mcu_length;
   image_end_ = all * mcu_length;
   interval_end_ = interval_length_ = interval * mcu_length;
+  // A lane must also find its place in the MCU, so the longer those are, the longer it takes.
+  overlap_ = std::min(kOverlapMcus * (scan_.bit_count() / all), kMaxOverlapBits);
   interval_ = 0;
   at_ = {};
   is_damaged_ = false;
@@ -74,11 +76,8 @@ void TokenStream::start_lanes() {
   // Each restart throws a lane out of step.
   const size_t bits_per_interval = scan_.bit_count() / scan_.interval_ends().size();
   if (bits < kMinLaneBits || bits_per_interval < kMinLaneBits / 2) return;
-  // Lanes fall into step at the ends of blocks, so the longer those are, the longer it takes.
-  const uint64_t bits_per_block = uint64_t{scan_.bit_count()} * kBlockSize / image_end_;
-  const uint64_t overlap = std::min<uint64_t>(kOverlapBlocks * bits_per_block, kMaxOverlapBits);
-  lanes_.run(automaton_, scan_, at_, static_cast<uint32_t>(bits / (bits / kMaxLaneBits + 1)),
-             static_cast<uint32_t>(overlap));
+  const auto taken = static_cast<uint32_t>(bits / (bits / kMaxLaneBits + 1));
+  lanes_.run(automaton_, scan_, at_, taken, std::min(overlap_, taken / Lanes::kCount));
   lane_ = checkpoint_ = 0;
 }
 

@@ -44,6 +44,7 @@ class TokenStream {
   Cursor at_;
   bool is_damaged_ = false;
   int lane_ = 0, checkpoint_ = 0;  // The next one that the cursor may meet.
+  uint32_t overlap_ = 0;
   size_t interval_ = 0;
   // These are positions, as in Cursor.
   uint32_t goal_ = 0, image_end_ = 0, interval_end_ = 0, interval_length_ = 0;
