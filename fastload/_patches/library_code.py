@@ -35,6 +35,8 @@ _FOLLOWED = (
 _ARITHMETIC = ("torch.", "numpy.", "random.", "math.")
 # Patches that fastai makes when it is imported. They change a result's type, and no value.
 _HARMLESS = {("fastai.vision.core", "size"), ("fastai.torch_core", "as_subclass")}
+# Pillow counts here which of its plugins it has imported.
+_BOOKKEEPING = {"_initialized"}
 _IMAGE_TYPES = (Image.Image, torch.Tensor, tv_tensors.Image)
 _OPENED = JpegImagePlugin.JpegImageFile
 _CONSTRUCTION = ("__new__", "__init__")
@@ -88,7 +90,7 @@ class _Walk:
         return Findings(min(self._replaced, default=None), frozenset(self._names), self._snapshot)
 
     def _read(self, function: FunctionType, kind: type | None) -> None:
-        names, home = names_in(function.__code__), function.__globals__["__name__"]
+        names, home = names_in(function.__code__) - _BOOKKEEPING, function.__globals__["__name__"]
         self._names |= names
         methods = {name for name in names if not name.startswith("__")}
         if kind is not None:

@@ -1,8 +1,11 @@
 """Remembers attributes, items and array contents, and tells quickly whether any has changed."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from operator import getitem, is_
+from types import ModuleType
 from typing import Any
 
 from fastload._patches.own_code import layers, original
@@ -21,13 +24,27 @@ class _Space:
     # The keys that matter, whether or not they were there. None is all of them.
     keys: set[Any] | None
 
+    def present(self) -> list[Any]:
+        """The keys that matter and are there now."""
+        if self.keys is None:
+            return list(self.held)
+        return list(self.live.keys() & self.keys)
+
+    def _is_submodule(self, key: Any) -> bool:
+        is_module = self.keys is not None and type(self.live[key]) is ModuleType
+        return is_module and self.live[key].__name__ == f"{self.live.get('__name__')}.{key}"
+
     def has_changed(self) -> bool:
         live = self.live
         now = dict(live) if isinstance(live, Mapping) else dict(enumerate(live))
         keys = now.keys() if self.keys is None else (now.keys() & self.keys) - LENT_NAMES
-        added = keys - self.held.keys()
-        return any(original(now[key]) is now[key] for key in added) or not all(
-            key in now and _is_same(now[key], value) for key, value in self.held.items()
+        # A package gains a name whenever one of its modules is first imported.
+        added = (key for key in keys - self.held.keys() if not self._is_submodule(key))
+        # One of our own wrappers for an inherited method comes and goes.
+        gone = self.held.keys() - now.keys()
+        extras = *(now[key] for key in added), *(self.held[key] for key in gone)
+        return any(original(value) is value for value in extras) or not all(
+            _is_same(now[key], self.held[key]) for key in self.held.keys() - gone
         )
 
 
@@ -87,12 +104,14 @@ class Snapshot:
             return True
 
     def _spaces_hold(self) -> bool:
-        if self._flat is not None and _is_in_place(*self._flat):
-            return True
+        with suppress(LookupError):
+            if self._flat is not None and _is_in_place(*self._flat):
+                return True
         # Read first, so that a change on another thread cannot slip in after the comparison.
         spaces = list(self._spaces.values())
-        sized, owners = [s.live for s in spaces], [s.live for s in spaces for _ in s.held]
-        keys = [key for space in spaces for key in space.held]
+        sized, present = [space.live for space in spaces], [s.present() for s in spaces]
+        owners = [live for live, keys in zip(sized, present, strict=True) for _ in keys]
+        keys = list(chain.from_iterable(present))
         flat = sized, list(map(len, sized)), owners, keys, list(map(getitem, owners, keys))
         if any(space.has_changed() for space in spaces):
             return False

@@ -1,6 +1,7 @@
 """A custom collate_fn on the native engine."""
 
 import functools
+import itertools
 import random
 
 import numpy as np
@@ -124,6 +125,20 @@ def test_fused_mixing_equals_torchvisions(photo_folder, kind, dtype):
     (fused, is_torchs), (plain, are_torchs) = epoch(1), epoch(0)
     assert_same_batches(fused, plain)
     assert (is_torchs, are_torchs) == ([False, True], [True, True])
+
+
+def test_a_mixed_batch_that_collate_fn_keeps_is_parted_from_its_slot(photo_folder):
+    def collate(batch):
+        mixed, _ = MIX(*default_collate(batch))
+        if next(count) >= 3:  # By then, batches are mixed straight into their slots.
+            kept.append((mixed, mixed.clone()))
+        return mixed, all(torch.equal(*pair) for pair in kept)
+
+    kept, count = [], itertools.count()
+    options = {"sampler": list(range(30)) * 4, "num_workers": 1, "collate_fn": collate}
+    for mixed, is_intact in FastLoader(ImageFolder(photo_folder, CROP), 10, **options):
+        assert is_intact and mixed.any()
+        mixed.zero_()
 
 
 def test_a_patched_mixup_is_not_fused(photo_folder, monkeypatch):

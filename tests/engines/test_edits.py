@@ -219,6 +219,7 @@ def test_persistent_workers_are_replaced_only_after_an_edit(monkeypatch):
         (lambda: None, False),
         (lambda: setattr(dataset, "epoch", 1), True),
         (lambda: dataset.shared.add_(1), False),
+        (lambda: monkeypatch.setattr(Image, "_initialized", 0) or Image.init(), False),
         (lambda: monkeypatch.setitem(globals(), "epoch", 3), False),
         (lambda: dataset.rows[70].update(value=1), True),
         (lambda: dataset.array.fill(1), True),

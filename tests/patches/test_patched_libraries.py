@@ -6,6 +6,7 @@ import io
 import os
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
@@ -22,6 +23,7 @@ from torchvision.datasets import DatasetFolder, ImageFolder, folder
 from torchvision.transforms import _functional_pil, functional, v2
 
 from fastload import FastLoader, PackedDataset, pack
+from fastload._engines.base.pipeline import Pipeline
 from fastload._patches.own_code import is_library_own
 from fastload._recipe import compiler
 from support.pictures import assert_same_batches, encode, photo, write_folder
@@ -268,6 +270,30 @@ def test_our_own_wrappers_are_looked_through_and_a_wrapper_of_one_is_not():
     assert not is_library_own(functools.wraps(wrapper)(lambda: None))
     wrapper.__fastload_original__ = spoiled
     assert not is_library_own(wrapper)
+
+
+def test_a_fetch_on_another_thread_is_not_taken_for_a_patch(root):
+    def wait(image):
+        inside.set()
+        done.wait(60)
+        return image
+
+    inside, done = threading.Event(), threading.Event()
+    snapshots = [Pipeline.of(ImageFolder(root, steps(version))).snapshot for version in (v1, v2)]
+    other = FastLoader(ImageFolder(root, v1.Compose([wait, steps(v1)])), 4)
+    thread = threading.Thread(target=list, args=[other])
+    thread.start()
+    try:
+        assert inside.wait(60) and hasattr(v1.Compose.__call__, "__fastload_original__")
+        unseen = v1.Compose(
+            [v2.RandomRotation(3), v1.GaussianBlur(3), v1.ColorJitter(1), steps(v2)]
+        )
+        snapshots.append(Pipeline.of(ImageFolder(root, unseen)).snapshot)
+        assert not any(snapshot.is_stale() for snapshot in snapshots)
+    finally:
+        done.set()
+        thread.join()
+    assert not any(snapshot.is_stale() for snapshot in snapshots)
 
 
 BEFORE_AND_WITHOUT = """

@@ -260,7 +260,12 @@ DEFERRED_ON_TENSORS = [
     lambda r, x, y: version(r).erase(x, *place(r, x), torch.tensor(3), r.random() < 0.4),
     *(
         lambda r, x, y, name=name: getattr(version(r), name)(x, factor(r))
-        for name in ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_sharpness")
+        for name in (
+            "adjust_brightness",
+            "adjust_contrast",
+            "adjust_saturation",
+            "adjust_sharpness",
+        )
     ),
     lambda r, x, y: version(r).adjust_hue(x, r.uniform(-0.5, 0.5)),
     lambda r, x, y: getattr(version(r), r.choice(["autocontrast", "equalize"]))(x),

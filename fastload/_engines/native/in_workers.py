@@ -11,6 +11,7 @@ from fastload._engines.base.workers.ability import start_method
 from fastload._engines.base.workers.cuda_errors import is_cuda_after_fork
 from fastload._engines.base.workers.launcher import Launcher
 from fastload._engines.native.as_written import SamplesOf
+from fastload._engines.native.mixing import unpatched_mixers
 from fastload._engines.native.worker import USES_CUDA, Declined, NativeFetcher, Terms
 from fastload._epoch.tasks import Task
 from fastload._errors import EpochFailed, StillDue
@@ -39,6 +40,8 @@ class WorkerBatches(Iterator[Any]):
         # A process that starts afresh may be unable to import the script or a function in it.
         self._may_not_start = start_method(request.loader) != "fork"
         terms = Terms.of(request)
+        if terms.has_custom_collate:
+            unpatched_mixers()
         job = partial(NativeFetcher, terms, samples_of)
         keyed = SimpleNamespace(indices=self._sent, worker_seeds=order.worker_seeds)
         try:

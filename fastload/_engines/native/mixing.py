@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torchvision.transforms import v2
 
-from fastload._memory.buffers import BufferRing
 from fastload._patches.library_code import inspect_code
 
 # Fills `output` from `images` and from `before`, which holds the image before each.
 Blend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, dict[str, Any]], None]
+# Gives that many bytes, in the batch's slot if it can, or None for too few to matter.
+Allocate = Callable[[int], Any]
 
 # Three pieces of this size fit in a core's own cache.
 _PIECE_BYTES = 256 << 10
@@ -36,25 +37,35 @@ def _cut(output: Any, images: Any, before: Any, params: dict[str, Any]) -> None:
     output.copy_(images)[..., top:bottom, left:right] = before[..., top:bottom, left:right]
 
 
+def unpatched_mixers() -> list[tuple[Any, Blend]]:
+    """The first call is slow, so make it before forking."""
+    mixers = (v2.MixUp, _mix), (v2.CutMix, _cut)
+    return [
+        (kind, blend)
+        for kind, blend in mixers
+        if isinstance(kind, type) and inspect_code([(kind, "transform")]).replaced is None
+    ]
+
+
 @cache
-def fuse_mixing() -> None:
-    """For good, so call it only in a worker. A patched or changed transform is left alone."""
-    buffers = BufferRing()
-    for kind, blend in (v2.MixUp, _mix), (v2.CutMix, _cut):
-        if isinstance(kind, type) and inspect_code([(kind, "transform")]).replaced is None:
-            fused = _fused(kind, blend, buffers)
-            if _agrees(kind, fused):
-                kind.transform = fused  # type: ignore[attr-defined]
+def fuse_mixing(allocate: Allocate) -> None:
+    """For good, so call it only in a worker."""
+    for kind, blend in unpatched_mixers():
+        if _agrees(kind, fused := _fused(kind, blend, allocate)):
+            kind.transform = fused
 
 
-def _fused(kind: Any, blend: Blend, buffers: BufferRing) -> Any:
+def _fused(kind: Any, blend: Blend, allocate: Allocate) -> Any:
     transform = kind.transform
 
     @wraps(transform)
     def fused(self: Any, inpt: Any, params: dict[str, Any]) -> Any:
         if type(self) is not kind or not _is_plain_batch(inpt, params):
             return transform(self, inpt, params)
-        output = buffers.take(inpt.nbytes).view(inpt.dtype).view(inpt.shape)
+        if (memory := allocate(inpt.nbytes)) is None:
+            output = torch.empty_like(inpt)
+        else:
+            output = torch.from_numpy(memory).view(inpt.dtype).view(inpt.shape)
         blend(output[:1], inpt[:1], inpt[-1:], params)
         blend(output[1:], inpt[1:], inpt[:-1], params)
         return output

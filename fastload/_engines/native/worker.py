@@ -52,7 +52,7 @@ class NativeFetcher:
         self._tasks = TaskQueue(iter(()), 0)
         self._batches: Following | None = None
         if terms.has_custom_collate:
-            fuse_mixing()
+            fuse_mixing(outlet.writer.sample_memory.allocate)
         # The user's code might keep what it is given, and a slot will be written again.
         buffers = _private_buffers() if terms.has_custom_collate else _Slots(outlet)
         self._open_stretch = partial(open_stretch, buffers, samples_of)
@@ -67,8 +67,7 @@ class NativeFetcher:
         self._tasks.give_back([task])
         self._skipped.clear()
         try:
-            batch = next(self._batches)
-            parcel = self._pack(Declined(USES_CUDA) if torch.cuda.is_initialized() else batch)
+            parcel = self._pack(next(self._batches))
             return parcel._replace(totals=meter.take(), skipped=self._skipped.copy())
         finally:
             writer.begin()
@@ -76,7 +75,8 @@ class NativeFetcher:
     def _pack(self, batch: Any) -> Parcel:
         writer = self._outlet.writer
         try:
-            parcel: Parcel = writer.finish(batch)
+            uses_cuda = torch.cuda.is_initialized()
+            parcel: Parcel = writer.finish(Declined(USES_CUDA) if uses_cuda else batch)
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
             writer.begin()
             parcel = writer.finish(Declined(f"its batches cannot be pickled ({error})"))
