@@ -3,17 +3,24 @@
 import functools
 from contextlib import suppress
 from enum import Enum
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from fastload._patches.own_code import is_library
-from fastload._patches.state import QUICK, globals_in, holds_data, is_installed
+from fastload._patches.state import (
+    BUILT_IN_METHODS,
+    QUICK,
+    globals_in,
+    holds_data,
+    is_installed,
+    is_installed_module,
+)
 
 
-class FunctionCopier:
+class _Copier:
     """What is large, shared between processes, or not plain data stays shared with the copy."""
 
     def __init__(self) -> None:
@@ -43,9 +50,11 @@ class FunctionCopier:
             return MethodType(self(item.__func__), self(item.__self__))
         if kind is functools.partial:
             return kind(self(item.func), *self(item.args), **self(item.keywords))
-        if kind is BuiltinMethodType or kind is type([].__add__):  # Such as `mapping.get`.
+        if kind in BUILT_IN_METHODS:
             owner = self(item.__self__)
             return item if owner is item.__self__ else getattr(owner, item.__name__)
+        if kind is ModuleType:
+            return item if is_installed_module(item) else self._module(item)
         return self._instance(item)
 
     def _container(self, items: Any) -> Any:
@@ -79,13 +88,30 @@ class FunctionCopier:
         except ValueError:  # It is not yet assigned.
             return cell
 
+    def _module(self, module: ModuleType) -> ModuleType:
+        twin = ModuleType(module.__name__)
+        vars(twin).update(self._container(vars(module)))
+        return twin
+
     def _instance(self, item: Any) -> Any:
         kind = type(item)
-        is_simple = not any(
-            vars(each).get("__slots__") or "__del__" in vars(each) for each in kind.__mro__
-        )
-        if is_simple and holds_data(kind) and not issubclass(kind, type | torch.Tensor | Enum):
-            twin = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
-            vars(twin).update(self(vars(item)))
-            return twin
-        return item
+        if not holds_data(kind) or issubclass(kind, type | torch.Tensor | Enum):
+            return item
+        if any(vars(each).get("__slots__") or "__del__" in vars(each) for each in kind.__mro__):
+            return item
+        twin = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+        # What its class holds moves onto the twin, where an edit to the class cannot reach it.
+        for base in (each for each in reversed(kind.__mro__) if not is_library(each.__module__)):
+            for name, value in vars(base).items():
+                if type(value) is FunctionType:
+                    vars(twin)[name] = MethodType(self(value), twin)
+                elif not (name.startswith("__") or hasattr(type(value), "__get__")):
+                    vars(twin)[name] = self(value)
+        vars(twin).update(self(vars(item)))
+        return twin
+
+
+def copy_of_function(function: Any) -> Any:
+    copy = _Copier()(function)
+    # Python would look for this method in the class.
+    return copy if copy is function else getattr(copy, "__dict__", {}).get("__call__", copy)

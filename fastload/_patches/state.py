@@ -19,6 +19,7 @@ from types import (
     FunctionType,
     MemberDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
@@ -36,6 +37,8 @@ from fastload._patches.snapshot import ATOMS, Snapshot
 _BY_IDENTITY = 64
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
 _PLAIN_HOLDERS = (SimpleNamespace, Namespace, functools.partial)
+# Such as `mapping.get` and `array.__getitem__`.
+BUILT_IN_METHODS = (BuiltinMethodType, MethodWrapperType)
 _SHAPE = attrgetter("shape")
 _CELL = attrgetter("cell_contents")
 _DEFAULTS = attrgetter("__code__", "__defaults__", "__kwdefaults__")
@@ -101,7 +104,7 @@ class State:
             self._visit_container(item)
         if kind is FunctionType:
             self._visit_function(item)
-        elif kind is MethodType or kind is BuiltinMethodType:
+        elif kind is MethodType or kind in BUILT_IN_METHODS:
             self._waiting += item.__self__, getattr(item, "__func__", None)
         elif issubclass(kind, np.ndarray | torch.Tensor):
             self._visit_array(item)
@@ -206,6 +209,10 @@ def is_installed(function: FunctionType) -> bool:
     """Whether it belongs to an installed package, and not to the user's own files."""
     is_librarys = is_library(function.__globals__.get("__name__"))
     return is_librarys or function.__code__.co_filename.startswith(_INSTALLED)
+
+
+def is_installed_module(module: ModuleType) -> bool:
+    return is_library(module.__name__) or str(vars(module).get("__file__")).startswith(_INSTALLED)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """An edit to the pipeline reaches the batches that it would reach under DataLoader."""
 
 import os
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -120,6 +120,39 @@ def test_a_target_transform_still_records_on_the_users_own_object():
     assert next(batches)[1].tolist() == [8, 9, 10, 11]
 
 
+def ways_to_read_a_factor():
+    """Each is a target_transform, and an edit to what it reads."""
+
+    class Shared:
+        factor = 1
+
+        def __call__(self, label):
+            return self.scaled(label)
+
+        def scaled(self, label):
+            return label * self.factor * SETTINGS["scale"]
+
+    module, small, large = ModuleType("config"), dict(enumerate(range(12))), np.arange(99_999)
+    module.factor = 1
+    return {
+        "a class's data": (Shared(), lambda patch: patch.setattr(Shared, "factor", 0)),
+        "a method": (Shared(), lambda patch: patch.setattr(Shared, "__call__", lambda *_: 0)),
+        "a global": (Shared(), lambda patch: patch.setitem(SETTINGS, "scale", 0)),
+        "a module": (lambda n: n * module.factor, lambda patch: patch.setattr(module, "factor", 0)),
+        "a mapping": (small.get, lambda _: small.clear()),
+        "a large array": (large.__getitem__, lambda _: large.fill(0)),
+    }
+
+
+@pytest.mark.parametrize("way", ways_to_read_a_factor())
+def test_with_workers_a_target_transform_sees_no_edit_in_mid_epoch(way, monkeypatch):
+    dataset = Noise(crop())
+    dataset.target_transform, edit = ways_to_read_a_factor()[way]
+    batches = iter(FastLoader(dataset, 2, num_workers=1))
+    edit(monkeypatch)
+    assert torch.cat([labels for _, labels in batches]).tolist() == list(range(12))
+
+
 def test_work_that_is_done_again_keeps_its_draws(root):
     def epoch(edit):
         torch.manual_seed(0)
@@ -230,6 +263,13 @@ def test_persistent_workers_are_replaced_only_after_an_edit(monkeypatch):
         edit()
         before, ((value, process),) = process, loader
         assert (value.item(), process != before) == (dataset[0], needs_new_workers)
+
+
+def test_an_epoch_under_way_outlasts_the_replacement_of_its_workers():
+    dataset = Own()
+    loader = FastLoader(dataset, sampler=[0] * 6, num_workers=1, persistent_workers=True)
+    old, dataset.epoch = iter(loader), 1
+    assert (sum(loader), sum(old)) == (12, 6)
 
 
 def test_with_exact_persistent_workers_stay_as_dataloaders_do():

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from fastload._epoch.seeds import EpochSeed
-from fastload._patches.function_copy import FunctionCopier
+from fastload._patches.function_copy import copy_of_function
 from fastload._patches.snapshot import Snapshot
 from fastload._patches.state import QUICK, State
 from fastload._platform import interrupts
@@ -45,6 +45,13 @@ class Insulated:
         self._function = function
         self._take_copy()
 
+    @staticmethod
+    def can_cover(function: Any) -> bool:
+        """Whether all that the function can reach is small enough to watch and to copy."""
+        state = State(Snapshot(), QUICK, follows_users=True)
+        state.note(function)
+        return state.is_complete
+
     def __call__(self, argument: Any) -> Any:
         return self._function(argument)
 
@@ -60,6 +67,6 @@ class Insulated:
                 self._take_copy()
 
     def _take_copy(self) -> None:
-        self._copy, snapshot = FunctionCopier()(self._function), Snapshot()
+        self._copy, snapshot = copy_of_function(self._function), Snapshot()
         State(snapshot, QUICK, follows_users=True).note(self._function)
         self._snapshot = snapshot

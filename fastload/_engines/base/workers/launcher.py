@@ -8,6 +8,7 @@ from fastload._engines.base.contract import Batches, Request
 from fastload._engines.base.workers.inheritance import Inheritance
 from fastload._engines.base.workers.job import Job
 from fastload._memory.ring import SlotRing, locked_ring, plain_ring, ring_budget
+from fastload._torch_private import release_workers
 
 
 class Launcher:
@@ -37,12 +38,8 @@ class Launcher:
         if ring := ring or self._ring:
             ring.budget, request.meter.ring_usage = ring_budget(), ring.usage
         loader, terms = request.loader, (terms, request.pinned)
-        if (kept := WorkersIterator.kept_by(loader)) is not None:
-            if _may_serve(kept.inheritance, request, terms, for_core) and kept.restart(
-                loader, order
-            ):
-                return kept
-            kept.close()
+        if (kept := _restarted(request, order, terms, for_core)) is not None:
+            return kept
         inheritance = Inheritance.of(loader, terms) if loader.persistent_workers else None
         parent = Parent(request, job, ring, self._latest_sizes, pin_thread=pin_thread)
         try:
@@ -56,7 +53,19 @@ class Launcher:
             parent.workers_started()
 
 
-def _may_serve(inheritance: Inheritance, request: Request, terms: object, for_core: bool) -> bool:
+def _restarted(request: Request, order: Any, terms: object, for_core: bool) -> Batches | None:
+    """The loader's persistent workers on a new epoch, if they can serve it."""
+    from fastload._torch_private.workers_iterator import WorkersIterator
+
+    if (kept := WorkersIterator.kept_by(request.loader)) is None:
+        return None
+    inheritance: Inheritance = kept.inheritance
     if request.is_exact:  # DataLoader's own persistent workers see no edit.
-        return bool(inheritance.terms[-1] == terms)
-    return inheritance.holds(request.loader, terms) and (inheritance.is_complete or not for_core)
+        serves = inheritance.terms[-1] == terms
+    else:
+        is_proved = inheritance.is_complete or not for_core
+        serves = is_proved and inheritance.holds(request.loader, terms)
+    if serves and kept.restart(request.loader, order):
+        return kept
+    release_workers(request.loader, kept)  # They end with the last iterator that uses them.
+    return None
