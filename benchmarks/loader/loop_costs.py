@@ -1,4 +1,4 @@
-"""What a MixUp collate_fn, the bookkeeping behind stats() and resume, and reading ahead cost.
+"""What looking for edits, the bookkeeping behind stats() and resume, and reading ahead cost.
 
 python -m benchmarks.loader.loop_costs imagenet/
 """
@@ -11,23 +11,21 @@ from typing import Annotated, Any
 from unittest import mock
 
 import typer
-from torch.utils.data import DataLoader, default_collate
-from torchvision.transforms import v2
 
 from benchmarks.loader.loop_setup import TRAIN, time_pass, workload
 from fastload import FastLoader, PackedDataset, pack
 from fastload._diagnose.bench.workload import Workload
 from fastload._diagnose.measure.scratch import scratch_folder
 from fastload._engines.base import prefetch
+from fastload._engines.base.pipeline import Pipeline
 from fastload._engines.python.inline import InlineEngine
 from fastload._platform.cores import core_share
 
 BATCH_SIZE = 64
-MIXUP = v2.MixUp(num_classes=1000)
 
 
-def build(dataset: Any, kind: type = FastLoader, **options: Any) -> Any:
-    return kind(dataset, BATCH_SIZE, True, num_workers=core_share(), **options)
+def build(dataset: Any) -> Any:
+    return FastLoader(dataset, BATCH_SIZE, True, num_workers=core_share())
 
 
 def reading_ahead(always: bool) -> Any:
@@ -35,19 +33,12 @@ def reading_ahead(always: bool) -> Any:
     return mock.patch.object(prefetch, "_CACHED_SECONDS_PER_READ", -1 if always else 1e9)
 
 
-def collating(data: Workload) -> None:
-    def mix(batch: Any) -> Any:
-        return MIXUP(*default_collate(batch))
-
-    loaders = {
-        "no collate_fn": build(data.packed),
-        "lambda b: default_collate(b)": build(data.packed, collate_fn=lambda b: default_collate(b)),
-        "MixUp": build(data.packed, collate_fn=mix),
-        "MixUp, DataLoader on the same JPEGs": build(data.resized, DataLoader, collate_fn=mix),
-    }
-    turns = [{name: time_pass(each, 0.7)[0] for name, each in loaders.items()} for _ in range(3)]
-    for name in loaders:
-        print(f"{name:40}{median(turn[name] for turn in turns):9,.0f} samples/s")
+def watching(data: Workload, checks: int = 2000) -> None:
+    """What `num_workers=0` adds to each batch, in looking for edits."""
+    snapshot, began = Pipeline.of(data.packed).snapshot, time.thread_time()
+    if any(snapshot.is_stale() for _ in range(checks)):
+        raise RuntimeError("Nothing was edited, yet the snapshot is stale.")
+    print(f"looking for edits: {(time.thread_time() - began) / checks * 1e6:.0f} us a batch")
 
 
 def bookkeeping(data: Workload) -> None:
@@ -101,7 +92,7 @@ def cold_reads(data: Workload, records: int = 4000) -> None:
 def main(path: Annotated[Path, typer.Argument(help="An ImageFolder.")]) -> None:
     """Time each on a default pack of PATH's images."""
     with workload(path) as data:
-        for measure in (collating, bookkeeping, cached_reads, cold_reads):
+        for measure in (watching, bookkeeping, cached_reads, cold_reads):
             measure(data)
 
 
