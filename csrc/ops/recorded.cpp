@@ -2,26 +2,9 @@
 #include <array>
 
 #include "ops/op.h"
-#include "pixels/warp.h"
 
 namespace fastload {
 namespace {
-
-// Pillow's transform() with an AFFINE `matrix`.
-FASTLOAD_OP(affine) {
-  const auto at = [&](size_t position) { return spec.number("matrix", position); };
-  const Affine map{at(0), at(1), at(2), at(3), at(4), at(5)};
-  const Size size{spec.integer("width"), spec.integer("height")};
-  if (size.width < 1 || size.height < 1) throw std::invalid_argument("affine needs a size");
-  const auto sampling = spec.choice<Sampling>("sampling", {{"nearest", Sampling::kNearest},
-                                                           {"bilinear", Sampling::kBilinear},
-                                                           {"bicubic", Sampling::kBicubic}});
-  return [=, fill = spec.pixel("fill")](Canvas& canvas, Rng&) {
-    const View source = canvas.pixels(), target = canvas.spare(size);
-    warp(source, target, map, sampling, fill, canvas.scratch);
-    canvas.adopt(target);
-  };
-}
 
 // Rows become columns.
 FASTLOAD_OP(transpose) {

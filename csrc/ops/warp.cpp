@@ -162,20 +162,31 @@ FASTLOAD_OP(random_affine) {
   };
 }
 
-// Pillow's transform() with the eight coefficients of a PERSPECTIVE `matrix`.
-FASTLOAD_OP(perspective) {
-  const auto at = [&](size_t position) { return spec.number("matrix", position); };
-  const Perspective map{{at(0), at(1), at(2), at(3), at(4), at(5)}, at(6), at(7)};
+// Pillow's transform(), by a `matrix` that the user's code has drawn.
+template <class Map, class Warp>
+Op by_given_map(const OpSpec& spec, Map map, Warp warp_by) {
   const Size size{spec.integer("width"), spec.integer("height")};
   const Sampling sampling = sampling_of(spec, "sampling");
   if (size.width < 1 || size.height < 1 || sampling > Sampling::kBicubic) {
-    throw std::invalid_argument("perspective needs a size, and one of Pillow's samplings");
+    throw std::invalid_argument(spec.name + " needs a size, and one of Pillow's samplings");
   }
   return [=, fill = spec.pixel("fill")](Canvas& canvas, Rng&) {
     const View source = canvas.pixels(), target = canvas.spare(size);
-    warp_perspective(source, target, map, sampling, fill, canvas.scratch);
+    warp_by(source, target, map, sampling, fill, canvas.scratch);
     canvas.adopt(target);
   };
+}
+
+Affine affine_part(const OpSpec& spec) {
+  const auto at = [&](size_t position) { return spec.number("matrix", position); };
+  return {at(0), at(1), at(2), at(3), at(4), at(5)};
+}
+
+FASTLOAD_OP(affine) { return by_given_map(spec, affine_part(spec), warp); }
+
+FASTLOAD_OP(perspective) {
+  const Perspective map{affine_part(spec), spec.number("matrix", 6), spec.number("matrix", 7)};
+  return by_given_map(spec, map, warp_perspective);
 }
 
 }  // namespace

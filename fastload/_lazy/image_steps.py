@@ -22,6 +22,12 @@ from fastload._recipe.rules.warp import pillow_sampling
 
 _Function = Callable[..., Any]
 
+# The op for each method of `transform`, and the number of its coefficients.
+_MAPS = {
+    int(Image.Transform.AFFINE): ("affine", 6),
+    int(Image.Transform.PERSPECTIVE): ("perspective", 8),
+}
+
 
 def to_bytes(scope: Scope, _original: _Function, image: Image.Image) -> bytes:
     """NumPy reads an image through this."""
@@ -48,20 +54,24 @@ def transform(
     fill: int = 1,
     fillcolor: Any = None,
 ) -> Image.Image:
-    if index(method) != Image.Transform.AFFINE or type(data) not in (list, tuple):
-        raise Unsupported("is not affine")
-    if type(size) not in (list, tuple) or len(size) != 2 or len(data) < 6:
+    name, terms = _MAPS[index(method)]
+    if type(data) not in (list, tuple) or type(size) not in (list, tuple) or len(data) < terms:
         raise Unsupported("lacks a size or a matrix")
+    width, height = map(index, size)
+    matrix = tuple(map(steps.real_number, data[:terms]))
+    corners = [(x, y) for x in (0, width) for y in (0, height)]
+    if terms == 8 and min(matrix[6] * x + matrix[7] * y for x, y in corners) <= -1:
+        raise Unsupported("shows the horizon, where it divides by zero")
     arguments: dict[str, Argument] = {
-        "matrix": tuple(map(steps.real_number, data[:6])),
-        "width": index(size[0]),
-        "height": index(size[1]),
+        "matrix": matrix,
+        "width": width,
+        "height": height,
         "sampling": pillow_sampling(index(resample)),
         "fill": _colour(image.mode, fillcolor),
     }
-    require_match(_warped, index(resample))
+    require_match(_warped, index(method), index(resample))
     pixels = loaded_recorder(scope, image, adopts=True).pixels
-    warped = pixels.then(Op("affine", arguments), size=(index(size[0]), index(size[1])))
+    warped = pixels.then(Op(name, arguments), size=(width, height))
     return new_image(Recorder(warped, image.mode), like=image)
 
 
@@ -170,11 +180,11 @@ def to_grayscale(
 # Trials, for `require_match`.
 
 
-def _warped(resample: int) -> Iterator[Image.Image]:
+def _warped(method: Any, resample: int) -> Iterator[Image.Image]:
     maps = (0.9, 0.31, -4.2, -0.27, 1.1, 6.5), (1, 0, 3, 0, 1, -7.25), (0.7, 0, 0.1, 0, 1.3, 0)
     for image in test_images():
         for matrix, fill in zip(maps, (None, 77, "teal"), strict=True):
-            yield image.transform((59, 50), Image.Transform.AFFINE, matrix, resample, 1, fill)
+            yield image.transform((59, 50), method, (*matrix, 0.002, -0.003), resample, 1, fill)
 
 
 def _padded() -> Iterator[Image.Image]:

@@ -139,7 +139,7 @@ class Recorder:
     @_recorded
     def gaussian_blur(self, radii: Any) -> "Recorder":
         across, down = map(steps.real_number, radii)
-        if across != down or not 0 < across < 100 or min(self.size) < 2:
+        if across != down or not 0 < across <= 64 or min(self.size) < 2:
             raise Unsupported(f"has radius={radii!r}")
         require_match(_blurred)
         return self.then(Op("box_blur", {"one_of": (across,)}))

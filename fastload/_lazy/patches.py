@@ -114,6 +114,8 @@ class Patches:
                     __fastload_original__=original, __prepare_scriptable__=lambda o=original: o
                 )
             restored = original if place.name in place.contents() else None
+            if type(place.contents().get(place.name)) is staticmethod:
+                wrapper, restored = staticmethod(wrapper), place.contents()[place.name]
             setters = place.setter(wrapper), place.setter(restored)
             plan.append((place.contents(), place.name, wrapper, *setters))
         return plan

@@ -13,6 +13,7 @@ from torchvision.transforms.v2 import functional as v2
 
 from fastload._lazy import (
     compose,
+    draws,
     image_sources,
     image_steps,
     images,
@@ -118,6 +119,13 @@ def _torchvision() -> Iterator[Patch]:
     )
 
 
+def _draws() -> Iterator[Patch]:
+    yield from _wrapping(transforms.RandomResizedCrop, get_params=draws.crop_v1)
+    yield from _wrapping(transforms.v2.RandomResizedCrop, make_params=draws.crop_v2)
+    for policy in transforms.AutoAugment, transforms.RandAugment, transforms.TrivialAugmentWide:
+        yield from _wrapping(policy, _augmentation_space=draws.magnitudes)
+
+
 def _skipped() -> Iterator[Place]:
     """What the wrapped functions would have called."""
     names = {
@@ -128,6 +136,7 @@ def _skipped() -> Iterator[Place]:
         ImageFilter.GaussianBlur: "filter",
         ImageFilter.BuiltinFilter: "filter",
         ImageStat.Stat: "__init__",
+        torch: "empty exp linspace log randint",
     }
     return (Place(owner, name) for owner, listed in names.items() for name in listed.split())
 
@@ -145,7 +154,7 @@ def keep_image_access() -> None:
 
 @cache
 def functions() -> Patches:
-    patches = list(_pillow())
+    patches = [*_pillow(), *_draws()]
     with suppress(AttributeError, KeyError):  # A private name has moved: defer only Pillow's work.
         patches += list(_torchvision())
     return Patches(patches, _skipped())

@@ -208,8 +208,8 @@ def _resized(
     if (width, height) == pixels.size:
         raise Unsupported("gives its input")
     if name.startswith("nearest"):
-        method = {"filter": f"tensor-{name}", "passes": "horizontal-first"}
-    elif name in ("bilinear", "bicubic") and antialias is True and form.holds_levels:
+        method = {"filter": f"tensor-{name}", "passes": "tensor-bytes"}
+    elif name in ("bilinear", "bicubic", "lanczos") and antialias is True and form.holds_levels:
         method = {"filter": name, "passes": "tensor-bytes"}
     else:
         raise Unsupported("resizes through floats")

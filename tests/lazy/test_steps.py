@@ -77,6 +77,7 @@ ON_IMAGES = {
             "grey": (version.Grayscale(3), ["grey"]),
             "pad": (version.Pad(3, 9), ["pad"]),
             "reflect": (version.Pad(3, padding_mode="reflect"), ["pad"]),
+            "perspective": (version.RandomPerspective(0.2, p=1), ["perspective"]),
             "affine": (version.RandomAffine((5, 9), shear=9), ["affine"]),
         }.items()
     },
@@ -177,6 +178,16 @@ def test_timms_training_recipe(runs, files):
     transform = timm.data.create_transform(24, True, auto_augment="rand-m9-mstd0.5", re_prob=0.5)
     last = runs_for_last_samples(runs, lambda path: transform(rgb(path)), files * 4)
     assert [run.decodes for run in last] == [True] * 4
+
+
+def test_a_crop_is_drawn_with_one_tensor_for_all_its_tries(files):
+    crop = v1.RandomResizedCrop(24, (0.99, 1), (5, 6))  # Every try fails.
+    dataset = Custom(lambda path: f1.to_tensor(crop(rgb(path))), files)
+    assert_as_dataloader(dataset)
+    with torch.profiler.profile() as profile:
+        list(FastLoader(dataset, 4))
+    calls = {event.key: event.count for event in profile.key_averages()}
+    assert calls["aten::uniform_"] == 20 * len(files) > 4 * calls["aten::empty"]
 
 
 def test_several_views_share_one_decode(runs, files):

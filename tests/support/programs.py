@@ -89,7 +89,7 @@ def stock_step(r, t):
     return r.choice(
         [
             lambda: t.RandomResizedCrop(size, interpolation=r.choice(MODES)),
-            lambda: t.RandomResizedCrop(24),
+            lambda: t.RandomResizedCrop(24, r.choice([(0.08, 1), [0.9, 1.0]]), (r.random(), 1.2)),
             lambda: t.Resize(r.choice([size, size[0]]), r.choice(MODES)),
             lambda: t.CenterCrop(size),
             lambda: t.RandomCrop(size, r.choice([None, 4]), True, 0, r.choice(BORDERS)),
@@ -100,7 +100,8 @@ def stock_step(r, t):
             lambda: t.Grayscale(r.choice([1, 3])),
             lambda: t.RandomRotation(40, r.choice(MODES), r.random() < 0.5),
             lambda: t.RandomAffine(20, (0.1, 0.1), (0.8, 1.2), 9, r.choice(MODES), 50),
-            lambda: t.RandomPerspective(),
+            lambda: t.RandomPerspective(r.random(), interpolation=r.choice(MODES)),
+            lambda: t.AutoAugment(),
             lambda: t.GaussianBlur(3),
             lambda: t.RandAugment(interpolation=r.choice(MODES)),
             lambda: t.TrivialAugmentWide(),
@@ -260,7 +261,12 @@ DEFERRED_ON_TENSORS = [
     lambda r, x, y: version(r).erase(x, *place(r, x), torch.tensor(3), r.random() < 0.4),
     *(
         lambda r, x, y, name=name: getattr(version(r), name)(x, factor(r))
-        for name in ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_sharpness")
+        for name in (
+            "adjust_brightness",
+            "adjust_contrast",
+            "adjust_saturation",
+            "adjust_sharpness",
+        )
     ),
     lambda r, x, y: version(r).adjust_hue(x, r.uniform(-0.5, 0.5)),
     lambda r, x, y: getattr(version(r), r.choice(["autocontrast", "equalize"]))(x),
