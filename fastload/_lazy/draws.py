@@ -27,10 +27,10 @@ _TRIES = 10
 
 
 def _plain_pair(pair: Any) -> tuple[float, float]:
-    low, high = pair if type(pair) in (tuple, list) else (None, None)
-    if not (type(low) in (int, float) and type(high) in (int, float) and 0 < low <= high < 1e9):
+    is_plain = type(pair) in (tuple, list) and set(map(type, pair)) <= {int, float}
+    if not (is_plain and len(pair) == 2 and 0 < pair[0] <= pair[1] < 1e9):
         raise Unsupported(f"has the range {pair!r}")
-    return low, high
+    return pair[0], pair[1]
 
 
 @lru_cache(maxsize=64)
