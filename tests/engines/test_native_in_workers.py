@@ -158,6 +158,11 @@ def uses_cuda_later(batch):
     return noisy(batch)
 
 
+class OneWay(list):
+    def __reduce_ex__(self, _):
+        return int, ("not a number",)
+
+
 def gives_a_local_class(batch):
     class Local(list):
         pass
@@ -166,7 +171,12 @@ def gives_a_local_class(batch):
 
 
 @pytest.mark.parametrize(
-    ("collate", "reason"), [(uses_cuda_later, "use CUDA"), (gives_a_local_class, "be pickled")]
+    ("collate", "reason"),
+    [
+        (uses_cuda_later, "use CUDA"),
+        (gives_a_local_class, "be pickled"),
+        (lambda batch: OneWay(noisy(batch)), "loaded again"),
+    ],
 )
 def test_a_function_that_a_worker_fails_to_run_moves_there_and_loses_no_batch(
     photo_folder, collate, reason

@@ -26,7 +26,10 @@ MEGABYTE = 1 << 18  # In float32 values.
 
 
 def resident_bytes(loader):
-    return os.fstat(loader._fastload_engines["workers"]._ring.arena._descriptor).st_blocks * 512
+    return (
+        os.fstat(loader._fastload_engines["workers"]._launcher._ring.arena._descriptor).st_blocks
+        * 512
+    )
 
 
 def test_slots_are_reused_within_and_across_epochs():

@@ -10,6 +10,7 @@ from fastload._engines.base.contract import Batches, Order, Request
 from fastload._engines.base.workers.ability import start_method
 from fastload._engines.base.workers.cuda_errors import is_cuda_after_fork
 from fastload._engines.base.workers.launcher import Launcher
+from fastload._engines.base.workers.messages import UNPICKLING
 from fastload._engines.native.as_written import SamplesOf
 from fastload._engines.native.mixing import unpatched_mixers
 from fastload._engines.native.worker import USES_CUDA, Declined, NativeFetcher, Terms
@@ -72,10 +73,13 @@ class WorkerBatches(Iterator[Any]):
         except StillDue:
             raise
         except Exception as error:
-            if not is_cuda_after_fork(error):
+            if is_cuda_after_fork(error):
+                batch = Declined(USES_CUDA)
+            elif UNPICKLING in str(error):
+                batch = Declined("its batches cannot be pickled and loaded again")
+            else:
                 self._sent.answered()
                 raise
-            batch = Declined(USES_CUDA)
         if type(batch) is not Declined:
             self._may_not_start = False
             self._sent.answered()

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+# In the error for a batch that a worker has sent and that cannot be loaded.
+UNPICKLING = "while unpickling a batch from a DataLoader worker"
+
 
 class Grant(NamedTuple):
     """To a worker: this task's batch may use that region."""

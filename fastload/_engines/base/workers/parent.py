@@ -21,7 +21,7 @@ from fastload._engines.base.waiting import wait_for
 from fastload._engines.base.workers import child
 from fastload._engines.base.workers.channel import Receiver, Sender
 from fastload._engines.base.workers.job import Job
-from fastload._engines.base.workers.messages import Grant, Need, Parcel
+from fastload._engines.base.workers.messages import UNPICKLING, Grant, Need, Parcel
 from fastload._engines.base.workers.serialise import unpack
 from fastload._engines.base.workers.slot_schedule import SlotSchedule
 from fastload._memory.ring import SlotRing
@@ -216,7 +216,7 @@ class Parent:
             with default_modes():  # It may have come ahead of its turn.
                 batch = unpack(parcel, slot)
         except Exception:
-            return caught("while unpickling a batch from a DataLoader worker")
+            return caught(UNPICKLING)
         if parcel.skipped or self._pin_thread:
             return _Arrival(batch, parcel.skipped, self._pin)
         return batch
