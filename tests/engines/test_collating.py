@@ -127,6 +127,22 @@ def test_fused_mixing_equals_torchvisions(photo_folder, kind, dtype):
     assert (is_torchs, are_torchs) == ([False, True], [True, True])
 
 
+@pytest.mark.parametrize(("engine", "is_fused"), [("auto", True), ("workers", False)])
+def test_mixing_on_the_workers_engine_equals_dataloaders(photo_folder, engine, is_fused):
+    def collate(batch):
+        mixed = MIX(*default_collate(batch))
+        return *mixed, mixed[0].untyped_storage().resizable()
+
+    def epoch(kind, **options):
+        torch.manual_seed(0)
+        dataset = ImageFolder(photo_folder, v2.Compose([v2.RandomCrop(40), v2.Lambda(CROP)]))
+        return list(kind(dataset, 5, collate_fn=collate, num_workers=1, **options))
+
+    ours, theirs = epoch(FastLoader, engine=engine), epoch(DataLoader)
+    assert_same_batches([batch[:2] for batch in ours], [batch[:2] for batch in theirs])
+    assert {batch[2] for batch in ours} == {not is_fused}
+
+
 def test_a_mixed_batch_that_collate_fn_keeps_is_parted_from_its_slot(photo_folder):
     def collate(batch):
         mixed, _ = MIX(*default_collate(batch))

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from fastload._engines.base.contract import Batches, Order, Request
+from fastload._engines.base.mixing import unpatched_mixers
 from fastload._engines.base.workers.ability import start_method
 from fastload._engines.base.workers.cuda_errors import is_cuda_after_fork
 from fastload._engines.base.workers.launcher import Launcher
 from fastload._engines.base.workers.messages import UNPICKLING
 from fastload._engines.native.as_written import SamplesOf
-from fastload._engines.native.mixing import unpatched_mixers
 from fastload._engines.native.worker import USES_CUDA, Declined, NativeFetcher, Terms
 from fastload._epoch.tasks import Task
 from fastload._errors import EpochFailed, StillDue

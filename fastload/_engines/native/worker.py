@@ -10,11 +10,11 @@ import torch
 from fastload._device.placement import Placement
 from fastload._engines.base.contract import Order, Request
 from fastload._engines.base.edits import Following
+from fastload._engines.base.mixing import fuse_mixing
 from fastload._engines.base.pipeline import Pipeline
 from fastload._engines.base.workers.job import Outlet
 from fastload._engines.base.workers.messages import Parcel
 from fastload._engines.native.as_written import SamplesOf
-from fastload._engines.native.mixing import fuse_mixing
 from fastload._engines.native.threads import open_stretch
 from fastload._epoch.tasks import Task, TaskQueue
 from fastload._memory.buffers import BufferRing

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastload._device.transfer import placed
 from fastload._engines.base.contract import Batches, Order, Request
+from fastload._engines.base.mixing import unpatched_mixers
 from fastload._engines.base.workers.job import SampleFetcher
 from fastload._engines.base.workers.launcher import Launcher
 from fastload._engines.python import stock
@@ -28,7 +29,8 @@ class WorkersEngine:
             message = "With in_order=False, batches near the saved place may repeat or be left out."
             warnings.warn(message, stacklevel=2)
         if requirements.are_met(requirements.WORKERS, stock.CONSEQUENCE):
-            job = partial(SampleFetcher, as_written(request))
+            may_mix = request.custom_collate is not None and not request.is_named
+            job = partial(SampleFetcher, as_written(request), may_mix and bool(unpatched_mixers()))
             batches = self._launcher.open(
                 request, order, job, (request.is_named, request.skips_errors)
             )

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from torch.utils.data import default_collate
 
+from fastload._engines.base.mixing import fuse_mixing
 from fastload._engines.base.workers.cuda_errors import is_cuda_after_fork
 from fastload._engines.base.workers.messages import Parcel
 from fastload._stats.stage_timer import StageTimer
@@ -44,11 +45,15 @@ class Samples(Protocol):
 class SampleFetcher:
     """Sends off the batches of a `Samples`."""
 
-    def __init__(self, samples_of: Callable[[Any], Samples], fetcher: Any, outlet: Outlet) -> None:
+    def __init__(
+        self, samples_of: Callable[[Any], Samples], fuses_mixing: bool, fetcher: Any, outlet: Outlet
+    ) -> None:
         self._samples = samples = samples_of(fetcher)
         self._writer, self._outlet = outlet.writer, outlet
         self._collate, samples.collate = samples.collate, self._collate_into_slot
         samples.allocate = outlet.writer.sample_memory.allocate
+        if fuses_mixing:
+            fuse_mixing(outlet.writer.sample_memory.allocate)
 
     def fetch(self, task: Any) -> Parcel:
         samples, self._outlet.seconds_waited = self._samples, 0.0

@@ -4,6 +4,7 @@ As written, they pass over the whole batch up to four times and allocate it twic
 labels and each value's arithmetic stay torchvision's.
 """
 
+import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
@@ -56,11 +57,13 @@ def fuse_mixing(allocate: Allocate) -> None:
 
 
 def _fused(kind: Any, blend: Blend, allocate: Allocate) -> Any:
-    transform = kind.transform
+    # `allocate` belongs to the thread that fetches.
+    transform, thread = kind.transform, threading.get_ident()
 
     @wraps(transform)
     def fused(self: Any, inpt: Any, params: dict[str, Any]) -> Any:
-        if type(self) is not kind or not _is_plain_batch(inpt, params):
+        is_ours = type(self) is kind and threading.get_ident() == thread
+        if not is_ours or not _is_plain_batch(inpt, params):
             return transform(self, inpt, params)
         if (memory := allocate(inpt.nbytes)) is None:
             output = torch.empty_like(inpt)
