@@ -15,9 +15,12 @@ class Plan:
     engine: str
     reason: str
     _native_steps: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    _defers_pixels: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         lines = [f"engine: {self.engine}", f"reason: {self.reason}"]
+        if self._defers_pixels:
+            lines.append("pixels: deferred, wherever the dataset calls Pillow or torchvision")
         return "\n".join([*lines, *(f"native: {steps}" for steps in self._native_steps)])
 
 
@@ -32,9 +35,10 @@ def make_plan(engines: Engines, names: tuple[str, ...], request: Request) -> Pla
             obstacles.append(str(why))
             continue
         if request.is_exact and not request.is_named:
-            return Plan(name, "exact=True leaves every random draw to the dataset's own code")
+            reason = "exact=True leaves every random draw to the dataset's own code"
+            return Plan(name, reason, _defers_pixels=True)
         if obstacles:
-            return Plan(name, obstacles[0])
+            return Plan(name, obstacles[0], _defers_pixels=not request.is_named)
         if name != "native":
             return Plan(name, f"{keyword}={name!r} was asked for")
         try:

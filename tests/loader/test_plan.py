@@ -153,3 +153,28 @@ def test_planning_loads_nothing_and_draws_nothing(photo_folder):
 def test_bad_arguments_fail_at_once(options, message):
     with pytest.raises(ValueError, match=message):
         FastLoader(range(4), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_deferred"),
+    [
+        ({}, True),
+        ({"exact": True}, True),
+        ({"num_workers": 1}, True),
+        ({"engine": "inline"}, False),
+    ],
+)
+def test_the_plan_says_whether_pixels_are_deferred(photo_folder, options, is_deferred):
+    plan = FastLoader(WithIndex(photo_folder, CROP), **options).explain()
+    assert ("pixels: deferred" in str(plan)) == is_deferred
+
+
+def test_damage_outside_the_crop_is_pillows_error(tmp_path):
+    path = next(write_folder(tmp_path, 1).rglob("*.jp*g"))
+    noise = torch.randint(256, (200, 200, 3), generator=torch.manual_seed(0), dtype=torch.uint8)
+    Image.fromarray(noise.numpy()).save(path)
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) * 9 // 10] + data)  # A download that was restarted.
+    for kind, options in [(DataLoader, {}), (FastLoader, {"engine": "native"})]:
+        with pytest.raises(OSError, match="broken data stream"):
+            list(kind(ImageFolder(tmp_path, CROP, allow_empty=True), **options))
