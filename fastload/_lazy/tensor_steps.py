@@ -295,6 +295,9 @@ def adjust(
             raise Unsupported("may give its input")
         if name == "contrast" and math.prod(state.pixels.size) > _MOST_SUMMED_EXACTLY:
             raise Unsupported("has a mean that depends on the order of torch's sum")
+        # The core works in float32, and a trial's verdict outlasts these settings.
+        if torch.get_default_dtype() != torch.float32 or torch.is_autocast_enabled("cpu"):
+            raise Unsupported("works in another precision")
         require_match(_adjusted, version, functional, limits)
         form = state.form.after_moving(original, lambda x: original(x, *trial_amounts))
         op = steps.colour_op(name, amounts[0] if amounts else 0, library)

@@ -4,6 +4,7 @@ import io
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -342,11 +343,31 @@ def test_torchs_modes_are_honoured(files, mode):
 
 
 def test_the_default_dtype_is_honoured(files):
+    with default_float64():
+        assert_as_dataloader(Custom(train, files))
+
+
+@contextmanager
+def default_float64():
     torch.set_default_dtype(torch.float64)
     try:
-        assert_as_dataloader(Custom(train, files))
+        yield
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("precision", [default_float64, lambda: torch.autocast("cpu")])
+@pytest.mark.parametrize("version", [f1, f2])
+def test_colour_steps_follow_a_precision_that_is_set_after_their_first_use(
+    files, version, precision
+):
+    def get(path):
+        x = version.adjust_saturation(f1.pil_to_tensor(rgb(path).resize((99, 99))), 0.7)
+        return version.adjust_hue(version.adjust_sharpness(x, 1.3), 0.1)
+
+    assert_as_dataloader(Custom(get, files))
+    with precision():
+        assert_as_dataloader(Custom(get, files))
 
 
 def test_a_transform_may_be_scripted_during_a_fetch(files):
