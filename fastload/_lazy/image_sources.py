@@ -10,8 +10,8 @@ from PIL import Image, JpegImagePlugin
 from fastload import _core
 from fastload._errors import Unsupported
 from fastload._lazy.checks import noise, require_match, test_images
-from fastload._lazy.images import MODES, Recorder, is_loaded, new_image, recorder_of
-from fastload._lazy.pixels import Array, Jpeg, Pixels
+from fastload._lazy.images import MODES, Recorder, is_loaded, new_image, new_source, recorder_of
+from fastload._lazy.pixels import Array, Jpeg
 from fastload._lazy.scope import Scope, using
 
 # Room for metadata. A longer file than this and its raw pixels is left to Pillow, which stops at
@@ -59,7 +59,7 @@ def _defer_loading(scope: Scope, image: Any) -> None:
     found = _core.inspect_jpeg(data)
     if found is None or found[:3] != (*size, len(mode)):
         raise Unsupported("may be damaged, or is of a rare kind")
-    image.im = Recorder(Pixels(size, Jpeg(data, _decode_in_pillow)), mode)
+    image.im = Recorder(new_source(size, Jpeg(data, _decode_in_pillow)), mode)
     scope.history.bytes_read += len(data)
     if image._exclusive_fp:
         file.close()
@@ -102,7 +102,8 @@ def from_bytes(
     width, height = size
     levels = np.frombuffer(data, np.uint8).reshape(height, width, len(mode))
     # The caller may write to its buffer afterwards.
-    return new_image(Recorder(Pixels(size, levels if type(data) is bytes else levels.copy()), mode))
+    pixels = new_source(size, levels if type(data) is bytes else levels.copy())
+    return new_image(Recorder(pixels, mode))
 
 
 def test_jpegs() -> Iterator[bytes]:

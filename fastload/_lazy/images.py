@@ -20,9 +20,9 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from fastload._errors import Unsupported
-from fastload._lazy import steps
+from fastload._lazy import steps, tensors
 from fastload._lazy.checks import require_match, test_images
-from fastload._lazy.pixels import Array, Pixels
+from fastload._lazy.pixels import Array, Jpeg, Pixels, Size
 from fastload._lazy.scope import this_thread, using
 from fastload._recipe.op import Argument, Op
 from fastload._recipe.rules.geometry import interpolation_name, pillow_method
@@ -37,6 +37,7 @@ _FIELD = "_im" if _OWN_PROPERTY else "im"
 _PILLOW_GLOBALS = vars(Image)
 # The methods of Image that do nothing with `im` but call it.
 _RECORDED = frozenset(["load", "copy", "convert", "crop", "resize", "transpose", "point", "filter"])
+_MOST_HELD_BYTES = 128 << 20
 _SWAP = Op("transpose")
 _TRANSPOSES = (  # By Pillow's codes.
     (steps.MIRROR,),
@@ -230,6 +231,25 @@ def make_real(image: Image.Image) -> None:
         vars(image)[_FIELD] = held.real()
 
 
+def new_source(size: Size, content: Jpeg | Array) -> Pixels:
+    """The root of a tree, which even its smallest deferred result keeps alive.
+
+    One fetch may fill a whole cache with thumbnails, so now and then earlier results become real.
+    """
+    pixels = Pixels(size, content)
+    if (scope := this_thread.scope) is not None:
+        if scope.held_bytes > _MOST_HELD_BYTES:
+            while scope.tensors:
+                tensors.make_real(scope.tensors.pop()())
+            while scope.images:
+                if (image := scope.images.pop()()) is not None:
+                    make_real(image)
+            scope.held_bytes = 0
+        scope.held_bytes += len(content.data) if isinstance(content, Jpeg) else content.nbytes
+        scope.has_deferred = True
+    return pixels
+
+
 def is_loaded(image: Image.Image) -> bool:
     return vars(image).get(_FIELD) is not None
 
@@ -248,7 +268,7 @@ def recorder_of(image: Any, *, adopts: bool = False) -> Recorder:
         # Pillow is as quick as the core on grey, which the core would widen to three channels.
         if not adopts or held is None or image.mode != "RGB":
             raise Unsupported("is real")
-        held = Recorder(Pixels(image.size, _copy_of(image)), image.mode)
+        held = Recorder(new_source(image.size, _copy_of(image)), image.mode)
     if (held.mode, held.size) != (image.mode, image.size):
         raise Unsupported("has been relabelled")
     return held

@@ -62,8 +62,6 @@ class Pixels:
         self.size, self.parent, self.ops = size, parent, ops
         self._content, self._was_used = content, False
         self._depth: int = parent._depth + 1 if parent else 0
-        if parent is None and (scope := this_thread.scope) is not None:
-            scope.has_deferred = True
 
     def then(self, *ops: Op, size: Size | None = None) -> "Pixels":
         return Pixels(size or self.size, None, self, ops)
@@ -86,6 +84,8 @@ class Pixels:
             kept = np.empty((self.size[1], self.size[0], channels), np.uint8)
             self._run(_as_levels(channels), kept.ctypes.data, kept.nbytes, history)
             self._content = kept
+            if (scope := this_thread.scope) is not None:
+                scope.held_bytes += kept.nbytes
         return kept
 
     def _keep_shared_work(self, history: History) -> None:

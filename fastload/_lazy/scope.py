@@ -40,6 +40,8 @@ class Scope:
     # While a step is being compared with the library, it is deferred without a verdict.
     is_checking: bool = False
     has_deferred: bool = False
+    # The most that those images and tensors can be holding, in files and in computed pixels.
+    held_bytes: int = 0
 
 
 class _Thread(threading.local):

@@ -16,6 +16,7 @@ from fastload._lazy import tensors
 from fastload._lazy.checks import require_match, test_images
 from fastload._lazy.forms import Form, form_of_conversion
 from fastload._lazy.image_sources import loaded_recorder, test_jpegs
+from fastload._lazy.images import new_source
 from fastload._lazy.pixels import Array, Jpeg, Pixels
 from fastload._lazy.scope import Scope
 from fastload._recipe.recipe import all_levels
@@ -69,7 +70,7 @@ def decode(scope: Scope, original: _Function, data: Any, mode: int, applies_exif
     if channels < stored:
         raise Unsupported("takes libjpeg's own grey")
     require_match(_decoded)
-    pixels = Pixels((width, height), Jpeg(jpeg, partial(_decode_in_torchvision, original)))
+    pixels = new_source((width, height), Jpeg(jpeg, partial(_decode_in_torchvision, original)))
     scope.history.bytes_read += len(jpeg)
     return new_tensor(scope, "decode", pixels, _DECODED[channels])
 

@@ -3,6 +3,7 @@
 import io
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -197,6 +198,54 @@ def test_a_dataset_may_cache_its_images(files, num_workers):
         return Custom(get, files[:6] * 6)
 
     assert_as_dataloader(dataset, num_workers=num_workers)
+
+
+def two_views(data):
+    image = rgb(io.BytesIO(data))
+    for side in 8, 9:
+        f1.to_tensor(image.resize((side, side)))
+    return image.resize((9, 9))
+
+
+THUMBNAILS = {
+    "PNG": ("PNG", lambda data: rgb(io.BytesIO(data)).resize((9, 9))),
+    "array": ("PNG", lambda data: Image.fromarray(np.array(rgb(io.BytesIO(data)))).resize((9, 9))),
+    "shared decode": ("JPEG", two_views),
+}
+
+
+@pytest.mark.parametrize("name", THUMBNAILS)
+def test_a_cache_filled_in_one_fetch_does_not_hold_the_full_images(monkeypatch, name):
+    monkeypatch.setattr(images, "_MOST_HELD_BYTES", 1 << 20)
+    kind, thumbnail = THUMBNAILS[name]
+    data, held = encode(photo(0, 300, 300), kind), []
+
+    def get(count):
+        thumbnail(data)  # The first one also pays for imports and trials.
+        tracemalloc.start()
+        try:
+            cache = [thumbnail(data) for _ in range(count)]
+            held.append(tracemalloc.get_traced_memory()[0])
+        finally:
+            tracemalloc.stop()
+        return [f1.to_tensor(image) for image in cache]
+
+    assert_as_dataloader(Custom(get, [40]))
+    assert max(held) < 3 << 20
+
+
+def test_tensors_keep_their_aliasing_when_room_is_made(monkeypatch, files):
+    monkeypatch.setattr(images, "_MOST_HELD_BYTES", 0)
+
+    def get(path):
+        x = decode_image(path)
+        part = f2.crop(x, 1, 1, 9, 9)
+        flipped = f2.horizontal_flip(part)
+        other = train(path)
+        x.zero_()
+        return part, flipped, other
+
+    assert_as_dataloader(Custom(get, files))
 
 
 def flipped(original):
