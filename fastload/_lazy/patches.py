@@ -1,10 +1,11 @@
 """Puts wrappers into Pillow and torchvision while any thread fetches, and takes them out again."""
 
 import os
+import pkgutil
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
-from types import FunctionType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from fastload._lazy.scope import this_thread
@@ -28,6 +29,9 @@ class Place(NamedTuple):
         if type(self.owner) is dict:
             return self.owner.get(self.name)
         return getattr(self.owner, self.name, None)
+
+    def is_public_function(self) -> bool:
+        return type(self.owner) is ModuleType and "._" not in self.owner.__name__
 
     def setter(self, value: Any) -> Callable[[], object]:
         """Given None, it removes the attribute."""
@@ -62,6 +66,42 @@ def trying(deferred: _Function) -> Callable[[_Function], _Function]:
         return wrapper
 
     return wrap
+
+
+class _Equal:
+    """A wrapper that equals the function that it stands for, and is pickled as that.
+
+    Users keep public functions in lists of ops, and ask `op in (ImageOps.equalize, ...)`.
+    """
+
+    def __init__(self, wrapper: _Function, original: _Function, place: Place) -> None:
+        self._wrapper, self._original = wrapper, original
+        self._name = f"{place.owner.__name__}:{place.name}"
+        update_wrapper(self, wrapper)
+        self.__wrapped__ = original
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._wrapper(*arguments, **keywords)
+
+    def __get__(self, instance: Any, _kind: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `inspect.isfunction`, which TorchScript asks."""
+        return FunctionType
+
+    def __eq__(self, other: object) -> bool:
+        return unwrapped(other) is self._original
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self._name,)
 
 
 class Patches:
@@ -113,6 +153,8 @@ class Patches:
                 vars(wrapper).update(
                     __fastload_original__=original, __prepare_scriptable__=lambda o=original: o
                 )
+                if place.is_public_function():
+                    wrapper = _Equal(wrapper, original, place)
             restored = original if place.name in place.contents() else None
             if type(place.contents().get(place.name)) is staticmethod:
                 wrapper, restored = staticmethod(wrapper), place.contents()[place.name]

@@ -1,6 +1,9 @@
 """Nothing but the speed tells a dataset that its pixels are deferred."""
 
+import copy
+import inspect
 import io
+import pickle
 import sys
 import threading
 import tracemalloc
@@ -43,7 +46,9 @@ def library_contents():
     owners = [Image, Image.Image, JpegImagePlugin.JpegImageFile, ImageOps, ImageEnhance.Contrast]
     owners += [f1, f2, v1.Compose, v2.Compose, v1._functional_pil, v1._functional_tensor]
     tables = [*map(vars, owners), *f2._utils._KERNEL_REGISTRY.values()]
-    return [*map(dict, tables), torch.ops.image.decode_image, sys.getprofile()]
+    # By identity, since some wrappers equal their functions.
+    identities = [{name: (id(item), item) for name, item in table.items()} for table in tables]
+    return [*identities, torch.ops.image.decode_image, sys.getprofile()]
 
 
 @pytest.mark.parametrize("error", [None, ValueError, KeyboardInterrupt])
@@ -71,6 +76,26 @@ def test_a_named_engine_runs_everything_as_written(files, engine):
     dataset = Custom(lambda path: (train(path), library_contents() == before), files)
     loader = FastLoader(dataset, 4, num_workers=int(engine == "workers"), engine=engine)
     assert all(is_untouched.all() for _, is_untouched in loader)
+
+
+def test_a_function_from_before_the_fetch_equals_its_wrapper(files):
+    ops = [ImageOps.equalize, ImageOps.autocontrast, ImageOps.expand]
+
+    def get(path):
+        amounts = {ImageOps.autocontrast: (5,), ImageOps.expand: (9,)}
+        image = rgb(path)
+        for op in ops:
+            image = op(image) if op == ImageOps.equalize else op(image, *amounts[op])
+        return TRAIN(image), inspect.getfullargspec(ImageOps.expand).args
+
+    assert_as_dataloader(Custom(get, files))
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_transform_that_is_built_during_a_fetch_can_be_pickled_afterwards(files, clone):
+    built = []
+    list(FastLoader(Custom(lambda _: built.append(v1.Lambda(f1.to_tensor)) or 0, files[:1])))
+    assert clone(built[0]).lambd is f1.to_tensor
 
 
 def test_another_thread_gets_the_real_library(runs, files):
@@ -144,9 +169,9 @@ def test_a_damaged_file_raises_on_the_line_where_pillow_does(monkeypatch, name, 
 
 def test_a_file_that_changes_after_it_is_loaded_does_not_change_the_image(files, tmp_path):
     def get(path):
-        (copy := tmp_path / "copy.jpg").write_bytes(Path(path).read_bytes())
-        image = rgb(copy)
-        copy.write_bytes(b"")
+        (twin := tmp_path / "copy.jpg").write_bytes(Path(path).read_bytes())
+        image = rgb(twin)
+        twin.write_bytes(b"")
         return TRAIN(image)
 
     assert_as_dataloader(Custom(get, files))
