@@ -1,14 +1,15 @@
 """Puts wrappers into Pillow and torchvision while any thread fetches, and takes them out again."""
 
+import inspect
 import os
-import pkgutil
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from fastload._lazy.scope import this_thread
+from fastload._patches.detours import code_of, detour, without_detour
 from fastload._patches.own_code import is_library_own
 from fastload._patches.own_code import original as unwrapped
 
@@ -30,8 +31,18 @@ class Place(NamedTuple):
             return self.owner.get(self.name)
         return getattr(self.owner, self.name, None)
 
+    def is_untouched(self) -> bool:
+        """Whether it holds the library's own function, and not another of them in its place."""
+        function = unwrapped(self.function())
+        if type(self.owner) is ModuleType and type(function) is FunctionType:
+            return function.__name__ == self.name and is_library_own(function)
+        return is_library_own(function)
+
     def is_public_function(self) -> bool:
-        return type(self.owner) is ModuleType and "._" not in self.owner.__name__
+        """Whether users may hold it themselves, and its code can take a detour."""
+        is_public = type(self.owner) is ModuleType and "._" not in self.owner.__name__
+        function = self.function()
+        return is_public and type(function) is FunctionType and not function.__closure__
 
     def setter(self, value: Any) -> Callable[[], object]:
         """Given None, it removes the attribute."""
@@ -68,40 +79,52 @@ def trying(deferred: _Function) -> Callable[[_Function], _Function]:
     return wrap
 
 
-class _Equal:
-    """A wrapper that equals the function that it stands for, and is pickled as that.
+class _Swap(NamedTuple):
+    install: Callable[[], object]
+    # Leaves alone anything that the dataset has put there meanwhile.
+    remove: Callable[[], object]
 
-    Users keep public functions in lists of ops, and ask `op in (ImageOps.equalize, ...)`.
-    """
 
-    def __init__(self, wrapper: _Function, original: _Function, place: Place) -> None:
-        self._wrapper, self._original = wrapper, original
-        self._name = f"{place.owner.__name__}:{place.name}"
-        update_wrapper(self, wrapper)
-        self.__wrapped__ = original
+def _swap_attribute(place: Place, make: Callable[[Any], Any]) -> _Swap | None:
+    original, contents = unwrapped(place.function()), place.contents()
+    wrapper = make(original)
+    if type(wrapper) is FunctionType:
+        if original is None:
+            return None
+        update_wrapper(wrapper, original, updated=())
+        # TorchScript must compile the library's function, and not the wrapper.
+        vars(wrapper).update(
+            __fastload_original__=original, __prepare_scriptable__=lambda: original
+        )
+    restored = original if place.name in contents else None
+    if type(contents.get(place.name)) is staticmethod:
+        wrapper, restored = staticmethod(wrapper), contents[place.name]
+    restore = place.setter(restored)
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._wrapper(*arguments, **keywords)
+    def remove() -> None:
+        if contents.get(place.name) is wrapper:
+            restore()
 
-    def __get__(self, instance: Any, _kind: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+    return _Swap(place.setter(wrapper), remove)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._original, name)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """For `inspect.isfunction`, which TorchScript asks."""
-        return FunctionType
+def _swap_code(function: FunctionType, make: Callable[[Any], Any]) -> _Swap:
+    original = without_detour(function)
+    code = detour(original.__code__, make(original))
+    # By these, `inspect` and TorchScript still find the library's source and signature.
+    hints = {"__wrapped__": original, "__signature__": inspect.signature(original)}
 
-    def __eq__(self, other: object) -> bool:
-        return unwrapped(other) is self._original
+    def install() -> None:
+        function.__code__ = code
+        vars(function).update(hints)
 
-    def __hash__(self) -> int:
-        return hash(self._original)
+    def remove() -> None:
+        if function.__code__ is code:
+            function.__code__ = original.__code__
+        for name in hints:
+            vars(function).pop(name, None)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (self._name,)
+    return _Swap(install, remove)
 
 
 class Patches:
@@ -112,8 +135,10 @@ class Patches:
         self._places = [*(patch.place for patch in self._patches), *skipped]
         self._entries = [(place.contents(), place.name) for place in self._places]
         self._found: list[Any] | None = None
-        # For each patch: its entry, its wrapper, and the calls that put that in and take it out.
-        self._plan: list[tuple[Any, Any, Any, Callable[[], object], Callable[[], object]]] = []
+        # The functions among those found, and their code, which can be replaced in place.
+        self._functions: list[FunctionType] = []
+        self._codes: list[CodeType] = []
+        self._plan: list[_Swap] = []
         self._lock, self._users = threading.RLock(), 0
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -123,44 +148,31 @@ class Patches:
             self._users += 1
             if self._users == 1:
                 found = [contents.get(name) for contents, name in self._entries]
-                if found != self._found:
+                if found != self._found or self._codes != [f.__code__ for f in self._functions]:
                     self._plan, self._found = self._make_plan(), found
-                for _, _, _, install, _ in self._plan:
-                    install()
+                    self._functions = [each for each in found if type(each) is FunctionType]
+                    self._codes = list(map(code_of, self._functions))
+                for swap in self._plan:
+                    swap.install()
             return bool(self._plan)
 
     def release(self) -> None:
         with self._lock:
             self._users = max(0, self._users - 1)
             if self._users == 0:
-                for contents, name, wrapper, _, remove in self._plan:
-                    # The dataset may have put something of its own there meanwhile.
-                    if contents.get(name) is wrapper:
-                        remove()
+                for swap in self._plan:
+                    swap.remove()
 
-    def _make_plan(self) -> list[Any]:
-        if not all(is_library_own(place.function()) for place in self._places):
+    def _make_plan(self) -> list[_Swap]:
+        if not all(place.is_untouched() for place in self._places):
             return []
-        plan = []
-        for place, make in self._patches:
-            original = unwrapped(place.function())
-            wrapper = make(original)
-            if type(wrapper) is FunctionType:
-                if original is None:
-                    continue
-                update_wrapper(wrapper, original, updated=())
-                # TorchScript must compile the library's function, and not the wrapper.
-                vars(wrapper).update(
-                    __fastload_original__=original, __prepare_scriptable__=lambda o=original: o
-                )
-                if place.is_public_function():
-                    wrapper = _Equal(wrapper, original, place)
-            restored = original if place.name in place.contents() else None
-            if type(place.contents().get(place.name)) is staticmethod:
-                wrapper, restored = staticmethod(wrapper), place.contents()[place.name]
-            setters = place.setter(wrapper), place.setter(restored)
-            plan.append((place.contents(), place.name, wrapper, *setters))
-        return plan
+        swaps = (
+            _swap_code(place.function(), make)
+            if place.is_public_function()
+            else _swap_attribute(place, make)
+            for place, make in self._patches
+        )
+        return [swap for swap in swaps if swap is not None]
 
     def _after_fork(self) -> None:
         """The threads that were fetching are gone. Images that they deferred still need `im`."""

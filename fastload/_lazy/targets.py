@@ -136,7 +136,9 @@ def _skipped() -> Iterator[Place]:
         ImageFilter.GaussianBlur: "filter",
         ImageFilter.BuiltinFilter: "filter",
         ImageStat.Stat: "__init__",
-        torch: "empty exp linspace log randint",
+        torch: "as_tensor empty exp from_numpy linspace log randint",
+        torch.Tensor: "add add_ clamp clamp_ clone contiguous div div_ flip mul mul_ permute "
+        "round round_ sub sub_ to",
     }
     return (Place(owner, name) for owner, listed in names.items() for name in listed.split())
 

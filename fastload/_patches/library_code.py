@@ -10,7 +10,6 @@ import logging
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
-from operator import attrgetter
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from PIL import Image, JpegImagePlugin
 from torchvision import tv_tensors
 
 from fastload._patches.definitions import declared, is_defined, is_misplaced
+from fastload._patches.detours import code_of
 from fastload._patches.own_code import is_library, is_library_own, layers
 from fastload._patches.snapshot import LENT_NAMES, Snapshot
 from fastload._torch_private.vision import kernel_tables
@@ -40,7 +40,6 @@ _BOOKKEEPING = {"_initialized"}
 _IMAGE_TYPES = (Image.Image, torch.Tensor, tv_tensors.Image)
 _OPENED = JpegImagePlugin.JpegImageFile
 _CONSTRUCTION = ("__new__", "__init__")
-_CODE = attrgetter("__code__")
 
 
 class Findings(NamedTuple):
@@ -90,7 +89,7 @@ class _Walk:
         return Findings(min(self._replaced, default=None), frozenset(self._names), self._snapshot)
 
     def _read(self, function: FunctionType, kind: type | None) -> None:
-        names, home = names_in(function.__code__) - _BOOKKEEPING, function.__globals__["__name__"]
+        names, home = names_in(code_of(function)) - _BOOKKEEPING, function.__globals__["__name__"]
         self._names |= names
         methods = {name for name in names if not name.startswith("__")}
         if kind is not None:
@@ -163,7 +162,7 @@ class _Walk:
         for layer in layers(value):
             if type(layer) is FunctionType and id(layer) not in self._noted:
                 self._noted.add(id(layer))
-                self._snapshot.note_reading(_CODE, layer)
+                self._snapshot.note_reading(code_of, layer)
         if type(value) is SimpleNamespace or not is_library_own(value):
             self._replaced.append(label)
             return False

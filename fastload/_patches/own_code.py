@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from fastload._patches.detours import code_of
+
 _LIBRARIES = frozenset(
     {"PIL", "torch", "torchvision", "timm", "numpy", "fastload"}
     # What those import, besides the standard library.
@@ -78,7 +80,7 @@ def _is_from_its_file(function: FunctionType) -> bool:
     module = function.__globals__
     if module["__name__"].partition(".")[0] in sys.stdlib_module_names:
         return True  # Some of its modules are frozen, and have no file.
-    stem = _stem(function.__code__)
+    stem = _stem(code_of(function))
     return stem == "__init__" or module["__name__"].rpartition(".")[2] == stem
 
 

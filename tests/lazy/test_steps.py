@@ -47,6 +47,15 @@ def assert_fused(runs, get, items, ops, decodes=True):
     assert [(run.decodes, run.ops) for run in last] == [(decodes, ops)] * 4
 
 
+def test_functions_that_were_imported_by_name_are_deferred(runs, files):
+    equalize, to_tensor = ImageOps.equalize, f1.to_tensor
+
+    def get(path):
+        return to_tensor(equalize(rgb(path).resize((30, 40))))
+
+    assert_fused(runs, get, files, ["resize", "equalize"])
+
+
 ON_IMAGES = {
     "grey": (lambda x: x.convert("L").convert("RGB"), ["grey"]),
     "crop": (lambda x: x.crop((2, 3, 40, 50)), ["crop"]),

@@ -46,9 +46,9 @@ def library_contents():
     owners = [Image, Image.Image, JpegImagePlugin.JpegImageFile, ImageOps, ImageEnhance.Contrast]
     owners += [f1, f2, v1.Compose, v2.Compose, v1._functional_pil, v1._functional_tensor]
     tables = [*map(vars, owners), *f2._utils._KERNEL_REGISTRY.values()]
-    # By identity, since some wrappers equal their functions.
-    identities = [{name: (id(item), item) for name, item in table.items()} for table in tables]
-    return [*identities, torch.ops.image.decode_image, sys.getprofile()]
+    held = [item for table in tables for item in table.values() if inspect.isfunction(item)]
+    insides = [(function.__code__, dict(vars(function))) for function in held]
+    return [*map(dict, tables), insides, torch.ops.image.decode_image, sys.getprofile()]
 
 
 @pytest.mark.parametrize("error", [None, ValueError, KeyboardInterrupt])
@@ -78,17 +78,39 @@ def test_a_named_engine_runs_everything_as_written(files, engine):
     assert all(is_untouched.all() for _, is_untouched in loader)
 
 
-def test_a_function_from_before_the_fetch_equals_its_wrapper(files):
-    ops = [ImageOps.equalize, ImageOps.autocontrast, ImageOps.expand]
+@both_engines
+def test_a_function_from_before_the_fetch_is_the_same_object_during_it(files, num_workers):
+    ops, convert = [ImageOps.equalize, ImageOps.autocontrast, ImageOps.expand], f1.to_tensor
 
     def get(path):
         amounts = {ImageOps.autocontrast: (5,), ImageOps.expand: (9,)}
         image = rgb(path)
         for op in ops:
-            image = op(image) if op == ImageOps.equalize else op(image, *amounts[op])
-        return TRAIN(image), inspect.getfullargspec(ImageOps.expand).args
+            image = op(image) if op is ImageOps.equalize else op(image, *amounts[op])
+        tensor = pickle.loads(pickle.dumps(convert))(image.resize((20, 20)))
+        return tensor, inspect.getfullargspec(ops[2]).args, inspect.getsource(ops[2])
 
-    assert_as_dataloader(Custom(get, files))
+    assert_as_dataloader(Custom(get, files), num_workers=num_workers)
+
+
+@pytest.mark.parametrize("swap", ["name", "code"])
+def test_a_function_that_is_swapped_after_its_first_use_is_honoured(monkeypatch, files, swap):
+    dataset = Custom(lambda path: TRAIN(ImageOps.equalize(rgb(path))), files)
+    assert_as_dataloader(dataset)
+    if swap == "name":
+        monkeypatch.setattr(ImageOps, "equalize", ImageOps.autocontrast)
+    else:
+        monkeypatch.setattr(ImageOps.equalize, "__code__", (lambda x, _: x.rotate(9)).__code__)
+    code = ImageOps.equalize.__code__
+    assert_as_dataloader(dataset)
+    assert ImageOps.equalize.__code__ is code
+
+
+@pytest.mark.parametrize("method", ["div", "div_", "sub_"])
+def test_a_tensor_method_that_is_replaced_after_its_first_use_is_honoured(files, method):
+    assert_as_dataloader(Custom(train, files))
+    with mock.patch.object(torch.Tensor, method, lambda self, _: self):
+        assert_as_dataloader(Custom(train, files))
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
