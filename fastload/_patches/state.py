@@ -7,7 +7,8 @@ import os
 import sys
 import sysconfig
 from argparse import Namespace
-from collections import OrderedDict, defaultdict, deque
+from array import array as typed_array
+from collections import ChainMap, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,7 +37,13 @@ from fastload._patches.snapshot import ATOMS, Snapshot
 
 _BY_IDENTITY = 64
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
-_PLAIN_HOLDERS = (SimpleNamespace, Namespace, functools.partial)
+_PLAIN_HOLDERS = (
+    *(SimpleNamespace, Namespace, functools.partial),
+    *(UserDict, UserList, ChainMap, type(os.environ)),
+)
+_CACHED = type(functools.cache(len))
+# Python itself caches in other special names, as when an instance is pickled.
+_SPECIAL = frozenset({"__call__", "__getitem__", "__getitems__", "__iter__", "__next__", "__len__"})
 # Such as `mapping.get` and `array.__getitem__`.
 BUILT_IN_METHODS = (BuiltinMethodType, MethodWrapperType)
 _SHAPE = attrgetter("shape")
@@ -106,8 +113,12 @@ class State:
             self._visit_function(item)
         elif kind is MethodType or kind in BUILT_IN_METHODS:
             self._waiting += item.__self__, getattr(item, "__func__", None)
+        elif kind is _CACHED and self._follows_users:
+            self._waiting.append(item.__wrapped__)
         elif issubclass(kind, np.ndarray | torch.Tensor):
             self._visit_array(item)
+        elif kind is bytearray or kind is typed_array:
+            self._snapshot.note_reading(_checksum if self._fits(memoryview(item)) else len, item)
         elif kind is staticmethod or kind is classmethod or kind is property:
             self._waiting.append(item.fget if kind is property else item.__func__)
         elif issubclass(kind, type):
@@ -136,10 +147,18 @@ class State:
                 return  # Workers see any write to shared memory.
         elif isinstance(array, np.memmap):
             return
-        is_small = array.nbytes <= self._bytes_left
-        self._bytes_left -= array.nbytes * is_small
-        self.is_complete &= is_small
+        is_small = self._fits(array)
         self._snapshot.note_reading(_contents if is_small else _SHAPE, array)
+        if is_small and isinstance(array, np.ndarray) and array.dtype == object:
+            values = array.ravel().tolist()
+            self._waiting += () if is_frozen(values) else values
+
+    def _fits(self, data: Any) -> bool:
+        """Whether its bytes are within the limit, which they then count against."""
+        is_small: bool = data.nbytes <= self._bytes_left
+        self._bytes_left -= data.nbytes * is_small
+        self.is_complete &= is_small
+        return is_small
 
     def _visit_instance(self, item: Any) -> None:
         self._snapshot.note_reading(type, item)
@@ -159,9 +178,9 @@ class State:
 
     def _visit_class(self, kind: type) -> None:
         if self._follows_users and not is_library(kind.__module__):
-            # Python itself caches in other special names, as when an instance is pickled.
-            names = {name for name in vars(kind) if not name.startswith("__")}
-            names |= {"__call__", "__getitem__", "__getitems__", "__iter__", "__next__", "__len__"}
+            # A name that is added later may hide a base's.
+            self._snapshot.note_reading(_plain_names, kind)
+            names = _plain_names(kind) | _SPECIAL
             self._snapshot.note_names(kind, names)
             self._waiting += *map(vars(kind).get, names), *kind.__bases__
 
@@ -179,8 +198,9 @@ class State:
             used = globals_in(function.__code__)
             self._snapshot.note_keys(function.__globals__, used)
             values += map(function.__globals__.get, used)
+            values += map(sys.modules.get, _imports_in(function.__code__))
             self._visit_modules(values, names_in(function.__code__))
-            values += function.__defaults__, function.__kwdefaults__
+            values += function.__defaults__, function.__kwdefaults__, vars(function)
         self._waiting += values
 
     def _visit_modules(self, values: list[Any], names: set[str]) -> None:
@@ -224,12 +244,27 @@ def globals_in(code: CodeType) -> frozenset[str]:
     return frozenset(own).union(*inner)
 
 
+@functools.lru_cache(maxsize=1024)
+def _imports_in(code: CodeType) -> frozenset[str]:
+    own = (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+    inner = (_imports_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(own).union(*inner)
+
+
+def _plain_names(kind: type) -> set[str]:
+    return {name for name in vars(kind) if not name.startswith("__")}
+
+
 def is_frozen(values: Iterable[Any]) -> bool:
     """Whether these are plain values or tuples of them, in which nothing can be edited."""
     kinds = set(map(type, values))
     if kinds == {tuple}:
         kinds = set(map(type, chain.from_iterable(values)))
     return all(kind in ATOMS or issubclass(kind, np.generic | os.PathLike) for kind in kinds)
+
+
+def _checksum(data: Any) -> int:
+    return _core.crc32c(memoryview(data).cast("B"))
 
 
 def _contents(array: Any) -> tuple[Any, ...]:

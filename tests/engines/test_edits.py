@@ -1,6 +1,10 @@
 """An edit to the pipeline reaches the batches that it would reach under DataLoader."""
 
+import functools
 import os
+import random
+import sys
+from collections import UserDict
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -9,7 +13,7 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, default_collate
 from torchvision import transforms as v1
-from torchvision.datasets import CIFAR10, ImageFolder
+from torchvision.datasets import CIFAR10, DatasetFolder, ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
 from fastload._engines.native import engine as native
@@ -263,6 +267,73 @@ def test_persistent_workers_are_replaced_only_after_an_edit(monkeypatch):
         edit()
         before, ((value, process),) = process, loader
         assert (value.item(), process != before) == (dataset[0], needs_new_workers)
+
+
+@functools.lru_cache(maxsize=0)
+def cached_scale():
+    return SETTINGS["scale"]
+
+
+def imported_scale():
+    import edited_settings
+
+    return edited_settings.scale
+
+
+def test_persistent_workers_see_edits_in_out_of_the_way_places(root, monkeypatch):
+    class Base(Dataset):
+        shift = 0
+
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, _):
+            held = self.shift, getattr(self, "extra", 0), table["a"], data[0], rows[0]["a"]
+            named = cached_scale(), imported_scale(), helper.scale, int(os.environ["SCALE"])
+            seeds = own.getstate()[1][1], numpys.bit_generator.state["state"]["state"] % 999
+            pixels = Image.new("L", (1, 1)).getbbox() is None, folder[0][1]
+            return sum((*held, *named, *seeds, torchs.initial_seed(), *pixels, int(draw())))
+
+    class Derived(Base):
+        pass
+
+    def helper():
+        pass
+
+    helper.scale, table, data, rows = 0, UserDict(a=0), bytearray(1), np.array([{"a": 0}])
+    own, numpys, torchs = random.Random(0), np.random.default_rng(0), torch.Generator()
+    module, folder, draw = (
+        ModuleType("edited_settings"),
+        ImageFolder(root / "images"),
+        random.random,
+    )
+    module.scale = 0
+    monkeypatch.setitem(sys.modules, "edited_settings", module)
+    monkeypatch.setenv("SCALE", "0")
+    dataset = Derived()
+    loader = FastLoader(dataset, num_workers=1, persistent_workers=True, collate_fn=with_process)
+    ((_, first),), _, ((_, second),) = loader, random.random(), list(loader)
+    assert first == second
+    for edit in [
+        lambda: setattr(Derived, "shift", 1),
+        lambda: setattr(Base, "extra", 1),
+        lambda: table.update(a=1),
+        lambda: data.insert(0, 1),
+        lambda: rows[0].update(a=1),
+        lambda: monkeypatch.setitem(SETTINGS, "scale", 2),
+        lambda: setattr(module, "scale", 1),
+        lambda: setattr(helper, "scale", 1),
+        lambda: monkeypatch.setenv("SCALE", "1"),
+        lambda: own.seed(1),
+        lambda: numpys.random(),
+        lambda: torchs.manual_seed(1),
+        lambda: monkeypatch.setattr(Image.Image, "getbbox", lambda _: ()),
+        lambda: monkeypatch.setattr(DatasetFolder, "__getitem__", lambda *_: (0, 9)),
+    ]:
+        before = dataset[0]
+        edit()
+        ((value, _),) = loader
+        assert value.item() == dataset[0] != before
 
 
 def test_an_epoch_under_way_outlasts_the_replacement_of_its_workers():
