@@ -24,7 +24,7 @@ WORKERS = {
     **{name: used for name, used in INLINE.items() if "SingleProcess" not in name},
     f"{_LOADER}:_MultiProcessingDataLoaderIter": (
         "_reset _get_data _try_get_data _shutdown_workers _shutdown _task_info _workers "
-        "_workers_status _pin_memory_thread"
+        "_workers_status _pin_memory_thread _try_put_index _worker_queue_idx_cycle"
     ),
     f"{_LOADER}:DataLoader": "_index_sampler _iterator check_worker_number_rationality",
     "torch.utils.data:_DatasetKind": "create_fetcher",

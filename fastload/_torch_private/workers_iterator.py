@@ -64,6 +64,17 @@ class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
     def close(self) -> None:
         self._shutdown_workers()
 
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        self._first_worker = getattr(loader._index_sampler, "first_worker", 0)
+        super()._reset(loader, first_iter)
+
+    def _try_put_index(self) -> None:
+        # Torch begins each epoch with worker 0, and sends its first tasks from within `_reset`.
+        turns, self._first_worker = self._first_worker, 0
+        for _ in range(turns):
+            next(self._worker_queue_idx_cycle)
+        super()._try_put_index()
+
     def _next_data(self) -> Any:
         self._transport.settle(self._task_info)
         try:

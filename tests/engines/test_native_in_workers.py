@@ -115,6 +115,21 @@ def test_a_pipeline_that_stopped_compiling_still_resumes_exactly(photo_folder):
     assert_same_batches(resumed, batches)
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_resumed_epoch_gives_each_batch_to_the_same_worker(photo_folder, persistent):
+    def collate(_):
+        return get_worker_info().id
+
+    options = {"num_workers": 2, "collate_fn": collate, "persistent_workers": persistent}
+    loader = FastLoader(ImageFolder(photo_folder, crop(8)), 8, **options)
+    batches = iter(loader)
+    next(batches)
+    state = loader.state_dict()
+    assert list(batches) == [1, 0, 1]
+    loader.load_state_dict(state)
+    assert (list(loader), list(loader)) == ([1, 0, 1], [0, 1, 0, 1])
+
+
 def test_persistent_workers_last_until_what_collate_fn_reads_is_edited(photo_folder):
     def collate(batch):
         return settings["scale"], os.getpid(), default_collate(batch)[0].sum().item()

@@ -37,7 +37,7 @@ class WorkerBatches(Iterator[Any]):
     ) -> None:
         self._request, self._order = request.detached(), order
         self._retreat: Retreat | None = retreat
-        self._sent = _SentTasks(order)
+        self._sent = _SentTasks(order, request.loader.num_workers)
         # A process that starts afresh may be unable to import the script or a function in it.
         self._may_not_start = start_method(request.loader) != "fork"
         terms = Terms.of(request)
@@ -105,8 +105,10 @@ class WorkerBatches(Iterator[Any]):
 class _SentTasks(Iterator[tuple[int, Task]]):
     """Stands for the sampler in torch's iterator, which passes each item to a worker."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, workers: int) -> None:
         self._order = order
+        # A resumed epoch gives each batch to the worker that would have had it, as they may differ.
+        self.first_worker = order.indices.record.delivered % workers
         self.unanswered: deque[Task] = deque()
 
     def __len__(self) -> int:
