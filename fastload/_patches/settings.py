@@ -15,6 +15,10 @@ from fastload._patches.snapshot import Snapshot
 from fastload._torch_private import global_hooks
 
 _JPEG_START = b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01"
+_CONSTANTS = (
+    Image.Transpose.__members__ | Image.Resampling.__members__ | Image.Transform.__members__
+)
+_TV_IMAGE = tv_tensors.Image(torch.zeros(1, 1, 1, device="cpu"))
 _SMOOTH = (3, 3), 13, 0, (1, 1, 1, 1, 5, 1, 1, 1, 1)
 
 
@@ -25,6 +29,10 @@ def for_any_pipeline(snapshot: Snapshot) -> Iterator[str]:
     snapshot.note_items(modes := getattr(functional, "pil_modes_mapping", {}))
     if any(code != Image.Resampling[mode.name.partition("_")[0]] for mode, code in modes.items()):
         yield "torchvision's pil_modes_mapping has been edited"
+    snapshot.note_names(Image, _CONSTANTS)
+    for name, value in _CONSTANTS.items():
+        if vars(Image).get(name, value) != value:
+            yield f"PIL.Image.{name} has been changed"
     snapshot.note_names(ImageFilter.SMOOTH, ["filterargs"])
     if ImageFilter.SMOOTH.filterargs != _SMOOTH:
         yield "PIL.ImageFilter.SMOOTH has been edited"
@@ -37,6 +45,12 @@ def for_modules(snapshot: Snapshot) -> Iterator[str]:
         snapshot.note_items(hooks)
         if hooks:
             yield "a global forward hook is registered, and runs on each transform"
+
+
+def for_tv_tensors(snapshot: Snapshot) -> Iterator[str]:
+    snapshot.note_reading(_type_of_results, _TV_IMAGE)
+    if _type_of_results(_TV_IMAGE) is not torch.Tensor:
+        yield "tv_tensors.set_return_type changes the type of the batch"
 
 
 def for_files(snapshot: Snapshot) -> Iterator[str]:
@@ -65,6 +79,10 @@ def for_collating(table: dict[Any, Any], snapshot: Snapshot) -> Iterator[str]:
 
 def _up_to_jpeg(names: list[str]) -> list[str]:
     return names[: names.index("JPEG")] if "JPEG" in names else names.copy()
+
+
+def _type_of_results(image: torch.Tensor) -> type:
+    return type(image.neg())
 
 
 def _call(getter: Callable[[], Any]) -> Any:

@@ -170,6 +170,8 @@ PATCHES = {
         lambda: mock.patch.object(v2.RandomHorizontalFlip, "_transformed_types", ()),
     ),
     "collating": (v1, lambda: mock.patch.dict(default_collate_fn_map, {torch.Tensor: dark_stack})),
+    "torch.stack": (v1, lambda: disguised(torch, "stack")),
+    "a constant": (v1, lambda: mock.patch.object(Image, "FLIP_LEFT_RIGHT", Image.FLIP_TOP_BOTTOM)),
     "a global hook": (v2, lambda: modules.register_module_forward_hook(dark_hook)),
     "a global pre-hook": (
         v1,
@@ -194,6 +196,16 @@ def test_a_patch_is_honoured_for_as_long_as_it_lasts(root, name):
         assert_same_batches(named, expected)
         assert_same_batches(under_way, expected[1:])
     assert automatic.explain().engine == "native"
+
+
+def test_batches_are_of_the_type_that_tv_tensors_are_set_to_return(root):
+    loader = FastLoader(ImageFolder(root, v2.Compose([v2.CenterCrop(8), v2.ToImage()])), 2)
+    under_way = iter(loader)
+    assert type(next(under_way)[0]) is torch.Tensor
+    with torchvision.tv_tensors.set_return_type("TVTensor"):
+        expected = type(next(iter(DataLoader(loader.dataset, 2)))[0])
+        assert type(next(under_way)[0]) is type(next(iter(loader))[0]) is expected
+    assert loader.explain().engine == "native"
 
 
 def test_the_reason_names_the_patch_and_runs_none_of_it(root):

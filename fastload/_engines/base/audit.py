@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from PIL import Image, JpegImagePlugin
 from torch.utils.data import default_collate
+from torchvision.transforms import v2
 
 from fastload._errors import Altered
 from fastload._patches import settings
@@ -51,6 +52,8 @@ def audit(root: Node) -> Snapshot:
     changed += settings.for_collating(collate_functions(warns=False) or {}, snapshot)
     if any(isinstance(step, torch.nn.Module) for step in steps):
         changed += settings.for_modules(snapshot)
+    if any(type(step) is v2.ToImage for step in steps):
+        changed += settings.for_tv_tensors(snapshot)
     if opens_files:
         changed += settings.for_files(snapshot)
     if changed:
@@ -61,6 +64,9 @@ def audit(root: Node) -> Snapshot:
 def library_entries(objects: Iterable[Any], *, opens_files: bool = True) -> Iterator[Entry]:
     """Where these objects, and images and collating in general, enter the libraries' code."""
     yield None, default_collate
+    # It finds this function in a table, so that no name leads there.
+    if stack := (collate_functions(warns=False) or {}).get(torch.Tensor):
+        yield from [(None, stack)] if is_library_own(stack) else ()
     if opens_files:
         yield from [(Image, "open"), (JpegImagePlugin, "jpeg_factory")]
     yield from _entries([JpegImagePlugin.JpegImageFile], _ON_AN_IMAGE)

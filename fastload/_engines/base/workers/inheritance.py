@@ -18,6 +18,12 @@ from fastload._patches.snapshot import Snapshot
 from fastload._patches.state import THOROUGH, State, is_installed
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+_SETTINGS = (
+    settings.for_any_pipeline,
+    settings.for_modules,
+    settings.for_tv_tensors,
+    settings.for_files,
+)
 _CALLED = ("__call__", "__getitem__", "__getitems__", "__iter__")
 
 
@@ -37,7 +43,7 @@ class Inheritance(NamedTuple):
         snapshot.include(inspect_code(entries).snapshot)
         for generator in _own_generators(state.objects, loader):
             snapshot.note_reading(_state_of, generator)
-        for note in settings.for_any_pipeline, settings.for_modules, settings.for_files:
+        for note in _SETTINGS:
             list(note(snapshot))
         return cls(_terms_of(loader, terms), snapshot, state.is_complete)
 
