@@ -31,6 +31,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from fastload import _core
+from fastload._patches.detours import code_of
 from fastload._patches.library_code import names_in
 from fastload._patches.own_code import is_library
 from fastload._patches.snapshot import ATOMS, Snapshot
@@ -48,7 +49,7 @@ _SPECIAL = frozenset({"__call__", "__getitem__", "__getitems__", "__iter__", "__
 BUILT_IN_METHODS = (BuiltinMethodType, MethodWrapperType)
 _SHAPE = attrgetter("shape")
 _CELL = attrgetter("cell_contents")
-_DEFAULTS = attrgetter("__code__", "__defaults__", "__kwdefaults__")
+_DEFAULTS = attrgetter("__defaults__", "__kwdefaults__")
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,8 @@ class State:
         elif not isinstance(items, tuple):
             plain = next(each for each in (list, dict, set, deque) if isinstance(items, each))
             self._snapshot.note_copy(items, plain(items))
+        if self._follows_users and isinstance(items, dict):
+            self._snapshot.note_reading(tuple, items)  # Equal dicts may differ in order.
         values = items.values() if isinstance(items, dict) else items
         if len(items) <= _BY_IDENTITY or not is_frozen(values):
             self._waiting.extend(values)
@@ -164,7 +167,11 @@ class State:
         self._snapshot.note_reading(type, item)
         self._waiting.append(type(item))
         with suppress(AttributeError):
-            self._waiting.append(object.__getattribute__(item, "__dict__"))
+            self._waiting.append(attributes := object.__getattribute__(item, "__dict__"))
+            # As in `self.config = config`, where no function's globals lead to the module.
+            for held in attributes.values() if self._follows_users else ():
+                if type(held) is ModuleType and not is_installed_module(held):
+                    self._visit_names(held)
         for kind in type(item).__mro__[:-1]:
             if kind is functools.partial or "__slots__" in vars(kind):
                 self._visit_slots(item, kind)
@@ -178,11 +185,15 @@ class State:
 
     def _visit_class(self, kind: type) -> None:
         if self._follows_users and not is_library(kind.__module__):
-            # A name that is added later may hide a base's.
-            self._snapshot.note_reading(_plain_names, kind)
-            names = _plain_names(kind) | _SPECIAL
-            self._snapshot.note_names(kind, names)
-            self._waiting += *map(vars(kind).get, names), *kind.__bases__
+            self._visit_names(kind, _SPECIAL)
+            self._waiting += kind.__bases__
+
+    def _visit_names(self, owner: type | ModuleType, special: Iterable[str] = ()) -> None:
+        # A name that is added later counts too: it may hide a base's.
+        self._snapshot.note_reading(_plain_names, owner)
+        names = _plain_names(owner).union(special)
+        self._snapshot.note_names(owner, names)
+        self._waiting += map(vars(owner).get, names)
 
     def _visit_function(self, function: FunctionType) -> None:
         if not self._follows_users:
@@ -192,6 +203,7 @@ class State:
             with suppress(ValueError):  # It is not yet assigned.
                 values.append(cell.cell_contents)
                 self._snapshot.note_reading(_CELL, cell)
+        self._snapshot.note_reading(code_of, function)
         self._snapshot.note_reading(_DEFAULTS, function)
         # An installed package's globals are its caches and tables, not the user's settings.
         if not is_installed(function):
@@ -251,8 +263,8 @@ def _imports_in(code: CodeType) -> frozenset[str]:
     return frozenset(own).union(*inner)
 
 
-def _plain_names(kind: type) -> set[str]:
-    return {name for name in vars(kind) if not name.startswith("__")}
+def _plain_names(owner: type | ModuleType) -> set[str]:
+    return {name for name in vars(owner) if not name.startswith("__")}
 
 
 def is_frozen(values: Iterable[Any]) -> bool:

@@ -292,6 +292,7 @@ def test_persistent_workers_see_edits_in_out_of_the_way_places(root, monkeypatch
             named = cached_scale(), imported_scale(), helper.scale, int(os.environ["SCALE"])
             seeds = own.getstate()[1][1], numpys.bit_generator.state["state"]["state"] % 999
             pixels = Image.new("L", (1, 1)).getbbox() is None, folder[0][1]
+            held += next(iter(order)), self.config.level
             return sum((*held, *named, *seeds, torchs.initial_seed(), *pixels, int(draw())))
 
     class Derived(Base):
@@ -310,7 +311,9 @@ def test_persistent_workers_see_edits_in_out_of_the_way_places(root, monkeypatch
     module.scale = 0
     monkeypatch.setitem(sys.modules, "edited_settings", module)
     monkeypatch.setenv("SCALE", "0")
-    dataset = Derived()
+    dataset, order = Derived(), {1: None, 2: None}
+    dataset.config = ModuleType("config")
+    dataset.config.level = 0
     loader = FastLoader(dataset, num_workers=1, persistent_workers=True, collate_fn=with_process)
     ((_, first),), _, ((_, second),) = loader, random.random(), list(loader)
     assert first == second
@@ -318,6 +321,8 @@ def test_persistent_workers_see_edits_in_out_of_the_way_places(root, monkeypatch
         lambda: setattr(Derived, "shift", 1),
         lambda: setattr(Base, "extra", 1),
         lambda: table.update(a=1),
+        lambda: order.update({1: order.pop(1)}),
+        lambda: setattr(dataset.config, "level", 1),
         lambda: data.insert(0, 1),
         lambda: rows[0].update(a=1),
         lambda: monkeypatch.setitem(SETTINGS, "scale", 2),

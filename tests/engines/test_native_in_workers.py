@@ -130,6 +130,12 @@ def test_a_resumed_epoch_gives_each_batch_to_the_same_worker(photo_folder, persi
     assert (list(loader), list(loader)) == ([1, 0, 1], [0, 1, 0, 1])
 
 
+def test_a_target_transform_that_asks_for_its_worker_runs_in_one(photo_folder):
+    dataset = ImageFolder(photo_folder, crop(8), lambda _: torch.utils.data.get_worker_info().id)
+    loader = FastLoader(dataset, 8, num_workers=2, engine="native")
+    assert [set(labels.tolist()) for _, labels in loader] == [{0}, {1}, {0}, {1}]
+
+
 def test_persistent_workers_last_until_what_collate_fn_reads_is_edited(photo_folder):
     def collate(batch):
         return settings["scale"], os.getpid(), default_collate(batch)[0].sum().item()

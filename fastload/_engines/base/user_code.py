@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
 from fastload._epoch.seeds import EpochSeed
 from fastload._patches.function_copy import copy_of_function
@@ -30,6 +31,12 @@ def seeded(key: int, position: int) -> Iterator[None]:
         torch.set_rng_state(states[0])
         random.setstate(states[1])
         np.random.set_state(states[2])
+
+
+def asks_for_its_worker(function: Any) -> bool:
+    state = State(Snapshot(), QUICK, follows_users=True)
+    state.note(function)
+    return any(each is get_worker_info for each in state.objects)
 
 
 class Insulated:

@@ -8,7 +8,7 @@ from fastload._device.transfer import placed
 from fastload._engines.base.contract import Batches, Order, Request
 from fastload._engines.base.edits import open_epoch, up_to_date
 from fastload._engines.base.rehearsal import Rehearsal
-from fastload._engines.base.user_code import Insulated
+from fastload._engines.base.user_code import Insulated, asks_for_its_worker
 from fastload._engines.base.workers.ability import lack_of_workers, start_method
 from fastload._engines.base.workers.launcher import Launcher
 from fastload._engines.native.as_written import SamplesOf
@@ -108,13 +108,14 @@ def _needs_workers(request: Request) -> bool:
         check_compiles(request)
     except Unsupported:
         return True
-    if _functions_for_workers(request):
+    sources = request.pipeline.compiled
+    transforms = [source.dataset.target_transform for source in sources]
+    if _functions_for_workers(request) or any(map(asks_for_its_worker, transforms)):
         return True
     # Only a fork can cheaply keep edits to this much data from the epoch.
-    sources = request.pipeline.compiled
     return start_method(request.loader) == "fork" and (
         sum(source.bytes_to_freeze() for source in sources) > _MOST_BYTES_TO_COPY
-        or not all(Insulated.can_cover(source.dataset.target_transform) for source in sources)
+        or not all(map(Insulated.can_cover, transforms))
     )
 
 
