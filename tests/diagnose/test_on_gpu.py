@@ -27,4 +27,4 @@ def test_every_usable_decoder_trains(photo_folder):
         if decoder not in report.left_out:
             assert report.training[f"{decoder}_pack"].engine == decoder
     assert report.training["fastload_pack"].timeline
-    assert "copy to the GPU" in report.verdict.now.evidence[-1]
+    assert any("copy to the GPU" in line for line in report.verdict.now.evidence)

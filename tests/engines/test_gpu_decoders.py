@@ -50,12 +50,18 @@ class TestNvjpeg(OnTheGpu):
         return {"decode": "nvjpeg"}
 
 
+@functools.cache
+def cached_apart(function):
+    """One cache for all tests, since an nvJPEG handle keeps its GPU memory for good."""
+    return functools.cache(function)
+
+
 class TestNvjpegWithoutJpegHardware(OnTheGpu):
     @pytest.fixture
     def options(self, monkeypatch):
         from fastload._engines.gpu import nvjpeg
 
         monkeypatch.setattr(nvjpeg, "_ALLOW_HARDWARE", False)
-        monkeypatch.setattr(nvjpeg, "_gpu", functools.cache(nvjpeg._gpu.__wrapped__))
+        monkeypatch.setattr(nvjpeg, "_gpu", cached_apart(nvjpeg._gpu.__wrapped__))
         yield {"decode": "nvjpeg"}
         assert not nvjpeg._gpu(torch.device("cuda", torch.cuda.current_device())).uses_hardware
