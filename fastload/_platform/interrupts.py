@@ -22,6 +22,9 @@ from types import FrameType
 from typing import Any
 
 _LONGEST_DELAY = 1.0
+# The delay is counted in this many steps, each of which the main thread must see. So one long call
+# that ignores signals, such as a wait for the GPU, does not use it up.
+_STEPS = 4
 # Wrapping the handler takes about 1% of a batch this short. The rate is judged this often.
 _QUICK_SECONDS, _WINDOW = 1e-3, 32
 _sigaction, _action = ctypes.PyDLL(None).sigaction, ctypes.create_string_buffer(512)
@@ -53,7 +56,8 @@ class Postponement:
     is_allowed = False
     _handler: Any = None
     _pending: BaseException | None = None
-    _is_overdue = _has_ended = False
+    _is_reminded = _has_ended = False
+    _steps_seen = 0
     # Whether signals reach it through `_standing_handler`.
     _is_standing = False
 
@@ -87,27 +91,34 @@ class Postponement:
             try:
                 raise self._pending
             finally:
-                self._pending, self._is_overdue = None, False
+                self._pending, self._is_reminded, self._steps_seen = None, False, 0
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         try:
-            if not self._is_overdue:  # Else this signal is our own reminder.
+            if not self._is_reminded:
                 self._handler(number, frame)
+            else:
+                self._is_reminded = False
+                self._steps_seen += 1
+                self._remind_later()
         except BaseException as error:
             if self._has_ended:  # A handler that was set within the block still calls this one.
                 raise
             if self._pending is None:
                 self._pending = _HandlerError(error) if isinstance(error, Exception) else error
-                if not self.is_allowed:
-                    # Not `threading`, whose locks the interrupted code may hold.
-                    _thread.start_new_thread(self._remind, (_thread.get_ident(),))
-        if self.is_allowed or self._is_overdue:
+                self._remind_later()
+        if self.is_allowed or self._steps_seen >= _STEPS:
             self.raise_pending()
 
-    def _remind(self, main_thread: int) -> None:
-        time.sleep(_LONGEST_DELAY)
-        if self._pending is not None:
-            self._is_overdue = True
+    def _remind_later(self) -> None:
+        if not self.is_allowed and self._steps_seen < _STEPS:
+            # Not `threading`, whose locks the interrupted code may hold.
+            _thread.start_new_thread(self._remind, (_thread.get_ident(), self._pending))
+
+    def _remind(self, main_thread: int, pending: object) -> None:
+        time.sleep(_LONGEST_DELAY / _STEPS)
+        if self._pending is pending:
+            self._is_reminded = True
             signal.pthread_kill(main_thread, signal.SIGINT)
 
 

@@ -79,13 +79,16 @@ class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
         self._transport.settle(self._task_info)
         try:
             batch = super()._next_data()
-        except KeyboardInterrupt:
-            self._transport.ctrl_c.was_interrupted = True
-            raise
         except RuntimeError as error:
             # Torch's SIGCHLD handler reports a worker's death from wherever this thread was.
             if any(worker.exitcode for worker in self._workers):
                 raise EpochFailed(error) from None
+            raise
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                self._transport.ctrl_c.was_interrupted = True
+            if self._shutdown:  # Every batch has come, and only the workers' exit was cut short.
+                interrupts.mark_retryable(error)
             raise
         self._transport.ctrl_c.was_interrupted = False
         self._transport.settle(self._task_info)
@@ -114,6 +117,8 @@ class WorkersIterator(QuickNext, _MultiProcessingDataLoaderIter):
             # Torch would give each of them five seconds to finish its batch.
             for worker in self._workers:
                 worker.terminate()
-        super()._shutdown_workers()
-        if self._shutdown:  # Torch does nothing once the interpreter is exiting.
-            self._transport.close()
+        try:
+            super()._shutdown_workers()
+        finally:
+            if self._shutdown:  # Torch does nothing once the interpreter is exiting.
+                self._transport.close()

@@ -133,10 +133,10 @@ def test_ctrl_c_at_any_call_within_next_loses_no_batch(engine, folder):
                 batch = batches.__next__()
             except KeyboardInterrupt:
                 interrupts += 1
-                batch = None
+                batch = next(batches)  # Here, so that a failure shows where the interrupt came.
             finally:
                 sys.setprofile(None)
-            numbers.append(numbers_in(batch or next(batches)))
+            numbers.append(numbers_in(batch))
             moment *= left < 1  # Past the last call, so begin again.
     assert numbers == WHOLE_EPOCH * 70
     assert loader.state_dict()["batches_delivered"] == len(numbers)

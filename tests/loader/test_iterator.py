@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import itertools
+import multiprocessing.util
 import os
 import signal
 import threading
@@ -77,6 +78,39 @@ def test_a_generator_that_ctrl_c_has_ended_does_not_pass_for_the_epochs_end(acti
     for _ in range(3):
         with pytest.raises(RuntimeError, match=r"cannot go on.*generator"):
             next(batches)
+
+
+def test_one_long_call_that_no_signal_can_cut_short_does_not_use_up_the_delay():
+    def wait_as_for_a_gpu():
+        ctrl_c()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        time.sleep(1.5)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+    batches = iter(FastLoader(Stream(wait_as_for_a_gpu, is_generator=True), 3))
+    next(batches)
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert [batch.tolist() for batch in batches] == [[3, 4, 5], [6, 7, 8]]
+
+
+@pytest.mark.parametrize("engine", ["native", "workers"])
+def test_ctrl_c_while_slow_workers_exit_leaves_the_epoch_whole(photo_folder, engine):
+    def leave_slowly():
+        os.kill(os.getppid(), signal.SIGINT)
+        time.sleep(600)
+
+    def start(_):
+        multiprocessing.util.Finalize(None, leave_slowly, exitpriority=0)
+
+    dataset = ImageFolder(photo_folder, CROP)
+    loader = FastLoader(dataset, 8, num_workers=1, worker_init_fn=start, engine=engine)
+    batches, samples = iter(loader), 0
+    with pytest.raises(KeyboardInterrupt):
+        for images, _ in batches:
+            samples += len(images)
+    assert (samples, list(batches)) == (len(dataset), [])
+    assert not any(worker.is_alive() for worker in multiprocessing.active_children())
 
 
 @pytest.mark.parametrize("engine", ["native", "inline"])
