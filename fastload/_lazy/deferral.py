@@ -40,7 +40,6 @@ class Deferral(threading.local):
             # A generator holds its last image until the next fetch, and never looks at it again.
             # A worker can wait and see, since it need not hand its libraries back.
             if due and get_worker_info() is not None:
-                targets.keep_image_access()
                 due, self._survivors = self._survivors, [each for each in due if each() is not None]
             for reference in due:
                 if (image := reference()) is not None:
@@ -62,7 +61,9 @@ class Fetch:
     def __init__(self, scope: Scope) -> None:
         self.scope, self._outer = scope, this_thread.scope
         self._patches = targets.image_access(), targets.functions()
-        are_in_place = [patches.acquire() for patches in self._patches]
+        # Only the training process must have its libraries back between fetches.
+        in_worker = get_worker_info() is not None
+        are_in_place = [patches.acquire(keep=in_worker) for patches in self._patches]
         this_thread.scope = scope if all(are_in_place) else None
 
     def make_tensors_real(self) -> None:

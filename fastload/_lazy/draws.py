@@ -7,6 +7,8 @@ generator for the same numbers, so the results and its state afterwards are torc
 import itertools
 import math
 import sys
+import threading
+from array import array
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -38,6 +40,15 @@ def _logarithms(ratio: tuple[float, float], _dtype: torch.dtype) -> list[float]:
     return torch.log(torch.tensor(ratio)).tolist()
 
 
+@lru_cache(maxsize=64)
+def _numbers(_thread: int, dtype: torch.dtype) -> tuple[Any, ...]:
+    """A float and an integer to draw into, each with a view that is quicker to read than `item`."""
+    real, whole = array({torch.float32: "f", torch.float64: "d"}[dtype], [0]), array("q", [0])
+    with torch.inference_mode(False):
+        tensors = torch.frombuffer(real, dtype=dtype), torch.frombuffer(whole, dtype=torch.int64)
+    return tensors[0], real, tensors[1], whole
+
+
 def _crop(
     scope: Scope, size: Any, scale: Any, ratio: Any, log_ratio: list[float]
 ) -> tuple[int, int, int, int]:
@@ -47,14 +58,20 @@ def _crop(
     if (has_modes() and not scope.is_checking) or min(size) < 1 or not -30 < low <= high < 30:
         raise Unsupported("is being watched, or is empty")
     require_match(_drawn)
-    number = torch.empty(1)
+    real, real_value, whole, whole_value = _numbers(
+        threading.get_ident(), torch.get_default_dtype()
+    )
     for _ in range(_TRIES):
-        area = height * width * number.uniform_(least, most).item()
-        shape = number.uniform_(low, high).exp_().item()
+        real.uniform_(least, most)
+        area = height * width * real_value[0]
+        real.uniform_(low, high).exp_()
+        shape = real_value[0]
         across, down = round(math.sqrt(area * shape)), round(math.sqrt(area / shape))
         if 0 < across <= width and 0 < down <= height:
-            top = int(torch.randint(0, height - down + 1, (1,)).item())
-            return top, int(torch.randint(0, width - across + 1, (1,)).item()), down, across
+            whole.random_(0, height - down + 1)
+            top = whole_value[0]
+            whole.random_(0, width - across + 1)
+            return top, whole_value[0], down, across
     across = round(height * widest) if width / height > widest else width
     down = round(width / narrowest) if width / height < narrowest else height
     return (height - down) // 2, (width - across) // 2, down, across
@@ -88,7 +105,7 @@ def _magnitudes(original: _Function, _dtype: torch.dtype, *arguments: Any) -> An
 class _OwnGenerator(TorchFunctionMode):
     """Keeps a trial from the user's generator, and fails it if it might draw in another way."""
 
-    _DRAWS = ("uniform_", "randint")
+    _DRAWS = ("uniform_", "randint", "random_")
     _OTHERS = ("__get__", "__getitem__", "empty", "exp", "exp_", "item", "log", "tensor", "tolist")
 
     def __init__(self) -> None:

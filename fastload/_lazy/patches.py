@@ -5,11 +5,11 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from fastload._lazy.scope import this_thread
-from fastload._patches.detours import code_of, detour, without_detour
+from fastload._patches.detours import detour, without_detour
 from fastload._patches.own_code import is_library_own
 from fastload._patches.own_code import original as unwrapped
 
@@ -134,34 +134,49 @@ class Patches:
         self._patches = list(patches)
         self._places = [*(patch.place for patch in self._patches), *skipped]
         self._entries = [(place.contents(), place.name) for place in self._places]
-        self._found: list[Any] | None = None
-        # The functions among those found, and their code, which can be replaced in place.
         self._functions: list[FunctionType] = []
-        self._codes: list[CodeType] = []
+        # What the libraries held when the plan was made, and what they hold while it is kept.
+        self._found: list[Any] | None = None
+        self._kept: list[Any] | None = None
         self._plan: list[_Swap] = []
         self._lock, self._users = threading.RLock(), 0
         os.register_at_fork(after_in_child=self._after_fork)
 
-    def acquire(self) -> bool:
-        """Whether the wrappers are in place. Either way, call `release`."""
+    def acquire(self, *, keep: bool = False) -> bool:
+        """Whether the wrappers are in place. Either way, call `release`.
+
+        With `keep` they then stay, which spares Python from optimising their callers again.
+        """
         with self._lock:
             self._users += 1
-            if self._users == 1:
-                found = [contents.get(name) for contents, name in self._entries]
-                if found != self._found or self._codes != [f.__code__ for f in self._functions]:
-                    self._plan, self._found = self._make_plan(), found
-                    self._functions = [each for each in found if type(each) is FunctionType]
-                    self._codes = list(map(code_of, self._functions))
-                for swap in self._plan:
-                    swap.install()
+            if self._users == 1 and (self._kept is None or self._kept != self._contents()):
+                if self._kept is not None:
+                    self._remove()
+                self._install()
+                self._kept = self._contents() if keep else None
             return bool(self._plan)
 
     def release(self) -> None:
         with self._lock:
             self._users = max(0, self._users - 1)
-            if self._users == 0:
-                for swap in self._plan:
-                    swap.remove()
+            if self._users == 0 and self._kept is None:
+                self._remove()
+
+    def _contents(self) -> list[Any]:
+        """With the functions' code, which can be replaced in place."""
+        held = [contents.get(name) for contents, name in self._entries]
+        return held + [function.__code__ for function in self._functions]
+
+    def _install(self) -> None:
+        if (found := self._contents()) != self._found:
+            self._functions = [each for each in found if type(each) is FunctionType]
+            self._plan, self._found = self._make_plan(), self._contents()
+        for swap in self._plan:
+            swap.install()
+
+    def _remove(self) -> None:
+        for swap in self._plan:
+            swap.remove()
 
     def _make_plan(self) -> list[_Swap]:
         if not all(place.is_untouched() for place in self._places):

@@ -150,11 +150,6 @@ def image_access() -> Patches:
 
 
 @cache
-def keep_image_access() -> None:
-    image_access().acquire()
-
-
-@cache
 def functions() -> Patches:
     patches = [*_pillow(), *_draws()]
     with suppress(AttributeError, KeyError):  # A private name has moved: defer only Pillow's work.

@@ -320,6 +320,22 @@ def test_a_users_patch_is_honoured_and_left_in_place(files, name):
         assert getattr(patcher.getter(), patcher.attribute) is patch
 
 
+@pytest.mark.parametrize("name", PATCHES)
+def test_a_patch_that_a_worker_makes_and_undoes_between_fetches_is_honoured(files, name):
+    patcher, active = mock.patch(name), []
+
+    def toggle(samples):
+        if active:
+            active.pop().stop()
+        else:
+            original = getattr(patcher.getter(), patcher.attribute)
+            active.append(mock.patch(name, PATCHES[name](original)))
+            active[0].start()
+        return torch.stack(samples)
+
+    assert_as_dataloader(Custom(train, files), 2, num_workers=1, collate_fn=toggle)
+
+
 def test_a_step_that_differs_from_the_installed_library_is_left_to_it(monkeypatch, runs, files):
     monkeypatch.setattr(checks, "_verdicts", {})
     # As if Pillow rounded in another way.
