@@ -157,7 +157,7 @@ def _open(data: bytes) -> Image.Image:
     try:
         return Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
-        if _core.jpeg_size(data):
+        if data.startswith(b"\xff\xd8\xff"):
             raise ValueError("a JPEG whose header Pillow rejects") from None
         raise
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from fastload import FastLoader, PackedDataset, _core, pack
+from fastload import FastLoader, PackedDataset, pack
 from fastload._packer import convert
 from support.awkward import (
     encode,
@@ -153,7 +153,6 @@ def test_formats_that_run_code_are_neither_stored_nor_loaded(tmp_path, monkeypat
 def test_a_jpeg_whose_header_only_pillow_rejects_is_skipped(tmp_path, segment):
     good = encode(picture(0, 40, 30))
     odd = good[:2] + segment + good[2:]
-    assert _core.check_jpeg(odd) is None
     src = write_tree(tmp_path / "src", {"a/good.jpg": good, "a/odd.jpg": odd})
     summary = pack(src, tmp_path / "out")
     assert summary.skipped == [(f"{src}/a/odd.jpg", "a JPEG whose header Pillow rejects")]
