@@ -113,11 +113,11 @@ class Postponement:
     def _remind_later(self) -> None:
         if not self.is_allowed and self._steps_seen < _STEPS:
             # Not `threading`, whose locks the interrupted code may hold.
-            _thread.start_new_thread(self._remind, (_thread.get_ident(), self._pending))
+            _thread.start_new_thread(self._remind, (_thread.get_ident(),))
 
-    def _remind(self, main_thread: int, pending: object) -> None:
+    def _remind(self, main_thread: int) -> None:
         time.sleep(_LONGEST_DELAY / _STEPS)
-        if self._pending is pending:
+        if self._pending is not None:
             self._is_reminded = True
             signal.pthread_kill(main_thread, signal.SIGINT)
 
