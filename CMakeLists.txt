@@ -42,15 +42,7 @@ nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP ${sources})
 target_include_directories(_core SYSTEM PRIVATE "${NB_DIR}/include")
 target_include_directories(_core PRIVATE csrc "${CMAKE_CURRENT_BINARY_DIR}")
 
-# The GPU kernel is compiled at run time, so its source goes into the extension as one string.
-set(kernel "")
-foreach(name base/rect.h gpu/device/structs.h gpu/device/finish.cu)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS csrc/${name})
-  file(READ csrc/${name} text)
-  string(REGEX REPLACE "#(include|pragma once)[^\n]*" "" text "${text}")
-  string(APPEND kernel "#line 1 \"${name}\"\n${text}")
-endforeach()
-file(CONFIGURE OUTPUT kernel_source.inc CONTENT "R\"cuda(@kernel@)cuda\"\n" @ONLY)
+include(cmake/kernels.cmake)
 
 # torchvision bundles a libjpeg.so.8 of its own, as old as 2.0.0. Once that is loaded it answers to
 # the name, and we would run on a library that we were not built for. The linker records a

@@ -60,7 +60,7 @@ ensure_venv() {
 # Python files are used in place, so only these call for another install.
 fingerprint() {
     printf '%s\n' "$root"
-    (cd "$root" && find pyproject.toml CMakeLists.txt csrc -type f -exec cksum {} + | LC_ALL=C sort)
+    (cd "$root" && find pyproject.toml CMakeLists.txt cmake csrc -type f -exec cksum {} + | LC_ALL=C sort)
 }
 
 is_current() { [ -f "$venv/fastload-$1.stamp" ] && [ "$(cat "$venv/fastload-$1.stamp")" = "$wanted" ]; }

@@ -37,13 +37,14 @@ MAY_IMPORT = {
     **dict.fromkeys(SHARED, frozenset()),
 }
 CORE = Path(__file__).parents[1] / "csrc"
-BELOW_BATCH = {"ops", "pixels", "jpeg", "io"}
+BELOW_BATCH = {"ops", "pixels", "codecs", "jpeg", "io"}
 # Any folder may also include from base/ and platform/.
 MAY_INCLUDE = {
     "bindings": {"gpu", "batch", *BELOW_BATCH},
     "gpu": {"batch", *BELOW_BATCH},
     "batch": {"io", "ops", "pixels"},
-    "ops": {"jpeg", "pixels"},
+    "ops": {"codecs", "jpeg", "pixels"},
+    "codecs": {"jpeg"},
     **dict.fromkeys(("pixels", "jpeg", "io", "platform", "base"), frozenset()),
 }
 SOURCES = sorted(path.relative_to(CORE) for path in CORE.rglob("*") if path.is_file())

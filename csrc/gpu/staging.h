@@ -51,6 +51,7 @@ class Staging {
     if (record.kind != Record::kFile && record.kind != Record::kEncoded) return {};
     const size_t length = workspace_.open(reader, part, row, part.program->max_pixels());
     Canvas& canvas = workspace_.canvas;
+    if (!canvas.undecoded_jpeg()) return {};
     const Size size = canvas.size();
     const int64_t pixels = int64_t{size.width} * size.height;
     const auto [shorter, longer] = std::minmax(size.width, size.height);

@@ -10,7 +10,7 @@
 
 #include "base/image.h"
 #include "base/stage_clock.h"
-#include "jpeg/decoder.h"
+#include "codecs/decoder.h"
 #include "pixels/erased_patch.h"
 #include "pixels/packed_pixels.h"
 #include "pixels/resize.h"
@@ -37,7 +37,7 @@ struct Geometry {
 class Canvas {
  public:
   // The data must outlive the sample.
-  void open(Bytes jpeg) { start(Origin::kJpeg, jpeg_.open(jpeg)); }
+  void open(Bytes file) { start(Origin::kFile, decoder_.open(file)); }
 
   void open(PackedPixels pixels) {
     packed_ = pixels;
@@ -47,8 +47,10 @@ class Canvas {
   Size size() const { return pending_.window.size(); }
   const Geometry& pending() const { return pending_; }
 
-  // Null once any pixels have been asked for.
-  const JpegDecoder* undecoded_jpeg() const { return origin_ == Origin::kJpeg ? &jpeg_ : nullptr; }
+  // Null for any other image, and once any pixels have been asked for.
+  const JpegDecoder* undecoded_jpeg() const {
+    return origin_ == Origin::kFile ? decoder_.jpeg() : nullptr;
+  }
 
   // `rect` must lie inside the image.
   void crop(Rect rect) {
@@ -140,7 +142,7 @@ class Canvas {
   std::vector<Patch> patches;
 
  private:
-  enum class Origin { kJpeg, kPacked, kPixels };
+  enum class Origin { kFile, kPacked, kPixels };
 
   void start(Origin origin, Size size) {
     origin_ = origin;
@@ -151,8 +153,8 @@ class Canvas {
     if (origin_ == Origin::kPixels) return pixels_.crop(region);
     clock.charge(kTransform);
     Buffer& buffer = buffers_[current_];
-    const View view =
-        origin_ == Origin::kJpeg ? jpeg_.decode(region, buffer) : unpack(packed_, region, buffer);
+    const View view = origin_ == Origin::kFile ? decoder_.decode(region, buffer)
+                                               : unpack(packed_, region, buffer);
     clock.charge(kDecode);
     return view;
   }
@@ -164,7 +166,7 @@ class Canvas {
   }
 
   Origin origin_ = Origin::kPixels;
-  JpegDecoder jpeg_;
+  ImageDecoder decoder_;
   PackedPixels packed_;
   View pixels_;
   Geometry pending_;
