@@ -73,8 +73,9 @@ class Postponement:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _this_thread.postponement, self.retryable = self._outer, None
-        # The user's code may have set another.
-        if not self._is_standing and _signal.getsignal(_signal.SIGINT) == self._on_signal:
+        if self._is_standing:
+            _stand_down()
+        elif _signal.getsignal(_signal.SIGINT) == self._on_signal:  # The user may have set another.
             _set_handler(self._handler)
         self._has_ended = True
         if self._outer is None and isinstance(self._pending, _HandlerError):
@@ -173,8 +174,7 @@ class Listener:
     def close(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_exiting():
             _listeners.discard(self)
-            if not _listeners:
-                _replace_handler(_standing_handler, signal.default_int_handler)
+            _stand_down()
 
     __del__ = close
 
@@ -209,6 +209,13 @@ def _replace_handler(old: Any, new: Any) -> None:
     if _signal.getsignal(_signal.SIGINT) is old:
         with suppress(ValueError):
             _set_handler(new)
+
+
+def _stand_down() -> None:
+    """Put the default handler back, unless a listener or a postponement still relies on ours."""
+    postponement = _this_thread.postponement
+    if not _listeners and not (postponement and postponement._is_standing):
+        _replace_handler(_standing_handler, signal.default_int_handler)
 
 
 def _standing_handler(number: int, frame: FrameType | None) -> None:
