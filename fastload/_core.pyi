@@ -92,7 +92,6 @@ class Staging:
 
 class GpuError(RuntimeError): ...
 
-def kernel_source() -> bytes: ...
 def load_kernel(device: int, image: bytes, name: str) -> int: ...
 def new_stream(device: int) -> int: ...
 
@@ -133,4 +132,37 @@ class GpuPool:
         self, job: GpuJob, seconds: float
     ) -> tuple[list[int], list[int], int, str, str] | None:
         """As `Pool.wait`, plus why the CPU had to decode it all, and why there is no batch."""
+    def close(self) -> None: ...
+
+def kernel_sources() -> dict[str, str]:
+    """The files that GPU code is made of, by path."""
+
+class Backend:
+    """Runs the kernels; see csrc/gpu/backend.h."""
+    @staticmethod
+    def on_gpu(device: int, code: bytes) -> Backend: ...
+    @staticmethod
+    def on_host() -> Backend: ...
+
+class CudaJob: ...
+
+class CudaPool:
+    """Feeds the kernels; see csrc/gpu/cuda_pool.h."""
+    def __init__(self, threads: int) -> None: ...
+    def submit(
+        self,
+        backend: Backend,
+        parts: _Parts,
+        memory: object,
+        target: int,
+        count: int,
+        size: tuple[int, int],
+        workspace: int,
+        workspace_bytes: int,
+        key: int,
+        first_position: int,
+    ) -> CudaJob:
+        """Start a batch. `memory` holds the target and the workspace, and is kept alive."""
+    def wait(self, job: CudaJob, seconds: float) -> tuple[list[int], list[int], int, str] | None:
+        """As `Pool.wait`, plus why there is no batch."""
     def close(self) -> None: ...

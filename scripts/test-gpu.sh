@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests that need a GPU, and the contract suite. Without a GPU the former skip, and say so.
+# Runs the tests that need a GPU, those of its kernels, and the contract suite. Without a GPU the
+# first skip, and say so.
 #
 #   scripts/test-gpu.sh [arguments of pytest]
 #
@@ -9,7 +10,7 @@
 . "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 python=${PYTHON:-python3}
-tests=(-m "gpu or contract" "$@")
+tests=(-m "gpu or contract or kernels" "$@")
 needs="torch, torchvision, lmdb, typer, psutil, pytest_timeout, hypothesis, nanobind, scikit_build_core"
 
 if [ -d "$venv" ] || ! "$python" -c "import $needs" 2>/dev/null; then

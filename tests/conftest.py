@@ -43,3 +43,15 @@ def default_sigint():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "kernels: runs the GPU's kernels, on a GPU if there is one")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each recipe's test runs them too, in `run_recipe`."""
+    for item in items:
+        if item.path.parent.name == "recipe" or item.path.stem.endswith("_kernels"):
+            item.add_marker("kernels")

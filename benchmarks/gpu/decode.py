@@ -1,44 +1,55 @@
-"""Decoding on the GPU: FastLoader's decoders against a tuned DALI, alone and under AlexNet.
+"""Decoding on the GPU: FastLoader's decoders against a tuned DALI, alone and under training.
 
     python -m benchmarks.gpu.decode imagenet/ --json results.json
 
 The work is RandomResizedCrop(224), a flip and Normalize, to 16-bit floats in channels-last order.
 DALI reads the same JPEG bytes with its own file reader, and keeps its default, plain chroma
 upsampling, which is its fastest. race.py says how it is tuned, and which of its timings counts.
+The images are linked many times over, so that a pack of them is far larger than the CPU's caches.
 """
 
+import copy
 import itertools
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 import typer
 from nvidia import dali
 from nvidia.dali import fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
+from torch.utils.data import RandomSampler
 from torchvision.datasets import ImageFolder
 
 from benchmarks.common.imagenet import MEAN, STD, Batches, training_transform
 from benchmarks.common.reporting import ResultsFile, save
-from benchmarks.gpu.race import DaliSetting, Timing, race_dali
+from benchmarks.gpu.race import DaliSetting, Timing, race, race_dali
 from benchmarks.gpu.steps import Step, discard, training_step
 from fastload import FastLoader, PackedDataset, pack
+from fastload._engines.gpu.nvrtc import kernels_for
 from fastload._pack.reader import open_split
 from fastload._platform.cores import usable_cores
 
 HW_DECODER_LOADS = (0.65, 0.85, 1.0)
 WARM_UP_BATCHES = 16
-DECODERS = ["cpu", "dali", "nvjpeg"]
+DECODERS = ["cpu", "cuda", "dali", "nvjpeg"]
+SECTIONS = ["start", "memory", "pixels", "pack", "originals", "alexnet", "timm"]
+FORM = {"dtype": torch.bfloat16, "memory_format": torch.channels_last}
+
+
+class Run(NamedTuple):
+    decoders: list[str]
+    turns: int
+    seconds: float
 
 
 def from_fastload(dataset: Any, batch_size: int, decode: str, **form: Any) -> Batches:
     generator = torch.Generator().manual_seed(0)
-    passes = (torch.randperm(len(dataset), generator=generator).tolist() for _ in itertools.count())
-    endless = itertools.chain.from_iterable(passes)
+    endless = RandomSampler(dataset, num_samples=10**10, generator=generator)
     return iter(
         FastLoader(dataset, batch_size, sampler=endless, device="cuda", decode=decode, **form)
     )
@@ -48,7 +59,10 @@ def from_dali(folder: ImageFolder, batch_size: int, setting: DaliSetting) -> Bat
     """The pipeline of DALI's own ResNet-50 example."""
     pipeline = dali.Pipeline(batch_size, setting.threads, 0, seed=0, exec_dynamic=True)
     with pipeline:
-        paths, labels = (list(column) * 40 for column in zip(*folder.samples, strict=True))
+        paths, labels = (
+            list(column) * (1 + 10_000 // len(folder))
+            for column in zip(*folder.samples, strict=True)
+        )
         jpegs, targets = fn.readers.file(files=paths, labels=labels, random_shuffle=True)
         crops = fn.decoders.image_random_crop(
             jpegs,
@@ -86,14 +100,14 @@ def measure(batches: Batches, step: Step, seconds: float) -> Timing:
     return Timing(images / elapsed, (time.process_time() - cpu_start) / elapsed)
 
 
-def pixel_differences(dataset: Any, batch_size: int) -> dict[str, float]:
+def pixel_differences(dataset: Any, batch_size: int, decoders: list[str]) -> dict[str, float]:
     """Each decoder's mean absolute difference from the CPU engine, in levels of 255."""
     levels = 255 * torch.tensor(STD, device="cuda").view(3, 1, 1)
     first = {}
-    for decode in DECODERS:
+    for decode in ("cpu", *decoders):
         torch.manual_seed(0)
         first[decode] = next(from_fastload(dataset, batch_size, decode))[0] * levels
-    return {name: (first[name] - first["cpu"]).abs().mean().item() for name in DECODERS[1:]}
+    return {name: (first[name] - first["cpu"]).abs().mean().item() for name in decoders}
 
 
 def as_files(packed: Path, root: Path) -> ImageFolder:
@@ -106,25 +120,24 @@ def as_files(packed: Path, root: Path) -> ImageFolder:
     return ImageFolder(root)
 
 
+def open_ours(dataset: Any, batch_size: int, step: Step, decoders: list[str]) -> dict[str, Batches]:
+    loaders = {name: from_fastload(dataset, batch_size, name, **FORM) for name in decoders}
+    if step is not discard:  # The model's speed with no loader, on a batch that stays put.
+        loaders["resident"] = itertools.repeat(next(loaders[decoders[0]]))
+    return loaders
+
+
 def compare(
-    dataset: Any, folder: ImageFolder, batch_size: int, step: Step, turns: int, seconds: float
+    dataset: Any, folder: ImageFolder, batch_size: int, step: Step, run: Run
 ) -> dict[str, Any]:
     """Race DALI on `folder` against each of our decoders on `dataset`: the same images."""
-
-    def open_ours() -> dict[str, Batches]:
-        form = {"dtype": torch.bfloat16, "memory_format": torch.channels_last}
-        loaders = {name: from_fastload(dataset, batch_size, name, **form) for name in DECODERS}
-        if step is not discard:  # The model's speed with no loader, on a batch that stays put.
-            loaders["resident"] = itertools.repeat(next(loaders["cpu"]))
-        return loaders
-
     choices = itertools.product(sorted({4, usable_cores()}), HW_DECODER_LOADS)
     return race_dali(
         partial(from_dali, folder, batch_size),
         itertools.starmap(DaliSetting, choices),
-        open_ours,
-        partial(measure, step=step, seconds=seconds),
-        turns,
+        partial(open_ours, dataset, batch_size, step, run.decoders),
+        partial(measure, step=step, seconds=run.seconds),
+        run.turns,
     )
 
 
@@ -142,24 +155,67 @@ def gpu_megabytes(dataset: Any, batch_size: int, decode: str) -> list[int]:
     return added
 
 
-def sections(path: Path, scratch: Path, turns: int, seconds: float) -> Iterator[tuple[str, Any]]:
-    pack(path, scratch / "pack")
-    transform = training_transform()
-    packed, originals = PackedDataset(scratch / "pack", transform), ImageFolder(path, transform)
-    files = as_files(scratch / "pack", scratch / "files")
-    yield "GPU MB by epoch", {name: gpu_megabytes(packed, 256, name) for name in DECODERS}
-    yield "pixel differences, pack", pixel_differences(packed, 256)
-    yield "pixel differences, originals", pixel_differences(originals, 256)
-    yield "pack", compare(packed, files, 256, discard, turns, seconds)
-    yield "originals", compare(originals, originals, 256, discard, turns, seconds)
-    step = training_step("alexnet", "cuda")
-    for batch_size in (512, 256):
-        results = compare(packed, files, batch_size, step, turns, seconds)
-        yield f"AlexNet on the pack, batch {batch_size}", results
+def timm_rand_augment() -> Any:
+    from timm.data import create_transform
+
+    options = {"interpolation": "bicubic", "re_prob": 0.25, "re_mode": "pixel"}
+    return create_transform(224, is_training=True, auto_augment="rand-m9-mstd0.5-inc1", **options)
+
+
+def seconds_to_first_batch(dataset: Any) -> float:
+    """With CUDA started and the kernels in their cache, but nothing else of ours done yet."""
+    kernels_for("kernels.cu", torch.cuda.get_device_capability())
+    torch.zeros(1, device="cuda").item()
+    start = time.perf_counter()
+    next(from_fastload(dataset, 256, "cuda", **FORM))
+    torch.cuda.synchronize()
+    return round(time.perf_counter() - start, 3)
+
+
+def prepare(path: Path, scratch: Path, entries: int) -> None:
+    images = ImageFolder(path).samples
+    for number, (file, label) in zip(range(entries), itertools.cycle(images)):
+        link = scratch / "originals" / f"{label:04}" / f"{number}.jpg"
+        if number < len(images):
+            link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(Path(file).resolve())
+    pack(path, scratch / "once")
+    as_files(scratch / "once", scratch / "files")
+    pack(scratch / "originals", scratch / "pack")
+
+
+def sections(scratch: Path, run: Run) -> dict[str, Callable[[], Any]]:
+    packed = PackedDataset(scratch / "pack", training_transform())
+    originals = ImageFolder(scratch / "originals", training_transform())
+    files = ImageFolder(scratch / "files")
+
+    def timm() -> dict[str, Any]:
+        dataset, step = copy.copy(originals), training_step("resnet18", "cuda")
+        dataset.transform = timm_rand_augment()
+        able = [name for name in run.decoders if name in ("cpu", "cuda")]
+        timing = partial(measure, step=step, seconds=2 * run.seconds)
+        return race(open_ours(dataset, 512, step, able), timing, run.turns)
+
+    return {
+        "start": partial(seconds_to_first_batch, packed),
+        "memory": lambda: {name: gpu_megabytes(packed, 256, name) for name in run.decoders},
+        "pixels": lambda: {
+            "pack": pixel_differences(packed, 256, run.decoders),
+            "originals": pixel_differences(originals, 256, run.decoders),
+        },
+        "pack": partial(compare, packed, files, 256, discard, run),
+        "originals": partial(compare, originals, originals, 256, discard, run),
+        "alexnet": lambda: compare(packed, files, 512, training_step("alexnet", "cuda"), run),
+        "timm": timm,
+    }
 
 
 def main(
     path: Annotated[Path, typer.Argument(help="An ImageFolder of a few thousand JPEGs at most.")],
+    section: Annotated[list[str], typer.Option(help="Which to run.")] = SECTIONS,
+    decoder: Annotated[list[str], typer.Option(help="Which of ours to time.")] = DECODERS,
+    entries: Annotated[int, typer.Option(min=1, help="How many links to the images.")] = 50_000,
+    keep: Annotated[Path | None, typer.Option(help="Keep the data here for another run.")] = None,
     turns: Annotated[int, typer.Option(min=1)] = 3,
     seconds: Annotated[float, typer.Option(min=0.01, help="The length of a timing.")] = 0.7,
     results_file: ResultsFile = None,
@@ -169,11 +225,14 @@ def main(
         "cores": usable_cores(),
         "versions": {"torch": torch.__version__, "dali": dali.__version__},
     }
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, figures in sections(path, Path(scratch), turns, seconds):
-            results[name] = figures
-            print(f"{name}: {figures}", flush=True)
-            save(results, results_file)
+    with tempfile.TemporaryDirectory() as temporary:
+        if not ((scratch := keep or Path(temporary)) / "pack").exists():
+            prepare(path, scratch, entries)
+        for name, figures in sections(scratch, Run(decoder, turns, seconds)).items():
+            if name in section:
+                results[name] = figures()
+                print(f"{name}: {results[name]}", flush=True)
+                save(results, results_file)
 
 
 if __name__ == "__main__":

@@ -32,11 +32,10 @@ def race_dali(
     """Try DALI at each setting, then time its fastest one in turns with the other loaders."""
     trials = {setting: measure(open_dali(setting)) for setting in settings}
     fastest = max(trials, key=lambda setting: trials[setting].images_per_second)
-    loaders = {"DALI": open_dali(fastest), **open_others()}
-    rounds = [{name: measure(each) for name, each in loaders.items()} for _ in range(turns)]
-    results = {name: _summary([timings[name] for timings in rounds]) for name in loaders}
+    timings = _in_turns({"DALI": open_dali(fastest), **open_others()}, measure, turns)
+    results = {name: _summary(each) for name, each in timings.items()}
 
-    dali_timings = [trials[fastest], *(timings["DALI"] for timings in rounds)]
+    dali_timings = [trials[fastest], *timings["DALI"]]
     best = max(dali_timings, key=lambda timing: timing.images_per_second)
     results["DALI"] |= {
         "images_per_second": round(best.images_per_second),
@@ -50,6 +49,20 @@ def race_dali(
     for figures in results.values():
         figures["times_dali"] = round(figures["images_per_second"] / best.images_per_second, 2)
     return results
+
+
+def race(
+    loaders: dict[str, Batches], measure: Callable[[Batches], Timing], turns: int
+) -> dict[str, Any]:
+    """For work that DALI's pipeline lacks."""
+    return {name: _summary(each) for name, each in _in_turns(loaders, measure, turns).items()}
+
+
+def _in_turns(
+    loaders: dict[str, Batches], measure: Callable[[Batches], Timing], turns: int
+) -> dict[str, list[Timing]]:
+    rounds = [{name: measure(each) for name, each in loaders.items()} for _ in range(turns)]
+    return {name: [timings[name] for timings in rounds] for name in loaders}
 
 
 def _summary(timings: list[Timing]) -> dict[str, Any]:

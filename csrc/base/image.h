@@ -13,6 +13,7 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include "base/bits.h"
 #include "base/rect.h"
 
 namespace fastload {
@@ -30,14 +31,6 @@ struct Bytes {
   const uint8_t* data = nullptr;
   size_t size = 0;
 };
-
-// Reads a value from memory of any type and alignment.
-template <class T>
-T load(const void* from) {
-  T value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
 
 // Four-channel pixels that someone else owns. `stride` counts elements, not bytes.
 template <class T>

@@ -14,6 +14,9 @@ class Rng {
 
   uint64_t bits() { return mix(state_ += kGamma); }
 
+  // Passes over that many calls of bits().
+  void skip(uint64_t count) { state_ += count * kGamma; }
+
   // In [0, 1).
   double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
   double uniform(double low, double high) { return low + (high - low) * uniform(); }

@@ -32,8 +32,8 @@ struct Batch {
   bool finished = false;
 };
 
-struct Job : Batch {
-  uint8_t* target = nullptr;
+// A batch whose samples the threads of a pool share out.
+struct SharedBatch : Batch {
   Size size;
 
   // The pool's counts of the samples: all, those handed to a thread, and those done.
@@ -42,21 +42,29 @@ struct Job : Batch {
   size_t done = 0;
 };
 
-class Pool {
+// Each thread has a `Make` of its own, and calls it with each sample that it has opened.
+template <class Job, class Make>
+class SamplePool {
  public:
-  explicit Pool(int threads) {
+  using Next = std::function<void(std::shared_ptr<Job>)>;
+
+  // A job whose samples are all done goes to `next`, or without that is finished.
+  explicit SamplePool(int threads, Next next = {}) : next_(std::move(next)) {
     threads_.start(threads, [this](int thread) {
       name_this_thread("fastload");
       become_background_thread();
       Workspace workspace;
+      Make make;
       const auto has_samples_left = [](const Job& job) { return job.begun < job.count; };
-      while (auto job = threads_.next(thread, has_samples_left)) work_on(*job, workspace, thread);
+      while (auto job = threads_.next(thread, has_samples_left)) {
+        if (work_on(*job, workspace, make, thread)) pass_on(std::move(job));
+      }
     });
   }
 
   void submit(std::shared_ptr<Job> job) {
     for (const Part& part : job->parts) job->count += part.rows.size();
-    if (job->count == 0) return threads_.finish(*job);
+    if (job->count == 0) return pass_on(std::move(job));
     job->refused.reserve(job->count);  // So that a thread can note a refusal with no memory left.
     threads_.submit(std::move(job));
   }
@@ -75,42 +83,51 @@ class Pool {
     return {*part, number};
   }
 
-  // Returns the number of bytes read.
-  size_t fill(const Job& job, const Part& part, size_t row, Workspace& workspace) {
-    const Program& program = *part.program;
-    const int64_t place = part.places[row];
-    const size_t bytes = workspace.open(reader_, part, row, program.max_pixels());
-    program.transform(workspace.canvas, job.rng_for(place));
-    if (workspace.canvas.size() != job.size) throw Refusal("the sample has another size");
-    program.write(workspace.canvas, job.target + place * program.sample_bytes(job.size));
-    return bytes;
-  }
+  void pass_on(std::shared_ptr<Job> job) { next_ ? next_(std::move(job)) : threads_.finish(*job); }
 
-  void work_on(Job& job, Workspace& workspace, int thread) {
+  // True if this thread did the job's last sample.
+  bool work_on(Job& job, Workspace& workspace, Make& make, int thread) {
     auto& nanoseconds = workspace.canvas.clock.nanoseconds;
     nanoseconds = {};
     size_t done = 0, bytes_read = 0;
     for (size_t number; threads_.is_active(thread) && (number = job.begun++) < job.count; ++done) {
       const auto [part, row] = find_sample(job, number);
       try {
-        bytes_read += fill(job, part, row, workspace);
+        const size_t bytes = workspace.open(reader_, part, row, part.program->max_pixels());
+        make(job, *part.program, part.places[row], workspace.canvas);
+        bytes_read += bytes;
       } catch (const std::exception&) {
         // The caller tries this sample again by itself, and reports whatever is wrong with it.
         std::lock_guard lock(report_mutex_);
         job.refused.push_back(part.places[row]);
       }
     }
-    if (done == 0) return;
+    if (done == 0) return false;
     std::lock_guard lock(report_mutex_);
     for (int stage = 0; stage < kStageCount; ++stage) job.nanoseconds[stage] += nanoseconds[stage];
     job.bytes_read += static_cast<int64_t>(bytes_read);
     job.done += done;
-    if (job.done == job.count) threads_.finish(job);
+    return job.done == job.count;
   }
 
+  const Next next_;
   Reader reader_;
   std::mutex report_mutex_;
   ThreadGroup<Job> threads_;
 };
+
+struct Job : SharedBatch {
+  uint8_t* target = nullptr;
+};
+
+struct WriteSample {
+  void operator()(const Job& job, const Program& program, int64_t place, Canvas& canvas) const {
+    program.transform(canvas, job.rng_for(place));
+    if (canvas.size() != job.size) throw Refusal("the sample has another size");
+    program.write(canvas, job.target + place * program.sample_bytes(job.size));
+  }
+};
+
+using Pool = SamplePool<Job, WriteSample>;
 
 }  // namespace fastload

@@ -3,6 +3,7 @@
 
 #include "io/reader.h"
 #include "ops/op.h"
+#include "pixels/erased_patch.h"
 #include "pixels/output.h"
 
 namespace fastload {
@@ -61,9 +62,8 @@ class Program {
     const auto finish = [&](auto image) {
       canvas.clock.charge(kTransform);
       output_.write(image, canvas.pending().mirrored, target);
-      for (const Patch& patch : canvas.patches) {
-        patch.paint(patch, output_.layout(), image.size(), target);
-      }
+      for (const Patch& patch : canvas.patches)
+        paint(patch, output_.layout(), image.size(), target);
       canvas.clock.charge(kWrite);
     };
     if (keeps_fractions_) {
@@ -74,6 +74,8 @@ class Program {
   }
 
   size_t sample_bytes(Size size) const { return output_.layout().bytes(size); }
+  const Output& output() const { return output_; }
+  bool keeps_fractions() const { return keeps_fractions_; }
   int64_t max_pixels() const { return max_pixels_; }
 
  private:

@@ -120,5 +120,6 @@ void bind_codecs(nb::module_& module);
 void bind_program(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_gpu(nb::module_& module);
+void bind_cuda(nb::module_& module);
 
 }  // namespace fastload

@@ -5,11 +5,6 @@
 namespace fastload {
 namespace {
 
-// Made by CMakeLists.txt from gpu/device/finish.cu and its headers.
-constexpr char kKernelSource[] =
-#include "kernel_source.inc"
-    ;
-
 nb::bytearray stage(Staging& self, const PyParts& parts, size_t count, uint64_t key,
                     uint64_t first_position) {
   const Batch batch = to_batch(parts, count, key, first_position);
@@ -19,7 +14,7 @@ nb::bytearray stage(Staging& self, const PyParts& parts, size_t count, uint64_t 
 
 uintptr_t load_kernel(int device, const nb::bytes& image, const char* name) {
   const cuda::ContextScope context(device);
-  return reinterpret_cast<uintptr_t>(cuda::load_kernel(image.data(), name));
+  return reinterpret_cast<uintptr_t>(cuda::find_kernel(cuda::load_module(image.data()), name));
 }
 
 uintptr_t new_stream(int device) {
@@ -64,7 +59,6 @@ void bind_gpu(nb::module_& module) {
       .def("stage", stage, "parts"_a, "count"_a, "key"_a, "first_position"_a,
            "`count` rows of `STAGED`. The bytes that they point to last until the next call.");
   nb::exception<GpuError>(module, "GpuError", PyExc_RuntimeError);
-  module.def("kernel_source", [] { return nb::bytes(kKernelSource); });
   module.def("load_kernel", load_kernel, "device"_a, "image"_a, "name"_a);
   module.def("new_stream", new_stream, "device"_a);
   nb::class_<Shared<Gpu>>(module, "Gpu")

@@ -14,6 +14,7 @@ NB_MODULE(_core, module) {
   bind_program(module);
   bind_pool(module);
   bind_gpu(module);
+  bind_cuda(module);
 }
 
 }  // namespace fastload

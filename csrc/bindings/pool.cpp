@@ -16,7 +16,7 @@ Shared<Job> submit(Owner<Pool>& self, const PyParts& parts, const PyTarget& memo
     sample_bytes = std::max(sample_bytes, program.pointer->sample_bytes(size));
   }
   Batch batch = to_batch(parts, target.size() / sample_bytes, key, first_position);
-  return self.submit(std::shared_ptr<Job>(new Job{std::move(batch), target.data(), size}), memory,
+  return self.submit(std::shared_ptr<Job>(new Job{{std::move(batch), size}, target.data()}), memory,
                      parts);
 }
 

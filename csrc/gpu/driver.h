@@ -52,6 +52,7 @@ namespace cuda {
 
 constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned kEventBlockingWithoutTiming = 3;
+constexpr unsigned kMappedForKernels = 2;
 constexpr int kCaptureModeRelaxed = 2;
 // Our kernels are tiny, and a whole batch waits for each. The driver clamps this to its highest.
 constexpr int kHighestPriority = -100;
@@ -92,9 +93,14 @@ inline void ignore_graph_captures() {
   driver().call("cuThreadExchangeStreamCaptureMode", &mode);
 }
 
-inline void* load_kernel(const void* image, const char* name) {
-  void *module = nullptr, *kernel = nullptr;
-  driver().call("cuModuleLoadData", &module, image);
+inline void* load_module(const void* code) {
+  void* module = nullptr;
+  driver().call("cuModuleLoadData", &module, code);
+  return module;
+}
+
+inline void* find_kernel(void* module, const char* name) {
+  void* kernel = nullptr;
   driver().call("cuModuleGetFunction", &kernel, module, name);
   return kernel;
 }

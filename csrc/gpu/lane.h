@@ -28,7 +28,7 @@ class CpuWork {
  public:
   CpuWork(const GpuJob& job, Pool& pool, uint8_t* target, Size size,
           const std::vector<bool>& is_chosen)
-      : pool_(pool), work_(new Job{{{}, job.key, job.first_position}, target, size}) {
+      : pool_(pool), work_(new Job{{{{}, job.key, job.first_position}, size}, target}) {
     for (const Part& whole_part : job.parts) {
       Part& part = work_->parts.emplace_back(Part{{whole_part.files, {}}, whole_part.program, {}});
       for (size_t row = 0; row < whole_part.rows.size(); ++row) {

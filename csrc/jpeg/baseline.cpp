@@ -9,26 +9,13 @@ namespace {
 
 using namespace avx2;
 
-// libjpeg does not interpolate the chroma of narrower images.
-constexpr int kMinWidth = 5;
 // Room for the kernels' whole vectors, on each side of a row of samples.
 constexpr int kRowMargin = 64;
-
-// Subsampled chroma is interpolated, so the pixels just outside the region count too.
-Rect mcus_for(const JpegHeader& header, Rect region) {
-  const auto [across, down] = header.luma_blocks;
-  const auto [width, height] = header.mcu_size();
-  const int left = std::max(region.x - (across - 1), 0) / width;
-  const int top = std::max(region.y - (down - 1), 0) / height;
-  const int right = std::min(region.x + region.width + across - 1, header.size.width) - 1;
-  const int bottom = std::min(region.y + region.height + down - 1, header.size.height) - 1;
-  return {left, top, right / width + 1 - left, bottom / height + 1 - top};
-}
 
 }  // namespace
 
 std::optional<View> BaselineDecoder::decode(const JpegHeader& header, Rect region, Buffer& buffer) {
-  if (header.size.width < kMinWidth) return std::nullopt;
+  if (header.size.width < kMinInterpolatedWidth) return std::nullopt;
   prepare(header, region);
   const int columns = header.mcu_columns(), end_row = mcus_.y + mcus_.height;
   // The last row is read to its end, which shows whether the scan fits the image.
@@ -65,12 +52,10 @@ void BaselineDecoder::prepare(const JpegHeader& header, Rect region) {
       ((mcus_.width * header.mcu_size().width + 2 * kRowMargin) / 64 | 1) * 64;
   const std::ptrdiff_t plane_bytes = (Plane::kRows + 1) * stride;
   uint8_t* data = samples_.reserve(header.component_count * plane_bytes);
-  const Size chroma{(header.size.width - 1) / header.luma_blocks.width + 1,
-                    (header.size.height - 1) / header.luma_blocks.height + 1};
   for (int i = 0; i < header.component_count; ++i) {
     uint8_t* own = data + i * plane_bytes;
     planes_[i] = {own + stride + kRowMargin, reinterpret_cast<int16_t*>(own), stride,
-                  i == 0 ? header.size : chroma};
+                  i == 0 ? header.size : header.chroma_size()};
     for (int k = 0; k < kBlockSize; ++k) {
       quantisers_[i][kIdctOrder[k]] = header.components[i].quantisers[k];
     }

@@ -20,6 +20,9 @@ class JpegDecoder {
   // Reads the header. `bytes` must outlive the one decode() or check() that may follow.
   Size open(Bytes bytes);
 
+  // Null unless the file is of the kind that jpeg/header.h reads.
+  const JpegHeader* baseline_header() const { return header_ ? &*header_ : nullptr; }
+
   // False for what only Pillow turns into RGB, such as CMYK.
   bool is_decodable() const { return header_ || libjpeg_.is_decodable(); }
 

@@ -139,6 +139,17 @@ class Parser {
 
 }  // namespace
 
+// Subsampled chroma is interpolated, so the pixels just outside the region count too.
+Rect mcus_for(const JpegHeader& header, Rect region) {
+  const auto [across, down] = header.luma_blocks;
+  const auto [width, height] = header.mcu_size();
+  const int left = std::max(region.x - (across - 1), 0) / width;
+  const int top = std::max(region.y - (down - 1), 0) / height;
+  const int right = std::min(region.x + region.width + across - 1, header.size.width) - 1;
+  const int bottom = std::min(region.y + region.height + down - 1, header.size.height) - 1;
+  return {left, top, right / width + 1 - left, bottom / height + 1 - top};
+}
+
 std::optional<JpegHeader> read_baseline_header(Bytes file) {
   if (file.size < 2 || file.data[0] != 0xff || file.data[1] != kStartOfImage) return std::nullopt;
   Parser parser;

@@ -6,25 +6,12 @@
 #include <optional>
 
 #include "base/image.h"
+#include "jpeg/block.h"
 
 namespace fastload {
 
-constexpr int kBlockSide = 8;
-constexpr int kBlockSize = kBlockSide * kBlockSide;
-constexpr int kMaxCodeBits = 16;
-
-// Coefficients are stored along the block's diagonals. This gives each one's 8 * row + column.
-constexpr std::array<uint8_t, kBlockSize> zigzag_order() {
-  std::array<uint8_t, kBlockSize> places{};
-  size_t k = 0;
-  for (int diagonal = 0; diagonal < 15; ++diagonal) {
-    for (int i = 0; i <= diagonal; ++i) {
-      const int row = diagonal % 2 ? i : diagonal - i, column = diagonal - row;
-      if (row < 8 && column < 8) places[k++] = static_cast<uint8_t>(8 * row + column);
-    }
-  }
-  return places;
-}
+// libjpeg does not interpolate the chroma of narrower images.
+constexpr int kMinInterpolatedWidth = 5;
 
 // The pointers lead into the file.
 struct JpegHeader {
@@ -46,6 +33,9 @@ struct JpegHeader {
   Size mcu_size() const {
     return {kBlockSide * luma_blocks.width, kBlockSide * luma_blocks.height};
   }
+  Size chroma_size() const {
+    return {(size.width - 1) / luma_blocks.width + 1, (size.height - 1) / luma_blocks.height + 1};
+  }
   int mcu_columns() const { return (size.width - 1) / mcu_size().width + 1; }
   int mcu_rows() const { return (size.height - 1) / mcu_size().height + 1; }
   int mcu_count() const { return mcu_columns() * mcu_rows(); }
@@ -56,6 +46,9 @@ struct JpegHeader {
     return component > 0 ? component : 0;
   }
 };
+
+// The MCUs that the pixels of `region` are made from.
+Rect mcus_for(const JpegHeader& header, Rect region);
 
 // Empty for anything else, whether it is damaged or only unusual.
 std::optional<JpegHeader> read_baseline_header(Bytes file);

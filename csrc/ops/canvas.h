@@ -6,13 +6,15 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/image.h"
 #include "base/stage_clock.h"
 #include "codecs/decoder.h"
-#include "pixels/erased_patch.h"
+#include "pixels/apply.h"
 #include "pixels/packed_pixels.h"
+#include "pixels/patch.h"
 #include "pixels/resize.h"
 
 namespace fastload {
@@ -32,6 +34,20 @@ struct Geometry {
   bool was_mirrored = false;  // When the resize was noted, which changes its rounding.
 
   bool resizes() const { return resized != crop.size(); }
+};
+
+class Canvas;
+
+// Notes down a canvas's work on pixels, so that it can be done elsewhere, such as on a GPU.
+class Recorder {
+ public:
+  // For the canvas's pending crop and resize. The first call for a sample takes its image, too.
+  virtual void crop_and_resize(Canvas& canvas, bool keeps_fractions) = 0;
+  virtual void mirror() = 0;
+  virtual void apply(const Edit& edit) = 0;
+
+ protected:
+  ~Recorder() = default;
 };
 
 class Canvas {
@@ -70,7 +86,7 @@ class Canvas {
   void resize(Size target, ResizeMethod method) {
     if (target.width < 1 || target.height < 1) throw Refusal("the resized image is empty");
     if (target == size()) return;
-    if (pending_.resizes()) unmirrored_pixels();
+    if (pending_.resizes()) settle();
     pending_.was_mirrored = pending_.mirrored;
     pending_.resized = target;
     pending_.method = method;
@@ -83,12 +99,24 @@ class Canvas {
   }
 
   void flip_vertically() {
-    const View view = unmirrored_pixels();
-    const std::ptrdiff_t bytes = std::ptrdiff_t{view.width} * kPixelBytes;
-    for (int y = 0; y < view.height / 2; ++y) {
-      std::swap_ranges(view.row(y), view.row(y) + bytes, view.row(view.height - 1 - y));
-    }
-    for (Patch& patch : patches) patch.rect.y = view.height - patch.rect.y - patch.rect.height;
+    apply({Edit::kVerticalFlip});
+    for (Patch& patch : patches) patch.rect.y = size().height - patch.rect.y - patch.rect.height;
+  }
+
+  void apply(const Edit& edit) {
+    check_edit(edit, size());
+    if (recorder) return record(edit);
+    const View source = edit.ignores_mirroring() ? unmirrored_pixels() : pixels();
+    const View target = edit.is_in_place() ? source : spare(edit.size);
+    apply_edit(edit, source, target, scratch);
+    if (!edit.is_in_place()) adopt(target);
+  }
+
+  // Hands all the pending work to the recorder. No op may follow.
+  void record_rest(bool keeps_fractions) {
+    if (keeps_fractions) leave_unrounded();
+    record_geometry(keeps_fractions);
+    record_mirroring();
   }
 
   // Does the pending work. The result may be changed in place.
@@ -112,18 +140,26 @@ class Canvas {
     } else {
       pixels_ = fetch(pending_.crop);
     }
-    const bool mirrored = pending_.mirrored;
-    start(Origin::kPixels, pixels_.size());
-    pending_.mirrored = mirrored;
+    restart(Origin::kPixels, pixels_.size());
     return pixels_;
   }
 
   // As unmirrored_pixels(), without rounding the pending resize. No op may follow.
   FloatView unmirrored_fractions() {
-    // If the resize on floats kept the size, an earlier resize is pending, which must round.
-    if (pending_.method.passes != Passes::kUnrounded) unmirrored_pixels();
-    pending_.method.passes = Passes::kUnrounded;
+    leave_unrounded();
     return resizer_.run_unrounded(fetch_for_resize(), buffers_[1 - current_]);
+  }
+
+  // Part of the image as it is before the pending work.
+  View fetch(Rect region) {
+    if (origin_ == Origin::kPixels) return pixels_.crop(region);
+    if (origin_ == Origin::kRecorded) throw Refusal("the op has no form that can be recorded");
+    clock.charge(kTransform);
+    Buffer& buffer = buffers_[current_];
+    const View view = origin_ == Origin::kFile ? decoder_.decode(region, buffer)
+                                               : unpack(packed_, region, buffer);
+    clock.charge(kDecode);
+    return view;
   }
 
   // For ops that cannot work in place: fill a spare view from pixels(), then adopt it.
@@ -136,27 +172,54 @@ class Canvas {
   }
 
   StageClock clock;
+  // If set, work on pixels goes to it and is not done here.
+  Recorder* recorder = nullptr;
   // For any op to use while it runs.
   Buffer scratch;
   // To be painted over the output. They follow crops and flips, and nothing else.
   std::vector<Patch> patches;
 
  private:
-  enum class Origin { kFile, kPacked, kPixels };
+  enum class Origin { kFile, kPacked, kPixels, kRecorded };
 
   void start(Origin origin, Size size) {
     origin_ = origin;
     pending_ = {whole(size), size, {}, whole(size), false, false};
   }
 
-  View fetch(Rect region) {
-    if (origin_ == Origin::kPixels) return pixels_.crop(region);
-    clock.charge(kTransform);
-    Buffer& buffer = buffers_[current_];
-    const View view = origin_ == Origin::kFile ? decoder_.decode(region, buffer)
-                                               : unpack(packed_, region, buffer);
-    clock.charge(kDecode);
-    return view;
+  // Leaves only a flip pending.
+  void restart(Origin origin, Size size) {
+    const bool mirrored = pending_.mirrored;
+    start(origin, size);
+    pending_.mirrored = mirrored;
+  }
+
+  // Has the pending crop and resize done, here or by the recorder.
+  void settle() {
+    if (recorder) return record_geometry(false);
+    unmirrored_pixels();
+  }
+
+  void leave_unrounded() {
+    // If the resize on floats kept the size, an earlier resize is pending, which must round.
+    if (pending_.method.passes != Passes::kUnrounded) settle();
+    pending_.method.passes = Passes::kUnrounded;
+  }
+
+  void record_geometry(bool keeps_fractions) {
+    recorder->crop_and_resize(*this, keeps_fractions);
+    restart(Origin::kRecorded, size());
+  }
+
+  void record_mirroring() {
+    if (std::exchange(pending_.mirrored, false)) recorder->mirror();
+  }
+
+  void record(const Edit& edit) {
+    record_geometry(false);
+    if (!edit.ignores_mirroring()) record_mirroring();
+    recorder->apply(edit);
+    if (!edit.is_in_place()) start(Origin::kRecorded, edit.size);
   }
 
   View fetch_for_resize() {

@@ -33,8 +33,10 @@ Op erasing(const OpSpec& spec, Erase erase) {
 // Erases with a colour, in the image itself.
 FASTLOAD_OP(erase_levels) {
   return erasing(spec, [fill = spec.pixel("fill")](Canvas& canvas, Rng&, Rect rect) {
-    const View area = canvas.pixels().crop(rect);
-    for (int y = 0; y < area.height; ++y) std::fill_n(pixels_of(area, y), area.width, fill);
+    Edit edit{Edit::kFill};
+    edit.rect = rect;
+    edit.fill = fill;
+    canvas.apply(edit);
   });
 }
 
@@ -42,12 +44,12 @@ FASTLOAD_OP(erase_levels) {
 // `per_pixel`, noise is drawn once for each channel.
 FASTLOAD_OP(erase_values) {
   Patch fill{};
-  fill.paint = spec.choice<decltype(fill.paint)>("dtype", {{"uint8", paint_as<to_uint8>},
-                                                           {"float16", paint_as<to_float16>},
-                                                           {"bfloat16", paint_as<to_bfloat16>},
-                                                           {"float32", paint_as<to_float32>},
-                                                           {"float64", paint_as<to_float64>}});
-  for (size_t c = 0; c < std::min(fill.value.size(), spec.list("value").size()); ++c) {
+  fill.dtype = spec.choice<Dtype>("dtype", {{"uint8", Dtype::kUint8},
+                                            {"float16", Dtype::kFloat16},
+                                            {"bfloat16", Dtype::kBfloat16},
+                                            {"float32", Dtype::kFloat32},
+                                            {"float64", Dtype::kFloat64}});
+  for (size_t c = 0; c < std::min(std::size(fill.value), spec.list("value").size()); ++c) {
     fill.value[c] = spec.number("value", c);
     fill.spread[c] = spec.number("spread", c);
   }
@@ -56,7 +58,7 @@ FASTLOAD_OP(erase_values) {
     Patch& patch = canvas.patches.emplace_back(fill);
     patch.rect = rect;
     patch.seed = rng.bits();
-    for (size_t c = 0; c < patch.value.size() && !per_pixel; ++c) {
+    for (size_t c = 0; c < std::size(patch.value) && !per_pixel; ++c) {
       if (patch.spread[c] != 0) patch.value[c] += patch.spread[c] * rng.normal();
       patch.spread[c] = 0;
     }

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "ops/op.h"
-#include "pixels/padding.h"
 
 namespace fastload {
 namespace {
@@ -79,9 +78,12 @@ FASTLOAD_OP(resize_keeping_ratio) {
 }
 
 void pad_canvas(Canvas& canvas, Size size, int left, int top, Border border, uint32_t fill) {
-  const View source = canvas.pixels(), padded = canvas.spare(size);
-  pad(source, padded, left, top, border, fill);
-  canvas.adopt(padded);
+  Edit edit{Edit::kPad};
+  edit.size = size;
+  edit.rect = {left, top, canvas.size().width, canvas.size().height};
+  edit.border = border;
+  edit.fill = fill;
+  canvas.apply(edit);
 }
 
 // Adds `sides` (left, top, right, bottom). If the image is still short of `width` or `height`, the

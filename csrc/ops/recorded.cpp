@@ -1,7 +1,6 @@
 // Ops that only deferred pixels use: the user's code has drawn their arguments already.
-#include <array>
-
 #include "ops/op.h"
+#include "pixels/colour.h"
 
 namespace fastload {
 namespace {
@@ -23,23 +22,11 @@ FASTLOAD_OP(transpose) {
 
 // `levels` holds 256 new levels for each of the three channels.
 FASTLOAD_OP(look_up) {
-  std::array<std::array<uint32_t, 256>, 3> tables;
+  LevelTables tables;
   const std::vector<double>& levels = spec.list("levels");
   if (levels.size() != 3 * 256) throw std::invalid_argument("look_up needs 768 levels");
-  for (size_t i = 0; i < levels.size(); ++i) {
-    tables[i / 256][i % 256] = uint32_t{to_uint8(levels[i])} << 8 * (i / 256);
-  }
-  return [=](Canvas& canvas, Rng&) {
-    const View image = canvas.unmirrored_pixels();
-    for (int y = 0; y < image.height; ++y) {
-      uint32_t* row = pixels_of(image, y);
-      for (int x = 0; x < image.width; ++x) {
-        const uint32_t pixel = row[x];
-        row[x] =
-            tables[0][pixel & 255] | tables[1][pixel >> 8 & 255] | tables[2][pixel >> 16 & 255];
-      }
-    }
-  };
+  for (size_t i = 0; i < levels.size(); ++i) tables[i / 256][i % 256] = to_uint8(levels[i]);
+  return [=](Canvas& canvas, Rng&) { look_up(canvas.unmirrored_pixels(), tables); };
 }
 
 }  // namespace

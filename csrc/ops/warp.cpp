@@ -42,10 +42,12 @@ class Warper {
   }
 
   void operator()(Canvas& canvas, Rng& rng, const Affine& map, Size size) const {
-    const Sampling sampling = samplings_[rng.below(static_cast<int>(samplings_.size()))];
-    const View source = canvas.pixels(), target = canvas.spare(size);
-    warp(source, target, map, sampling, fill_, canvas.scratch);
-    canvas.adopt(target);
+    Edit edit{Edit::kWarp};
+    edit.sampling = samplings_[rng.below(static_cast<int>(samplings_.size()))];
+    edit.size = size;
+    edit.map = map;
+    edit.fill = fill_;
+    canvas.apply(edit);
   }
 
  private:

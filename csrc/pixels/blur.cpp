@@ -1,44 +1,22 @@
 #include "pixels/blur.h"
 
 #include <cmath>
-#include <vector>
 
+#include "pixels/colour_formulas.h"
 #include "pixels/vectors.h"
 
 namespace fastload {
 namespace {
 
-// The weights from the centre outwards, less the tail that adds up to under a hundredth of a level.
-std::vector<float> half_kernel(int side, double sigma) {
-  std::vector<float> weights{1};
-  double total = 1;
-  for (int distance = 1; distance <= side / 2; ++distance) {
-    const double weight = std::exp(-0.5 * (distance / sigma) * (distance / sigma));
-    if (!(weight > 1e-5)) break;
-    weights.push_back(static_cast<float>(weight));
-    total += 2 * weight;
-  }
-  for (float& weight : weights) weight = static_cast<float>(weight / total);
-  return weights;
-}
-
 int radius_of(const std::vector<float>& weights) { return static_cast<int>(weights.size()) - 1; }
-
-struct Colours {
-  Floats red, green, blue;
-};
 
 // `at(distance)` points to the red lanes at that distance; green and blue follow, `plane` apart.
 template <class At>
 Colours weigh(const std::vector<float>& weights, std::ptrdiff_t plane, At at) {
-  const auto term = [&](int distance, int c) { return load<Floats>(at(distance) + c * plane); };
-  Colours sum{term(0, 0) * weights[0], term(0, 1) * weights[0], term(0, 2) * weights[0]};
-  for (int distance = radius_of(weights); distance > 0; --distance) {
-    sum.red += (term(-distance, 0) + term(distance, 0)) * weights[distance];
-    sum.green += (term(-distance, 1) + term(distance, 1)) * weights[distance];
-    sum.blue += (term(-distance, 2) + term(distance, 2)) * weights[distance];
-  }
-  return sum;
+  return weighed_evenly(weights.data(), radius_of(weights), [&](int distance) {
+    const float* red = at(distance);
+    return Colours{load<Floats>(red), load<Floats>(red + plane), load<Floats>(red + 2 * plane)};
+  });
 }
 
 // Spreads a row over three planes of `line`, reflects its ends, and blurs it into `target`.
@@ -67,10 +45,20 @@ void blur_row(const uint8_t* row, int width, const std::vector<float>& weights, 
 
 }  // namespace
 
-void gaussian_blur(View image, Size kernel, double sigma, Buffer& scratch) {
-  if (kernel.width / 2 >= image.width || kernel.height / 2 >= image.height) {
-    throw Refusal("the image is too small to reflect for GaussianBlur's kernel_size; resize first");
+std::vector<float> half_kernel(int side, double sigma) {
+  std::vector<float> weights{1};
+  double total = 1;
+  for (int distance = 1; distance <= side / 2; ++distance) {
+    const double weight = std::exp(-0.5 * (distance / sigma) * (distance / sigma));
+    if (!(weight > 1e-5)) break;
+    weights.push_back(static_cast<float>(weight));
+    total += 2 * weight;
   }
+  for (float& weight : weights) weight = static_cast<float>(weight / total);
+  return weights;
+}
+
+void gaussian_blur(View image, Size kernel, double sigma, Buffer& scratch) {
   const std::vector<float> across = half_kernel(kernel.width, sigma);
   const std::vector<float> down = half_kernel(kernel.height, sigma);
   // Only the rows that the vertical pass is reading are kept, in a ring that fits the cache.
@@ -93,9 +81,8 @@ void gaussian_blur(View image, Size kernel, double sigma, Buffer& scratch) {
       for (int x = 0; x < image.width; x += kLanes) {
         const Colours sum =
             weigh(down, plane, [&](int distance) { return window[radius + distance] + x; });
-        const Ints pixels =
-            join(as<Ints>(sum.red + 0.5f), as<Ints>(sum.green + 0.5f), as<Ints>(sum.blue + 0.5f));
-        store(image.row(y) + std::ptrdiff_t{x} * kPixelBytes, pixels, image.width - x);
+        store(image.row(y) + std::ptrdiff_t{x} * kPixelBytes, sum.rounded_half_up(),
+              image.width - x);
       }
     }
   });

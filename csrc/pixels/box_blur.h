@@ -2,18 +2,15 @@
 #pragma once
 
 #include "base/image.h"
+#include "pixels/edit.h"
 
 namespace fastload {
 
 // Works in place.
 void box_blur(View image, double sigma, Buffer& scratch);
 
-// A box of 2 * radius + 1 pixels, each weighing `inner`, and one more at each end that weighs
-// `outer`. The weights are out of 2^24.
-struct Box {
-  int radius;
-  uint32_t inner, outer;
-};
+// Three such boxes have the wanted variance (Gwosdek et al., 2011).
+Box box_for(float sigma);
 
 // The AVX2 kernel holds the sum of a box's levels in an int16.
 constexpr int kMaxVectorBoxRadius = 63;

@@ -47,6 +47,7 @@ class Output {
   void offer_formula(double scale, const std::vector<double>& mean, const std::vector<double>& std);
 
   const SampleLayout& layout() const { return layout_; }
+  const std::vector<uint8_t>& table() const { return table_; }
 
   void write(View image, bool mirrored, uint8_t* target) const;
 

@@ -4,18 +4,9 @@
 #include <algorithm>
 
 #include "base/image.h"
+#include "pixels/edit.h"
 
 namespace fastload {
-
-enum class Border { kConstant, kEdge, kReflect, kSymmetric };
-
-// Where a position outside 0 to `length` takes its pixel from.
-inline int fold_inside(int position, int length, Border border) {
-  if (border == Border::kEdge || length == 1) return std::clamp(position, 0, length - 1);
-  const int repeated = border == Border::kSymmetric, period = 2 * (length - 1 + repeated);
-  const int phase = (position % period + period) % period;
-  return phase < length ? phase : period - phase - repeated;
-}
 
 // Fills `target`, with the corner of `source` at (left, top). `fill` is a constant border's pixel.
 inline void pad(View source, View target, int left, int top, Border border, uint32_t fill) {

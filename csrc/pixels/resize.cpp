@@ -85,7 +85,7 @@ Arithmetic arithmetic_of(Passes passes) {
 
 }  // namespace
 
-Rect Resizer::plan(Size from, Size to, Rect window, ResizeMethod method, bool mirrored) {
+ResizePlan::ResizePlan(Size from, Size to, ResizeMethod method, bool mirrored) {
   const Arithmetic arithmetic = arithmetic_of(method.passes);
   // Scratch memory grows with the source's sides, and torch's precision needs every output's taps.
   const Size weighed = arithmetic == Arithmetic::kTensorBytes ? to : Size{};
@@ -93,13 +93,18 @@ Rect Resizer::plan(Size from, Size to, Rect window, ResizeMethod method, bool mi
     throw Refusal("the image is too long to resize");
   }
   const bool is_small = int64_t{to.width} + to.height <= 128;
-  columns_.compute({method.filter, arithmetic, from.width, to.width, mirrored, is_small}, window.x,
-                   window.width);
-  rows_.compute({method.filter, arithmetic, from.height, to.height, false, is_small}, window.y,
-                window.height);
+  across = {method.filter, arithmetic, from.width, to.width, mirrored, is_small};
+  down = {method.filter, arithmetic, from.height, to.height, false, is_small};
+  vertical_first = goes_vertically_first(from, to, method.passes);
+}
+
+Rect Resizer::plan(Size from, Size to, Rect window, ResizeMethod method, bool mirrored) {
+  const ResizePlan axes(from, to, method, mirrored);
+  columns_.compute(axes.across, window.x, window.width);
+  rows_.compute(axes.down, window.y, window.height);
   changes_width_ = from.width != to.width;
   changes_height_ = from.height != to.height;
-  vertical_first_ = goes_vertically_first(from, to, method.passes);
+  vertical_first_ = axes.vertical_first;
   method_ = method;
   return {columns_.begin, rows_.begin, columns_.end - columns_.begin, rows_.end - rows_.begin};
 }

@@ -20,11 +20,19 @@ struct ResizeMethod {
   Passes passes = Passes::kHorizontalFirst;
 };
 
+// The two axes of a resize, and their order.
+struct ResizePlan {
+  // With `mirrored`, the result is the mirror image of the resize of the source's mirror image.
+  ResizePlan(Size from, Size to, ResizeMethod method, bool mirrored);
+
+  Axis across, down;
+  bool vertical_first;
+};
+
 // Holds one thread's scratch memory. Call plan(), then one of the run methods.
 class Resizer {
  public:
   // Prepares `window` of a resize from `from` to `to`. Returns the source pixels that it reads.
-  // With `mirrored`, the result is the mirror image of the resize of the source's mirror image.
   Rect plan(Size from, Size to, Rect window, ResizeMethod method, bool mirrored);
 
   // `source` is the rectangle that plan() returned, and lies in a Buffer other than `target`.

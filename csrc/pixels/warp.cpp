@@ -7,6 +7,7 @@
 
 #include "pixels/padding.h"
 #include "pixels/vectors.h"
+#include "pixels/warp_formulas.h"
 
 namespace fastload {
 namespace {
@@ -23,16 +24,6 @@ bool is_inside(double x, double y, Size size) {
   return x >= 0 && x < size.width && y >= 0 && y < size.height;
 }
 
-bool fits_fixed_point(const Affine& map, Size size) {
-  for (const double x : {0, size.width}) {
-    for (const double y : {0, size.height}) {
-      if (!(std::abs(map.x_of(x, y)) < 32768 && std::abs(map.y_of(x, y)) < 32768)) return false;
-    }
-  }
-  return true;
-}
-
-// Pillow steps along in doubles for a map that has no rotation or shear, or is huge.
 void nearest_in_doubles(View source, View target, const Affine& map, uint32_t fill) {
   double row_x = map.x0 + map.xy / 2 + map.xx / 2, row_y = map.y0 + map.yy / 2 + map.yx / 2;
   for (int row = 0; row < target.height; ++row, row_x += map.xy, row_y += map.yy) {
@@ -46,15 +37,8 @@ void nearest_in_doubles(View source, View target, const Affine& map, uint32_t fi
   }
 }
 
-// For any other map it steps in 65536ths of a pixel. That rounding decides which pixels it picks.
 void nearest_in_fixed_point(View source, View target, const Affine& map, uint32_t fill) {
-  const auto fixed = [](double value) {
-    return static_cast<int64_t>(std::floor(value * 65536 + 0.5));
-  };
-  const int64_t xx = fixed(map.xx), xy = fixed(map.xy),
-                x0 = fixed(map.x0 + map.xx / 2 + map.xy / 2);
-  const int64_t yx = fixed(map.yx), yy = fixed(map.yy),
-                y0 = fixed(map.y0 + map.yx / 2 + map.yy / 2);
+  const auto [xx, xy, x0, yx, yy, y0] = FixedPointMap(map);
   const uint64_t width = source.width, height = source.height;
   for (int row = 0; row < target.height; ++row) {
     uint32_t* out = pixels_of(target, row);
@@ -123,33 +107,32 @@ Longs high_halves(Longs pairs) {
 }
 
 // Three channels, each times 256^c.
-struct Colours {
+struct Channels {
   Doubles of[3];
 };
 
 template <class ValueOf>
-Colours each_channel(ValueOf value_of) {
+Channels each_channel(ValueOf value_of) {
   return {{value_of(0), value_of(1), value_of(2)}};
 }
 
 struct Bilinear {
-  static Colours across(const Neighbours& around, int row, Doubles at) {
+  static Channels across(const Neighbours& around, int row, Doubles at) {
     const Longs left = around.pairs(0, row), right = high_halves(left);
     return each_channel(
         [&](int c) { return biased(left, c) - kBias + (biased(right, c) - biased(left, c)) * at; });
   }
 
   template <class Row>
-  static Colours down(Row row, Doubles at) {
-    const Colours a = row(0), b = row(1);
+  static Channels down(Row row, Doubles at) {
+    const Channels a = row(0), b = row(1);
     return each_channel([&](int c) { return a.of[c] + (b.of[c] - a.of[c]) * at; });
   }
 };
 
-// Keys' cubic with a = -1, through four values. `at` is the distance past the second.
 struct Bicubic {
   // Sums of levels are exact, so here they may share terms.
-  static Colours across(const Neighbours& around, int row, Doubles at) {
+  static Channels across(const Neighbours& around, int row, Doubles at) {
     const Longs first = around.pairs(-1, row), second = high_halves(first);
     const Longs third = around.pairs(1, row), last = high_halves(third);
     return each_channel([&](int c) {
@@ -161,18 +144,15 @@ struct Bicubic {
   }
 
   template <class Row>
-  static Colours down(Row row, Doubles at) {
-    const Colours first = row(-1), second = row(0), third = row(1), last = row(2);
+  static Channels down(Row row, Doubles at) {
+    const Channels first = row(-1), second = row(0), third = row(1), last = row(2);
     return each_channel([&](int c) {
-      const Doubles fall = first.of[c] - second.of[c], slope = third.of[c] - first.of[c];
-      const Doubles square = 2 * fall + third.of[c] - last.of[c];
-      const Doubles cube = last.of[c] - (fall + third.of[c]);
-      return second.of[c] + at * (slope + at * (square + at * cube));
+      return cubic_between(first.of[c], second.of[c], third.of[c], last.of[c], at);
     });
   }
 };
 
-Pixels to_pixels(const Colours& colours) {
+Pixels to_pixels(const Channels& colours) {
   const auto level = [&](int c) {
     const int top = 255 << 8 * c;
     return at_most(at_least(as<Pixels>(colours.of[c]), Pixels{}), Pixels{} + top) & top;
@@ -249,11 +229,20 @@ void interpolate_affine(View source, View target, const Affine& map, uint32_t fi
 
 }  // namespace
 
+bool steps_in_fixed_point(const Affine& map, Size target) {
+  for (const double x : {0, target.width}) {
+    for (const double y : {0, target.height}) {
+      if (!(std::abs(map.x_of(x, y)) < 32768 && std::abs(map.y_of(x, y)) < 32768)) return false;
+    }
+  }
+  return map.xy != 0 || map.yx != 0;
+}
+
 void warp(View source, View target, const Affine& map, Sampling sampling, uint32_t fill,
           Buffer& scratch) {
   switch (sampling) {
     case Sampling::kNearest:
-      if ((map.xy == 0 && map.yx == 0) || !fits_fixed_point(map, target.size())) {
+      if (!steps_in_fixed_point(map, target.size())) {
         return nearest_in_doubles(source, target, map, fill);
       }
       return nearest_in_fixed_point(source, target, map, fill);

@@ -3,17 +3,9 @@
 #pragma once
 
 #include "base/image.h"
+#include "pixels/edit.h"
 
 namespace fastload {
-
-// Takes a point of the result to a point of the source. The first pixel's centre is (0.5, 0.5).
-struct Affine {
-  double xx = 1, xy = 0, x0 = 0;
-  double yx = 0, yy = 1, y0 = 0;
-
-  double x_of(double x, double y) const { return xx * x + xy * y + x0; }
-  double y_of(double x, double y) const { return yx * x + yy * y + y0; }
-};
 
 // An affine map, divided by wx * x + wy * y + 1.
 struct Perspective {
@@ -21,14 +13,9 @@ struct Perspective {
   double wx = 0, wy = 0;
 };
 
-enum class Sampling {
-  kNearest,
-  kBilinear,
-  kBicubic,
-  kTensorNearest,
-  kTensorBilinear,        // Fades to black past the edge.
-  kTensorBilinearFilled,  // The same, and then fades to the fill.
-};
+// Whether Pillow's nearest sampling steps in fixed point. It steps along in doubles for a map that
+// has no rotation or shear, or is huge.
+bool steps_in_fixed_point(const Affine& map, Size target);
 
 // Fills `target`, which must fill its own Buffer. Points outside the source take the pixel `fill`.
 // Any map is safe, NaN included.

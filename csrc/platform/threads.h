@@ -6,6 +6,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <mutex>
@@ -124,8 +125,11 @@ class Lender {
  public:
   Lender(size_t limit = std::numeric_limits<size_t>::max()) : limit_(limit) {}
 
-  // Waits for an item, which goes back when the pointer is dropped.
-  auto borrow() {
+  // The item goes back when this is dropped.
+  using Loan = std::unique_ptr<Item, std::function<void(Item*)>>;
+
+  // Waits for an item.
+  Loan borrow() {
     const auto give_back = [this](Item* item) {
       std::lock_guard lock(mutex_);
       idle_.push_back(item);
@@ -136,7 +140,7 @@ class Lender {
     if (idle_.empty()) idle_.push_back(&items_.emplace_back());
     Item* item = idle_.back();
     idle_.pop_back();
-    return std::unique_ptr<Item, decltype(give_back)>(item, give_back);
+    return {item, give_back};
   }
 
  private:

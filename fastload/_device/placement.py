@@ -17,11 +17,13 @@ _DIMENSIONS = {torch.contiguous_format: None, torch.channels_last: 4, torch.chan
 
 @dataclass(frozen=True)
 class Levels:
-    """Images still as bytes, a quarter of the size to copy: value = level * gain + offset."""
+    """Images still as bytes, a quarter of the size to copy."""
 
     pixels: torch.Tensor
-    gain: torch.Tensor
-    offset: torch.Tensor
+    # Each channel's value for each of the 256 levels.
+    table: torch.Tensor
+    # If level * gain + offset gives that table bit for bit. It is quicker than looking values up.
+    gain_and_offset: torch.Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -94,13 +96,25 @@ class Placement:
 
     def place(self, item: Any) -> Any:
         if isinstance(item, Levels):
-            pixels, gain, offset = map(self._move, (item.pixels, item.gain, item.offset))
-            dtype = self.dtype_for(gain.dtype)
-            images = torch.empty_like(pixels, dtype=dtype, memory_format=self.image_format)
-            return torch.addcmul(offset, pixels, gain, out=images)
+            return self._values_of(item)
         if not isinstance(item, torch.Tensor):
             return map_leaves(self._ask_to_move(item), torch.is_tensor, self._convert)
         return self._convert(self._move(item))
+
+    def _values_of(self, levels: Levels) -> torch.Tensor:
+        pixels, form = self._move(levels.pixels), self.image_format
+        images = torch.empty_like(pixels, dtype=levels.table.dtype, memory_format=form)
+        if levels.gain_and_offset is not None:
+            gain, offset = self._move(levels.gain_and_offset)
+            return torch.addcmul(offset, pixels, gain, out=images)
+        table = self._move(levels.table).view(-1)
+        starts = torch.arange(0, len(table), 256, dtype=torch.int32, device=pixels.device)
+        places = torch.add(
+            pixels, starts.view(-1, 1, 1), out=torch.empty_like(images, dtype=torch.int32)
+        )
+        flat_places, flat = (each.as_strided((each.numel(),), (1,)) for each in (places, images))
+        torch.index_select(table, 0, flat_places, out=flat)
+        return images
 
     def _ask_to_move(self, item: Any) -> Any:
         # A blocking copy would make the host wait for the step that the GPU is still running.

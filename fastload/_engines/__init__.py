@@ -20,7 +20,7 @@ _ENGINES: dict[str, Callable[[], Engine]] = {
     "inline": InlineEngine,
     **{name: partial(GpuEngine, name) for name in DECODERS},
 }
-# Fastest first. A GPU decoder's pixels differ a little, so one is never chosen unasked.
+# Fastest first. A GPU decoder takes memory and time from training, so none is chosen unasked.
 _AUTOMATIC = ("native", "workers", "inline")
 # These leave every random draw to the user's own code.
 _EXACT = ("workers", "inline")

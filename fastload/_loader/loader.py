@@ -45,7 +45,8 @@ class FastLoader(DataLoader[T_co]):
         device: Batches arrive there, ready on the current stream.
         dtype: Floating-point tensors of two or more dimensions arrive as this type.
         memory_format: For example `torch.channels_last`, for the tensors that it fits.
-        decode: "dali" or "nvjpeg" decodes on the GPU. Neither is ever chosen for you.
+        decode: "cuda" decodes and transforms on the GPU, to the bytes that "cpu" gives. "dali" and
+            "nvjpeg" use NVIDIA's decoders, for crops and flips. None is ever chosen for you.
         on_error: "skip" replaces a bad sample with another from its batch, and warns.
         engine: "auto" picks the fastest engine that gives DataLoader's results. "native",
             "workers" or "inline" insists on one, with an error if it cannot serve.
@@ -78,7 +79,7 @@ class FastLoader(DataLoader[T_co]):
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
         memory_format: torch.memory_format | None = None,
-        decode: Literal["cpu", "dali", "nvjpeg"] = "cpu",
+        decode: Literal["cpu", "cuda", "dali", "nvjpeg"] = "cpu",
         on_error: Literal["raise", "skip"] = "raise",
         engine: str = "auto",
         exact: bool = False,

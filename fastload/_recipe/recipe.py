@@ -117,6 +117,12 @@ class Recipe:
         )
 
 
+def common_dtype(recipes: list[Recipe], wanted: torch.dtype) -> torch.dtype:
+    """`wanted`, if the core can cast to it in all of these; else the dtype that they share."""
+    can_cast = all(each.as_dtype(wanted).dtype == wanted for each in recipes)
+    return wanted if can_cast else recipes[0].dtype
+
+
 # Adds one transform to a recipe, or raises Unsupported.
 Rule = Callable[[Any, Recipe], Recipe]
 

@@ -57,6 +57,7 @@ def test_a_pickle_loads_and_works(release, name, saved):
     [
         *[(name, name) for name in ("native", "workers", "inline")],
         *[(name, "native") for name in GPU_DECODERS],
+        pytest.param("native", "cuda", marks=pytest.mark.gpu),
         *[pytest.param(name, name, marks=pytest.mark.gpu) for name in GPU_DECODERS],
     ],
 )

@@ -16,8 +16,8 @@ def engine(request, monkeypatch) -> Engine:
     engine = ENGINES[request.param]
     if engine.name == "dali":
         pytest.importorskip("nvidia.dali")
-        if not engine.is_on_gpu:
-            monkeypatch.setattr("fastload._engines.gpu.engine.check_machine", lambda *_: None)
+    if not engine.is_on_gpu:
+        monkeypatch.setattr("fastload._engines.gpu.engine.check_machine", lambda *_: None)
     torch.manual_seed(0)
     return engine
 

@@ -73,6 +73,7 @@ def images(folder, **options):
         {"engine": "workers", "device": "cuda"},
         {"engine": "native", "device": "cuda"},
         {"engine": "inline", "device": "cuda", "num_workers": 0},
+        {"decode": "cuda"},
         {"decode": "nvjpeg"},
     ],
     ids=lambda options: "-".join(map(str, options.values())),
@@ -95,7 +96,7 @@ def test_another_thread_may_iterate_during_a_capture(photo_folder, options, mode
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("decode", ["dali", "nvjpeg"])
+@pytest.mark.parametrize("decode", ["cuda", "dali", "nvjpeg"])
 def test_a_capture_may_begin_while_a_decoder_has_batches_in_flight(photo_folder, decode):
     if decode == "dali":
         pytest.importorskip("nvidia.dali")

@@ -23,7 +23,7 @@ def test_every_usable_decoder_trains(photo_folder):
     settings = Settings(workers=1, batch_size=4, turns=1, seconds=0, device="cuda")
     asked = Diagnosis(model="resnet18", timeline=True)
     report = run_bench(photo_folder, settings, max_images=8, diagnosis=asked)
-    for decoder in ("dali", "nvjpeg"):
+    for decoder in ("cuda", "dali", "nvjpeg"):
         if decoder not in report.left_out:
             assert report.training[f"{decoder}_pack"].engine == decoder
     assert report.training["fastload_pack"].timeline

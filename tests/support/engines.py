@@ -49,8 +49,9 @@ ENGINES = {
     "native-in-workers-to-gpu": Engine("native", "cuda", has_init=True),
     # DALI's CPU backend runs the same graph, so the gpu engine is tested without a GPU too.
     "dali-on-cpu": Engine("dali", "cpu"),
+    "cuda-on-host": Engine("cuda", "cpu"),  # The same kernels, compiled for the host.
     **{f"{name}-to-gpu": Engine(name, "cuda") for name in ("native", "workers", "inline")},
-    **{name: Engine(name, "cuda") for name in ("dali", "nvjpeg")},
+    **{name: Engine(name, "cuda") for name in ("cuda", "dali", "nvjpeg")},
 }
 
 

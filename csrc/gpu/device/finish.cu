@@ -1,7 +1,6 @@
 // The CUDA kernel that crops, resizes with antialiasing, flips, normalises and casts a decoded
-// batch, with one thread for each output pixel. The build embeds it in the extension, along with
-// our own headers; it includes no others, so no CUDA toolkit is needed. NVRTC compiles it at run
-// time, with OUTPUT set to one of the types below.
+// batch, with one thread for each output pixel. It follows nvJPEG. NVRTC compiles it at run time,
+// with OUTPUT set to one of the types below.
 #include "gpu/device/structs.h"
 
 using namespace fastload;

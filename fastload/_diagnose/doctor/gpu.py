@@ -147,7 +147,7 @@ def _decoders() -> CheckResult:
                 notes.append(str(why).removesuffix(", or use decode='cpu'") + ".")
                 continue
             except RuntimeError:
-                notes = ["dali and nvjpeg need an NVIDIA GPU."]
+                notes = ["cuda, dali and nvjpeg need an NVIDIA GPU."]
                 continue
             try:
                 list(FastLoader(dataset, 2, decode=decoder))  # type: ignore[arg-type]

@@ -5,11 +5,14 @@ import importlib.util
 import torch
 
 from fastload._engines.base.contract import Request
+from fastload._engines.base.pipeline import Pipeline
+from fastload._engines.base.samples import check_compiles
+from fastload._engines.gpu import nvrtc
 from fastload._errors import Unsupported
 from fastload._recipe.compiler import Compiled, compile_transform, name_of
 from fastload._recipe.recipe import Recipe
 
-DECODERS = ("dali", "nvjpeg")
+DECODERS = ("cuda", "dali", "nvjpeg")
 
 _RESIZES = ("resize", "resize_to_fit")
 _OPS = (*_RESIZES, "center_crop", "random_crop", "random_area_crop", "horizontal_flip")
@@ -36,14 +39,28 @@ def check_machine(decode: str, device: torch.device | None) -> None:
         )
     if decode == "nvjpeg" and (lack := _lack_of_nvjpeg()) is not None:
         raise ImportError(f"decode='nvjpeg' {lack}. Install fastload's `nvjpeg` extra, {fix}")
+    if decode != "dali":
+        try:
+            nvrtc.version()
+        except OSError as error:
+            raise ImportError(
+                f"decode={decode!r} cannot load NVRTC, which comes with torch ({error}). Install "
+                f"torch again with its dependencies, {fix}"
+            ) from None
 
 
-def check_pipeline(request: Request) -> None:
-    """Raise Unsupported, naming the step, unless the recipes are crops, one resize and flips."""
-    pipeline = request.pipeline
-    pipeline.check_complete(request.loader)
-    if request.custom_collate is not None:
-        raise Unsupported(f"collate_fn {name_of(request.custom_collate)} would need the samples")
+def check_pipeline(decode: str, request: Request) -> None:
+    """Raise Unsupported, naming the step, unless the decoder can make the loader's images."""
+    check_compiles(request)
+    if decode != "cuda":
+        try:
+            _check_is_simple(request.pipeline)
+        except Unsupported as why:
+            raise Unsupported(f"{why} (decode='cuda' can serve it)") from None
+
+
+def _check_is_simple(pipeline: Pipeline) -> None:
+    """NVIDIA's decoders take only crops, one resize and flips."""
     for source in pipeline.compiled:
         if source.loads_tensors or source.size is not None:
             raise Unsupported(f"{name_of(source.dataset)} has no JPEGs that Pillow would open")
@@ -60,7 +77,7 @@ def _lack(recipe: Recipe) -> str | None:
     resizes = [op for op in recipe.ops if op.name in _RESIZES]
     is_linear = recipe.holds_levels or recipe.formula is not None
     if recipe.channels != 3 or not is_linear or any(op.name not in _OPS for op in recipe.ops):
-        return "has no GPU form"
+        return "is beyond this decoder"
     if len(resizes) > 1:
         return "is a second resize"
     if any(op.arguments["filter"] not in _FILTERS for op in resizes):
@@ -79,15 +96,12 @@ def _blame(compiled: Compiled) -> str:
 
 
 def _lack_of_nvjpeg() -> str | None:
-    for module in ("cuda.bindings", "cuda.pathfinder"):
-        if not _is_installed(module):
-            return f"needs the {module.replace('.', '-')} package"
-    pathfinder = importlib.import_module("cuda.pathfinder")
-    for library in ("nvjpeg", "nvrtc"):
-        try:
-            pathfinder.load_nvidia_dynamic_lib(library)
-        except (RuntimeError, OSError):
-            return f"cannot load NVIDIA's {library} library"
+    if not _is_installed("cuda.pathfinder"):
+        return "needs the cuda-pathfinder package"
+    try:
+        importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvjpeg")
+    except (RuntimeError, OSError):
+        return "cannot load NVIDIA's nvjpeg library"
     return None
 
 

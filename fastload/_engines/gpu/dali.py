@@ -23,7 +23,7 @@ from fastload._engines.base.contract import Request
 from fastload._engines.base.prefetch import Poll, on_thread
 from fastload._engines.base.waiting import wait_for
 from fastload._engines.gpu.dali_graph import STAGED, DaliError, Graph
-from fastload._engines.gpu.engine import Output
+from fastload._engines.gpu.output import LinearOutput
 from fastload._storage.records import Records
 
 _THREADS = 4
@@ -38,8 +38,9 @@ _idle_graphs: defaultdict[torch.device, list[Graph]] = defaultdict(list)
 class DaliDecoder:
     batches_in_flight = _THREADS + 1
 
-    def __init__(self, request: Request, output: Output) -> None:
-        self._output, self._device = output, output.device
+    def __init__(self, request: Request) -> None:
+        self.output = output = LinearOutput(request)
+        self._device = output.device
         self._stream = side_stream(output.device) if output.placement.on_gpu else None
         self._gain, self._offset = output.gain.to(output.device), output.offset.to(output.device)
         self._pool = _core.Pool(request.threads)
@@ -54,11 +55,11 @@ class DaliDecoder:
         self._pool.close()
 
     def _decode(self, batch: Batch) -> Decoded:
-        count, (width, height) = len(batch), self._output.size
+        count, (width, height) = len(batch), self.output.size
         with (
             between_captures(_CAPTURE_SECONDS),
             relaxed(),
-            self._output.placement.on_stream(self._stream),
+            self.output.placement.on_stream(self._stream),
             self._borrow_graph() as graph,
         ):
             began = time.perf_counter_ns()
@@ -102,7 +103,7 @@ class DaliDecoder:
             for program, records, places in batch.parts
             if (kept := chosen[places]).any()
         ]
-        size, position = self._output.size, batch.task.first_position
+        size, position = self.output.size, batch.task.first_position
         return self._pool.submit(parts, rest.numpy().ravel(), size, batch.key, position)
 
     def _finish(
@@ -112,7 +113,8 @@ class DaliDecoder:
             # One copy of them all costs less than a call for each.
             chosen = torch.from_numpy(on_cpu).to(self._device, non_blocking=True).view(-1, 1, 1, 1)
             pixels = torch.where(chosen, rest.to(self._device, non_blocking=True), pixels)
-        images, levels = self._output.allocate(len(pixels)), pixels.permute(0, 3, 1, 2)
+        images = self.output.allocate(len(pixels), self.output.size)
+        levels = pixels.permute(0, 3, 1, 2)
         if images.is_floating_point():
             torch.addcmul(self._offset, levels, self._gain, out=images)
         else:

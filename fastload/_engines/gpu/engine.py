@@ -1,7 +1,7 @@
 """The gpu engine: a decoder makes each batch's images in GPU memory, from the core's draws."""
 
+import time
 import warnings
-from dataclasses import replace
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -15,31 +15,20 @@ from fastload._engines.base.contract import Batches, Order, Request
 from fastload._engines.base.edits import Stretch, open_epoch, up_to_date
 from fastload._engines.base.prefetch import Poll, Prefetcher
 from fastload._engines.base.rehearsal import Rehearsal
+from fastload._engines.base.samples import load_own, redone_bytes, size_of, views_of
+from fastload._engines.base.user_code import seeded
 from fastload._engines.gpu.checks import check_machine, check_pipeline
+from fastload._engines.gpu.output import Output
 from fastload._errors import EpochFailed, Unsupported
 
 
-class Output:
-    """The form of a finished image: level * gain + offset, as `dtype`, `size` wide and high."""
-
-    def __init__(self, request: Request) -> None:
-        recipe = request.pipeline.recipes[0]  # `check_pipeline` saw to it that all agree.
-        assert recipe.size is not None and request.placement.device is not None
-        self.placement, self.device = request.placement, request.placement.device
-        self.size, self.dtype = recipe.size, request.placement.dtype_for(recipe.dtype)
-        unchanged = torch.tensor([[1.0] * 3, [0.0] * 3], device="cpu")[..., None, None]
-        self.gain, self.offset = recipe.formula.gain_and_offset() if recipe.formula else unchanged
-
-    def allocate(self, count: int) -> torch.Tensor:
-        """Room for a batch, from the current stream's memory."""
-        shape, form = (count, 3, *self.size[::-1]), self.placement.image_format
-        return torch.empty(shape, dtype=self.dtype, device=self.device, memory_format=form)
-
-
 class Decoder(Protocol):
-    """Made by `open_decoder(request, output)`, in the module that has the decoder's name."""
+    """Made by `open_decoder(request)`, in the module that has the decoder's name."""
 
     batches_in_flight: int
+
+    @property
+    def output(self) -> Output: ...
 
     def submit(self, batch: Batch) -> Poll:
         """Once polled successfully, `batch.images` is complete but for the refused places."""
@@ -52,7 +41,7 @@ class GpuEngine:
         self._decoder, self._rehearsal = decoder, Rehearsal()
 
     def check(self, request: Request) -> None:
-        check_pipeline(request)
+        check_pipeline(self._decoder, request)
         check_machine(self._decoder, request.placement.device)
 
     def open(self, request: Request, order: Order | None) -> Batches:
@@ -65,7 +54,7 @@ class GpuEngine:
 
     def _open_stretch(self, request: Request, order: Order) -> Stretch:
         try:
-            check_pipeline(request)  # It may have been edited since the plan.
+            check_pipeline(self._decoder, request)  # It may have been edited since the plan.
         except Unsupported as why:
             raise EpochFailed(self._refusal(why)) from None
         return _GpuBatches(request, order, self._decoder)
@@ -79,30 +68,26 @@ class GpuEngine:
 
 class _GpuBatches(Prefetcher):
     def __init__(self, request: Request, order: Order, decoder: str) -> None:
-        self._output, self._pacer = Output(request), Pacer()
-        # Imported only now, since each decoder needs an optional package.
+        # Imported only now, since a decoder may need an optional package.
         module = import_module(f"{__package__}.{decoder}")
-        self._decoder: Decoder = module.open_decoder(request, self._output)
-        # For the samples that the CPU decodes. They give interleaved bytes.
-        programs = {
-            source: replace(each.recipe.as_levels(), keeps_fractions=False).program(
-                interleaved=True
-            )
-            for source, each in request.pipeline.compiled.items()
-        }
+        self._decoder: Decoder = module.open_decoder(request)
+        self._output, self._pacer = self._decoder.output, Pacer()
+        compiled = request.pipeline.compiled
+        programs = {source: self._output.program(compiled[source].recipe) for source in compiled}
         super().__init__(request, order, programs)
 
     def _wants_more(self, batches: int, samples: int) -> bool:
         return batches < self._decoder.batches_in_flight
 
     def _submit(self, batch: Batch) -> Poll:
+        batch.size = size_of(batch, self._request)
         return self._decoder.submit(batch)
 
     def _stop(self) -> None:
         self._decoder.close()
 
-    def _finish(self, batch: Batch, decoded: Decoded, seconds_waited: float) -> list[Any]:
-        images, output = batch.images, self._output
+    def _finish(self, batch: Batch, decoded: Decoded, seconds_waited: float) -> Any:
+        images, request = batch.images, self._request
         if images.is_cuda:
             consumer = torch.cuda.current_stream(images.device)
             images.record_stream(consumer)
@@ -110,10 +95,27 @@ class _GpuBatches(Prefetcher):
         if batch.decode_failure:
             message = f"The CPU decoded a batch that the GPU could not: {batch.decode_failure}"
             warnings.warn(message, stacklevel=2)
-        for place, (data, width, height) in batch.redone.items():
-            levels = torch.from_numpy(data).view(height, width, 3).permute(2, 0, 1)
-            images[place].copy_(levels * output.gain + output.offset, non_blocking=True)
+        own = {place: load_own(batch, place) for place in sorted(batch.left_to_dataset)}
         targets = repair.targets_of(batch)
-        for place, good in repair.stand_ins(batch, self._request).items():
-            images[place], targets[place] = images[good], targets[good]
-        return [images, output.placement.apply(default_collate(targets))]
+        stand_ins = repair.stand_ins(batch, request)
+        for place in sorted(batch.redone.keys() - stand_ins.keys()):
+            image = self._output.image(redone_bytes(batch, place), batch.size)
+            images[place].copy_(image, non_blocking=True)
+        for place, good in stand_ins.items():
+            images[place], targets[place], own[place] = images[good], targets[good], own.get(good)
+        own = {place: image for place, image in own.items() if image is not None}
+        if request.custom_collate is None and not own:
+            return request.placement.apply([images, default_collate(targets)])
+        return request.placement.apply(self._collated(batch, targets, own))
+
+    def _collated(self, batch: Batch, targets: list[Any], own: dict[int, torch.Tensor]) -> Any:
+        """`own` holds the images that the dataset itself loaded, by place."""
+        request, began = self._request, time.perf_counter()
+        images = views_of(batch, batch.images, request)
+        for place, image in own.items():
+            images[place] = self._output.placement.place(image)
+        collate = request.custom_collate or default_collate
+        with seeded(batch.key, batch.task.first_position):
+            result = collate(list(zip(images, targets, strict=True)))
+        request.meter.add(transform=time.perf_counter() - began)
+        return result

@@ -14,8 +14,9 @@ from fastload import _core
 from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Request
 from fastload._engines.base.prefetch import Poll
-from fastload._engines.gpu.engine import Decoder, Output
-from fastload._engines.gpu.nvrtc import compile_kernel
+from fastload._engines.gpu.engine import Decoder
+from fastload._engines.gpu.nvrtc import kernels_for
+from fastload._engines.gpu.output import LinearOutput, allocation_stream
 from fastload._platform.cores import core_share
 
 _DECODES_AT_ONCE = 2
@@ -26,9 +27,9 @@ _RESERVED_CORES = 3
 _CORES_PER_GPU = 20
 
 
-def open_decoder(request: Request, output: Output) -> Decoder:
+def open_decoder(request: Request) -> Decoder:
     try:
-        return NvjpegDecoder(request, output)
+        return NvjpegDecoder(request)
     except _core.GpuError as error:
         raise _explained(str(error)) from error
 
@@ -36,9 +37,10 @@ def open_decoder(request: Request, output: Output) -> Decoder:
 class NvjpegDecoder:
     batches_in_flight = 6
 
-    def __init__(self, request: Request, output: Output) -> None:
-        self._output, device = output, output.device
-        self._stream = _allocation_stream(device)
+    def __init__(self, request: Request) -> None:
+        self.output = output = LinearOutput(request)
+        device = output.device
+        self._stream = allocation_stream(device)
         # The share follows from the machine, not from timing or `num_workers`, so results repeat.
         spare_cores = max(0, core_share() - _RESERVED_CORES)
         self._cpu_share = spare_cores / (spare_cores + _CORES_PER_GPU)
@@ -49,15 +51,15 @@ class NvjpegDecoder:
             cpu_threads=threads,
             kernel=_kernel(device, output.dtype),
             size=output.size,
-            channels_last=request.placement.channels_last,
+            channels_last=output.placement.channels_last,
             gain=output.gain.flatten().tolist(),
             offset=output.offset.flatten().tolist(),
         )
 
     def submit(self, batch: Batch) -> Poll:
         count, position = len(batch), batch.task.first_position
-        with self._output.placement.on_stream(self._stream):
-            batch.images = images = self._output.allocate(count)
+        with self.output.placement.on_stream(self._stream):
+            batch.images = images = self.output.allocate(count, batch.size)
         for_gpu = count - int(count * self._cpu_share)
         job = self._pool.submit(
             batch.parts, images, images.data_ptr(), count, for_gpu, batch.key, position
@@ -99,14 +101,6 @@ def _gpu(device: torch.device) -> _core.Gpu:
 
 @cache
 def _kernel(device: torch.device, dtype: torch.dtype) -> int:
-    code = compile_kernel(dtype, torch.cuda.get_device_capability(device))
+    element = f"OUTPUT={str(dtype).removeprefix('torch.')}"
+    code = kernels_for("finish.cu", torch.cuda.get_device_capability(device), element)
     return _core.load_kernel(device.index, code, "finish")
-
-
-@cache
-def _allocation_stream(device: torch.device) -> torch.cuda.Stream:
-    """A stream that never has work, whose freed memory a lane may therefore write to at once.
-
-    Torch's own streams come from a small pool, so someone else might be working on one of those.
-    """
-    return torch.cuda.ExternalStream(_core.new_stream(device.index), device)

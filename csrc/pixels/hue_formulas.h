@@ -1,9 +1,12 @@
-// Shifts the hue of an image, by converting to hue, saturation and value, and back.
-#include "pixels/colour.h"
-#include "pixels/vectors.h"
+// Shifts the hue of an image, by converting to hue, saturation and value, and back. The CPU's loops
+// and the GPU's kernels both use this.
+#pragma once
+
+#include "pixels/edit.h"
+#include "pixels/lanes.h"
 
 namespace fastload {
-namespace {
+inline namespace FASTLOAD_LANES {
 
 struct Hsv {
   Floats hue, saturation, value;
@@ -17,11 +20,11 @@ struct PillowHue {
     const Ints red = channel(pixels, 0), green = channel(pixels, 1), blue = channel(pixels, 2);
     const Ints top = at_least(at_least(red, green), blue);
     const Ints range = top - at_most(at_most(red, green), blue);
-    const Ints is_red = red == top, is_green = green == top;
+    const Ints is_red = mask(red == top), is_green = mask(green == top);
     // From the highest channel's own hue, it leans towards that of the next highest.
-    const Ints start = ~is_red & (4 + 2 * is_green);  // True is -1.
+    const Ints start = ~is_red & (4 + 2 * is_green);
     const Ints lead = is_red ? green - blue : is_green ? blue - red : red - green;
-    const Ints is_back = lead < 0;
+    const Ints is_back = mask(lead < 0);
     const auto over = [](Ints above, Ints below) {
       return as<Floats>(above) / as<Floats>(at_least(below, Ints{} + 1));
     };
@@ -41,8 +44,7 @@ struct PillowHue {
     const Floats unit = colour.value * colour.saturation * (1.0f / 65025);
     const auto level = [&](Floats fall) {
       // Adding 2^23 rounds, and leaves the level in the low byte.
-      return reinterpret_cast<Naturals>(colour.value + 0x1p23f -
-                                        unit * clamped_by_bits(fall, 0, 255));
+      return bit_cast<Naturals>(colour.value + 0x1p23f - unit * clamped_by_bits(fall, 0, 255));
     };
     return as<Ints>(level(510 - magnitude(colour.hue - 765)) |
                     level(magnitude(colour.hue - 510) - 255) << 8 |
@@ -53,7 +55,7 @@ struct PillowHue {
 };
 
 // In each sixth of the circle, one channel is highest, one lowest and one on its way between.
-Ints arrange(Ints sixth, Ints high, Ints middle, Ints low) {
+inline Ints arrange(Ints sixth, Ints high, Ints middle, Ints low) {
   const Ints red = ((sixth == 1) | (sixth == 4))   ? middle
                    : ((sixth == 2) | (sixth == 3)) ? low
                                                    : high;
@@ -62,7 +64,7 @@ Ints arrange(Ints sixth, Ints high, Ints middle, Ints low) {
   return join(red, green, blue);
 }
 
-Floats fraction(Floats value) { return value - as<Floats>(as<Ints>(value)); }
+inline Floats fraction(Floats value) { return value - as<Floats>(as<Ints>(value)); }
 
 // Torch stays in floats from 0 to 1, and rounds down at the end. v1 divides where v2 multiplies.
 template <bool kIsV1>
@@ -75,7 +77,7 @@ struct TensorHue {
     const Floats blue = over(levels(pixels, 2), 255), one = Floats{} + 1;
     const Floats top = at_least(at_least(red, green), blue);
     const Floats range = top - at_most(at_most(red, green), blue);
-    const Ints is_red = red == top, is_green = green == top;
+    const Ints is_red = mask(red == top), is_green = mask(green == top);
     const Floats divisor = range > 0 ? range : one;
     const Floats start = is_red ? Floats{} : is_green ? Floats{} + 2 : Floats{} + 4;
     const Floats plus = (top - (is_red ? blue : is_green ? red : green)) / divisor;
@@ -102,22 +104,14 @@ struct TensorHue {
   float turns;
 };
 
-template <class Hue>
-void turn_pixels(View image, Hue hue) {
-  change_pixels(
-      image, [=](Ints pixels) { return hue.from_pixels(pixels); },
-      [=](const Hsv& colour) { return hue.turn(colour); },
-      [=](const Hsv& colour) { return hue.to_pixels(colour); });
-}
-
-}  // namespace
-
-void adjust_hue(View image, double turns, Library library) {
-  if (!(turns >= -0.5 && turns <= 0.5)) throw Refusal("hue_factor is not in [-0.5, 0.5]");
+// Calls `use` with the library's steps: from_pixels(), turn() and to_pixels().
+template <class Use>
+void with_hue(double turns, Library library, Use use) {
   const auto share = static_cast<float>(turns);
-  if (library == Library::kPillow) turn_pixels(image, PillowHue{static_cast<int>(turns * 255)});
-  if (library == Library::kTensorV1) turn_pixels(image, TensorHue<true>{share});
-  if (library == Library::kTensorV2) turn_pixels(image, TensorHue<false>{share});
+  if (library == Library::kPillow) use(PillowHue{static_cast<int>(turns * 255)});
+  if (library == Library::kTensorV1) use(TensorHue<true>{share});
+  if (library == Library::kTensorV2) use(TensorHue<false>{share});
 }
 
+}  // namespace FASTLOAD_LANES
 }  // namespace fastload
