@@ -49,28 +49,25 @@ bool is_same_code(const uint8_t* a, const uint8_t* b) {
   return std::equal(a, a + code_bytes(a), b, b + code_bytes(b));
 }
 
-// Only a change of code shows a thread that it has mistaken one component for another. With one
-// code for all, the GPU would in effect decode the scan with one thread.
-bool can_fall_into_step(const JpegHeader& header) {
-  const auto &luma = header.components[0], &chroma = header.components[header.component_count - 1];
-  return header.component_count == 1 || !is_same_code(luma.dc_code, chroma.dc_code) ||
-         !is_same_code(luma.ac_code, chroma.ac_code);
+bool has_same_codes(const JpegHeader::Component& a, const JpegHeader::Component& b) {
+  return is_same_code(a.dc_code, b.dc_code) && is_same_code(a.ac_code, b.ac_code);
+}
+
+// The kernels take one pair of codes for luma and another for chroma. Only that change of code
+// shows a thread that it has mistaken one for the other: without it, they would settle one piece a
+// round.
+bool has_usual_codes(const JpegHeader& header) {
+  const auto& [luma, cb, cr] = header.components;
+  return header.component_count == 1 || (has_same_codes(cb, cr) && !has_same_codes(luma, cb));
 }
 
 // All but the restart intervals.
 device::Scan describe(const JpegHeader& header, Rect mcus) {
   device::Scan scan{};
-  for (int block = 0; block < header.blocks_in_mcu(); ++block) {
-    const JpegHeader::Component& own = header.components[header.component_of(block)];
-    scan.dc_choices |= (own.dc_code != header.components[0].dc_code) << block;
-    scan.ac_choices |= (own.ac_code != header.components[0].ac_code) << block;
-  }
   for (int c = 0; c < header.component_count; ++c) {
-    // A baseline file has no more than two codes of each kind.
-    const JpegHeader::Component &own = header.components[c], &luma = header.components[0];
-    std::copy_n(own.dc_code, code_bytes(own.dc_code), scan.codes[own.dc_code != luma.dc_code]);
-    std::copy_n(own.ac_code, code_bytes(own.ac_code),
-                scan.codes[2 + (own.ac_code != luma.ac_code)]);
+    const JpegHeader::Component& own = header.components[c];
+    std::copy_n(own.dc_code, code_bytes(own.dc_code), scan.codes[c ? 2 : 0]);
+    std::copy_n(own.ac_code, code_bytes(own.ac_code), scan.codes[c ? 3 : 1]);
     for (int row = 0; row < kBlockSide; ++row) {
       std::copy_n(own.quantisers + row * kBlockSide, kBlockSide, scan.quantisers[c][row].of);
     }
@@ -150,7 +147,7 @@ bool StepRecorder::decode(const JpegHeader& header, Rect region) {
   // Coefficients, or pixels in their place; samples; and as much again for a resize.
   const uint64_t most_bytes = header.scan.size + uint64_t{12} * size.width * size.height;
   if (header.size.width < kMinInterpolatedWidth || most_bytes > chain_.room() ||
-      !can_fall_into_step(header) || !scan_.assign(header.scan)) {
+      !has_usual_codes(header) || !scan_.assign(header.scan)) {
     return false;
   }
   device::Scan scan = describe(header, mcus);

@@ -2,103 +2,17 @@
 //
 // Each thread takes a piece of the bits, and guesses that a block starts there. A wrong guess soon
 // falls into step with the true codes, so most pieces end in the right state all the same. Each
-// thread then starts again from its neighbour's end, until no start changes. Sums over the pieces
-// give each one's first block and DC values, and a last pass writes the coefficients.
+// thread then starts again from its neighbour's end, until no start changes. A sum over the pieces
+// gives each one's first block, and a last pass writes the coefficients. A DC value is coded as a
+// change from the one before, so a second sum gives what each piece must add to its own.
 //
 // Every symbol uses up a bit, and every round settles a piece, so it ends whatever the bytes.
 // Anything that libjpeg would warn about, up to the last wanted block, refuses the sample.
 #pragma once
 
-#include "gpu/device/threads.h"
+#include "gpu/device/huffman.h"
 
 namespace fastload::device {
-
-// What a symbol means: the bits that it and its value take, how many of those are the value's, and
-// how many coefficients it moves on.
-struct Symbol {
-  // Moving on from 1 to 63 by these ends a block, in ranges of their own.
-  static constexpr int kEndOfBlock = 128, kInvalid = 65;
-
-  static uint32_t pack(int bits, int value_bits, int advance) {
-    return bits | value_bits << 8 | advance << 16;
-  }
-  static bool ends_well(int coefficient) {
-    return coefficient == kBlockSize || coefficient > kEndOfBlock;
-  }
-
-  int bits() const { return packed & 255; }
-  int value_bits() const { return packed >> 8 & 255; }
-  int advance() const { return packed >> 16; }
-
-  // `window` starts with the symbol's code.
-  int value(uint32_t window) const {
-    const int range = (1 << value_bits()) - 1, raw = window >> (32 - bits()) & range;
-    return 2 * raw > range ? raw : raw - range;
-  }
-
-  uint32_t packed;
-};
-
-// Long codes start with many ones. So a table goes by the first 9 bits, except after six ones,
-// where it goes by all 16.
-class HuffmanTables {
- public:
-  static constexpr int kShortBits = 9, kDropped = kMaxCodeBits - kShortBits;
-  static constexpr int kFirstLong = 0xfc00, kShortEntries = kFirstLong >> kDropped;
-  static constexpr int kEntries = kShortEntries + 0x10000 - kFirstLong;
-
-  void build(uint64_t scan_address) {
-    const Scan& scan = *pointer<const Scan>(scan_address);
-    each_between(0, 4, [&](int code) {
-      if (code == 0) scan_ = scan_address;
-      int end = 0, count = 0;
-      for (int length = 1; length <= kMaxCodeBits; ++length) {
-        const int here = scan.codes[code][length - 1], shift = kMaxCodeBits - length;
-        firsts_[code][length - 1] = count - (end >> shift);
-        ends_[code][length - 1] = end += here << shift;
-        count += here;
-      }
-    });
-    each_between(0, 4 * kEntries, [&](int index) {
-      const int code = index / kEntries, entry = index % kEntries;
-      const bool is_short = entry < kShortEntries;
-      const int start = is_short ? entry << kDropped : entry - kShortEntries + kFirstLong;
-      const bool is_known = !is_short || start < ends_[code][kShortBits - 1];
-      entries_[index] = is_known ? search(code, start).packed : 0;
-    });
-  }
-
-  // `table` is kEntries times the code's number.
-  Symbol look_up(int table, uint32_t window) const {
-    const int start = window >> 16;
-    const Symbol symbol{
-        entries_[table + std::max(start >> kDropped, start - kFirstLong + kShortEntries)]};
-    return symbol.packed ? symbol : search(table / kEntries, start);
-  }
-
- private:
-  Symbol search(int code, int start) const {
-    const int* const ends = ends_[code];
-    if (start >= ends[kMaxCodeBits - 1]) return {Symbol::pack(1, 0, Symbol::kInvalid)};
-    int shorter = 0;
-    FASTLOAD_UNROLL
-    for (int half = kMaxCodeBits / 2; half; half /= 2) {
-      if (start >= ends[shorter + half - 1]) shorter += half;
-    }
-    const int number = firsts_[code][shorter] + (start >> (kMaxCodeBits - 1 - shorter));
-    const int symbol = pointer<const Scan>(scan_)->codes[code][kMaxCodeBits + number];
-    const int value_bits = symbol % 16, zeros = symbol / 16;
-    const bool ends_block = code >= 2 && value_bits == 0 && zeros < 15;
-    return {Symbol::pack(shorter + 1 + value_bits, value_bits,
-                         ends_block ? Symbol::kEndOfBlock : zeros + 1)};
-  }
-
-  uint32_t entries_[4 * kEntries];  // 0 where the first bits are not enough.
-  // For each length: where its codes end, padded to 16 bits, and from a code to its symbol's
-  // number.
-  int ends_[4][kMaxCodeBits], firsts_[4][kMaxCodeBits];
-  uint64_t scan_;
-};
 
 // Where decoding stands, between two symbols.
 struct State {
@@ -110,64 +24,46 @@ struct State {
   }
 };
 
-// What a run of symbols adds up to. Only the low 16 bits of a DC value count.
-struct alignas(16) Totals {
-  uint32_t blocks, luma, cb, cr;
-
-  Totals operator+(const Totals& other) const {
-    return {blocks + other.blocks, luma + other.luma, cb + other.cb, cr + other.cr};
+// Takes the symbols of a pass that only counts blocks.
+struct BlockCounter {
+  void take(int, Symbol, uint32_t) {}
+  bool end_block(int, bool) {
+    ++blocks;
+    return true;
   }
-};
 
-// Takes the symbols of a counting pass.
-struct Discard {
-  void dc(uint32_t) {}
-  void ac(int, Symbol, uint32_t) {}
-  bool end_block(int, bool) { return true; }
+  uint32_t blocks = 0;
 };
 
 // Decodes the symbols that start before `end`, or until `sink.end_block()` says to stop.
 template <class Sink>
-State decode(const Step& step, const HuffmanTables& tables, State from, uint32_t end,
-             Totals& totals, Sink& sink) {
+State decode(const Step& step, const HuffmanTables& tables, State from, uint32_t end, Sink& sink) {
   const Scan& scan = *pointer<const Scan>(step.data);
-  const int luma_blocks = scan.luma_across * scan.luma_down, blocks_in_mcu = scan.blocks_in_mcu;
-  const int dc_choices = scan.dc_choices, ac_choices = scan.ac_choices;
-  constexpr int kEntries = HuffmanTables::kEntries;
-  const auto dc_table = [=](int block) { return (dc_choices >> block & 1) * kEntries; };
-  const auto ac_table = [=](int block) { return (2 + (ac_choices >> block & 1)) * kEntries; };
-
+  const int luma_blocks = scan.luma_blocks(), blocks_in_mcu = scan.blocks_in_mcu;
+  const uint32_t* const words = pointer<const uint32_t>(step.source.address);
   uint32_t bit = from.bit;
   int block = from.block, coefficient = from.coefficient;
-  int table = coefficient ? ac_table(block) : dc_table(block);
-  const uint32_t* words = pointer<const uint32_t>(step.source.address) + bit / 32 + 2;
   // One word ahead, so that no symbol waits for memory.
-  uint32_t first = big_endian(words[-2]), second = big_endian(words[-1]), ahead = *words;
+  uint32_t first = big_endian(words[bit / 32]), second = big_endian(words[bit / 32 + 1]);
+  uint32_t ahead = words[bit / 32 + 2];
   while (bit < end) {
     const uint32_t window = bits_from(first, second, bit);
+    const int table = (block < luma_blocks ? 0 : 2 * HuffmanTables::kEntries) +
+                      (coefficient == 0 ? 0 : HuffmanTables::kEntries);
     const Symbol symbol = tables.look_up(table, window);
-    if (bit % 32 + symbol.bits() >= 32) {
+    const uint32_t before = bit;
+    bit += symbol.bits();
+    if ((before ^ bit) & 32) {
       first = second;
       second = big_endian(ahead);
-      ahead = *++words;
-    }
-    bit += symbol.bits();
-    if (coefficient == 0) {
-      const uint32_t change = symbol.value(window);
-      sink.dc(block < luma_blocks    ? totals.luma += change
-              : block == luma_blocks ? totals.cb += change
-                                     : totals.cr += change);
-      table = ac_table(block);
-    } else {
-      sink.ac(coefficient + symbol.advance() - 1, symbol, window);
+      ahead = words[bit / 32 + 2];
     }
     coefficient += symbol.advance();
+    sink.take(coefficient - 1, symbol, window);
     if (coefficient >= kBlockSize) {
       const bool ends_well = Symbol::ends_well(coefficient);
       coefficient = 0;
       block = block + 1 == blocks_in_mcu ? 0 : block + 1;
-      table = dc_table(block);
-      ++totals.blocks;
       if (!sink.end_block(block, ends_well)) break;
     }
   }
@@ -183,34 +79,54 @@ inline int wanted_before(const Scan& scan, int mcu) {
          (is_among ? std::clamp(column, 0, scan.mcus.width) : 0);
 }
 
+// A sum for each component. Only the low 16 bits of a DC value count.
+struct Sums {
+  uint32_t of[3];
+
+  Sums operator+(const Sums& other) const {
+    return {{of[0] + other.of[0], of[1] + other.of[1], of[2] + other.of[2]}};
+  }
+};
+
 // Stores the wanted blocks one after another, with their coefficients in the file's order.
 class BlockWriter {
  public:
   // It starts `block` blocks into an MCU, and takes `count` blocks at most.
-  BlockWriter(const Step& step, int mcu, int block, int count) : left_(count) {
+  BlockWriter(const Step& step, int mcu, int block, int count)
+      : blocks_(pointer<int16_t>(step.target.address)), left_(count) {
     const Scan& scan = *pointer<const Scan>(step.data);
+    luma_blocks_ = scan.luma_blocks();
+    is_grey_ = scan.components == 1;
     columns_ = scan.mcu_columns;
     width_ = scan.mcus.width;
-    // Counted from the first wanted MCU, and wrapping there.
     const int from_corner = mcu - scan.mcus.y * columns_ - scan.mcus.x;
     column_ = from_corner < 0 ? from_corner : from_corner % columns_;
-    out_ = pointer<int16_t>(step.target.address) +
-           (wanted_before(scan, mcu) * scan.blocks_in_mcu + (is_wanted() ? block : 0)) * kBlockSize;
+    stored_ = wanted_before(scan, mcu) * scan.blocks_in_mcu + (is_wanted() ? block : 0);
   }
 
-  void dc(uint32_t value) {
-    if (is_wanted()) *out_ = static_cast<int16_t>(value);
-  }
-
-  void ac(int place, Symbol symbol, uint32_t window) {
-    if (is_wanted() && place < kBlockSize) out_[place] = static_cast<int16_t>(symbol.value(window));
+  void take(int place, Symbol symbol, uint32_t window) {
+    uint32_t value = symbol.value(window);
+    if (place == 0) value = dc_.of[0] += value;
+    if (is_wanted() && place < kBlockSize) {
+      blocks_[stored_ * kBlockSize + place] = static_cast<int16_t>(value);
+    }
   }
 
   bool end_block(int next_block, bool ends_well) {
     is_sound_ &= ends_well;
-    if (is_wanted()) out_ += kBlockSize;
+    stored_ += is_wanted();
+    if (!is_grey_ && (next_block == 0 || next_block >= luma_blocks_)) rotate_dc();
     if (next_block == 0 && ++column_ == columns_) column_ = 0;
     return --left_ > 0;
+  }
+
+  // How many stored blocks have their DC value before this state, which must be the present one.
+  int dc_values_before(State state) const { return stored_ + (state.coefficient && is_wanted()); }
+
+  // What the DC values have changed by, in all. No symbol may follow.
+  Sums dc_changes(State state) {
+    for (int own = state.block + 1 - luma_blocks_; own > 0 && own < 3; ++own) rotate_dc();
+    return dc_;
   }
 
   bool is_sound() const { return is_sound_; }
@@ -218,11 +134,14 @@ class BlockWriter {
 
  private:
   bool is_wanted() const { return static_cast<uint32_t>(column_) < width_; }
+  void rotate_dc() { dc_ = {{dc_.of[1], dc_.of[2], dc_.of[0]}}; }
 
-  int16_t* out_;
-  int left_, columns_, column_;
+  int16_t* blocks_;
+  int left_, stored_, luma_blocks_, columns_;
+  int column_;  // Counted from the first wanted MCU, and negative before that.
   uint32_t width_;
-  bool is_sound_ = true;
+  Sums dc_{};  // The present component's comes first.
+  bool is_grey_, is_sound_ = true;
 };
 
 // One thread's piece of an interval. A thread without one has no bits and no MCUs.
@@ -264,12 +183,37 @@ inline void clear_blocks(const Step& step, int tile) {
   each_between(eighths_before(tile), eighths_before(tile + 1), [&](int row) { rows[row] = {}; });
 }
 
+// Running sums over the pieces of each interval.
+template <class Value>
+class RunningSums {
+ public:
+  Value& own(int thread) { return values_[0][thread]; }
+
+  // `numbers` holds each piece's place in its interval.
+  void add_up(const int* numbers) {
+    static_assert(kThreads == 256, "an even number of rounds leaves the sums where they began");
+    for (int round = 0; round < 8; ++round) {
+      each_thread([&](int thread) {
+        const Value* sum = &values_[round % 2][thread];
+        const int reach = 1 << round;
+        values_[1 - round % 2][thread] = numbers[thread] >= reach ? *sum + sum[-reach] : *sum;
+      });
+    }
+  }
+
+  Value before(int thread, int number) const { return number ? values_[0][thread - 1] : Value{}; }
+
+ private:
+  Value values_[2][kThreads];
+};
+
 inline void decode_entropy(const Step& step, int tile) {
   FASTLOAD_SHARED HuffmanTables tables;
   FASTLOAD_SHARED State starts[kThreads], ends[kThreads];
-  FASTLOAD_SHARED Totals sums[2][kThreads];
+  FASTLOAD_SHARED RunningSums<uint32_t> blocks;
+  FASTLOAD_SHARED RunningSums<Sums> dc_changes;
   FASTLOAD_SHARED uint32_t limits[kThreads];
-  FASTLOAD_SHARED int numbers[kThreads];
+  FASTLOAD_SHARED int numbers[kThreads], first_dcs[kThreads], end_dcs[kThreads];
   FASTLOAD_SHARED bool is_stale[kThreads];
   const Scan& scan = *pointer<const Scan>(step.data);
   tables.build(step.data);
@@ -284,35 +228,45 @@ inline void decode_entropy(const Step& step, int tile) {
   do {
     each_thread([&](int thread) {
       if (!is_stale[thread]) return;
-      Totals totals{};
-      Discard discard;
-      ends[thread] = decode(step, tables, starts[thread], limits[thread], totals, discard);
-      sums[0][thread] = totals;
+      BlockCounter counter;
+      ends[thread] = decode(step, tables, starts[thread], limits[thread], counter);
+      blocks.own(thread) = counter.blocks;
     });
   } while (any_thread([&](int thread) {
     is_stale[thread] = numbers[thread] > 0 && starts[thread] != ends[thread - 1];
     if (is_stale[thread]) starts[thread] = ends[thread - 1];
     return is_stale[thread];
   }));
-
-  int latest = 0;
-  for (int reach = 1; reach < scan.threads_for_interval; reach *= 2, latest = 1 - latest) {
-    each_thread([&](int thread) {
-      const Totals* own = &sums[latest][thread];
-      sums[1 - latest][thread] = numbers[thread] >= reach ? *own + own[-reach] : *own;
-    });
-  }
+  blocks.add_up(numbers);
 
   clear_blocks(step, tile);
   each_thread([&](int thread) {
     const Piece piece(step, tile, thread);
-    Totals totals = piece.number > 0 ? sums[latest][thread - 1] : Totals{};
-    if (totals.blocks >= piece.blocks) return;
-    BlockWriter writer(step, piece.first_mcu + totals.blocks / scan.blocks_in_mcu,
-                       starts[thread].block, piece.blocks - totals.blocks);
-    const State end = decode(step, tables, starts[thread], piece.end, totals, writer);
+    const uint32_t before = blocks.before(thread, piece.number);
+    first_dcs[thread] = end_dcs[thread] = 0;
+    dc_changes.own(thread) = {};
+    if (before >= piece.blocks) return;
+    const State start = starts[thread];
+    BlockWriter writer(step, piece.first_mcu + before / scan.blocks_in_mcu, start.block,
+                       piece.blocks - before);
+    first_dcs[thread] = writer.dc_values_before(start);
+    const State end = decode(step, tables, start, piece.end, writer);
+    end_dcs[thread] = writer.dc_values_before(end);
+    dc_changes.own(thread) = writer.dc_changes(end);
     const bool runs_short = end.bit > piece.interval_end || (piece.is_last && !writer.is_full());
     if (runs_short || !writer.is_sound()) refuse(step);
+  });
+
+  dc_changes.add_up(numbers);
+  each_thread([&](int thread) {
+    const Sums before = dc_changes.before(thread, numbers[thread]);
+    const int luma_blocks = scan.luma_blocks(), blocks_in_mcu = scan.blocks_in_mcu;
+    for (int stored = first_dcs[thread], end = end_dcs[thread]; stored < end; ++stored) {
+      const int chroma = stored % blocks_in_mcu - luma_blocks;
+      int16_t& dc = pointer<int16_t>(step.target.address)[stored * kBlockSize];
+      const uint32_t change = chroma < 0 ? before.of[0] : chroma == 0 ? before.of[1] : before.of[2];
+      dc = static_cast<int16_t>(dc + change);
+    }
   });
 }
 

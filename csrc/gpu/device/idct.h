@@ -34,7 +34,7 @@ inline int to_level(int value) { return std::clamp(value, 0, 255); }
 struct Plane {
   Plane(const Scan& scan, uint64_t address, int component) {
     const int chroma_bytes = scan.mcus.width * scan.mcus.height * kBlockSize;
-    const int before = component ? scan.luma_across * scan.luma_down + component - 1 : 0;
+    const int before = component ? scan.luma_blocks() + component - 1 : 0;
     samples = pointer<uint8_t>(address) + before * chroma_bytes;
     stride = scan.mcus.width * kBlockSide * (component ? 1 : scan.luma_across);
   }
@@ -52,7 +52,7 @@ inline void inverse_dct(const Step& step, int tile) {
     // Neighbouring threads take the same block of neighbouring MCUs, and so write side by side.
     const uint32_t width = scan.mcus.width, mcus = width * scan.mcus.height;
     const int block = item / mcus, mcu = item % mcus;
-    const int component = std::max(0, block + 1 - scan.luma_across * scan.luma_down);
+    const int component = std::max(0, block + 1 - scan.luma_blocks());
     using Row = Packed<int16_t, kBlockSide>;
     const Row* coded =
         pointer<const Row>(step.source.address) + (mcu * scan.blocks_in_mcu + block) * kBlockSide;

@@ -78,11 +78,9 @@ struct alignas(16) Step {
 // A JPEG's scan, and the part of it that is wanted. After it, for each interval, comes the bit at
 // which that starts, and then the bit at which the last one ends.
 struct alignas(16) Scan {
-  // Two for DC, then two for AC. Each has the number of codes of each length, then their symbols.
+  // Luma's DC and AC, then chroma's. Each has the number of codes of each length, then the symbols.
   uint8_t codes[4][kMaxCodeBits + 256];
   Packed<int16_t, kBlockSide> quantisers[3][kBlockSide];
-  // For each block of an MCU, a bit that is set if it uses the second code.
-  int dc_choices, ac_choices;
   int components, blocks_in_mcu;
   int luma_across, luma_down;  // Blocks in an MCU.
   int mcu_columns;
@@ -91,6 +89,8 @@ struct alignas(16) Scan {
   // The restart intervals that hold the wanted MCUs. A scan without markers is one interval.
   int first_interval, intervals, mcus_in_interval;
   int threads_for_interval;
+
+  int luma_blocks() const { return luma_across * luma_down; }
 };
 
 // How a finished sample is stored. After it comes each channel's value for each level.

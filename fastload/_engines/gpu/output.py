@@ -56,7 +56,7 @@ class LinearOutput(Output):
 
     def image(self, data: NDArray[np.uint8], size: tuple[int, int]) -> torch.Tensor:
         levels = torch.from_numpy(data).view(*size[::-1], 3).permute(2, 0, 1)
-        return levels * self.gain + self.offset
+        return torch.addcmul(self.offset, levels, self.gain)
 
 
 @cache
