@@ -19,8 +19,8 @@ Shared<Backend> on_gpu(int device, const nb::bytes& code) {
 }
 
 Shared<CudaJob> submit(Owner<CudaPool>& self, const Shared<Backend>& backend, const PyParts& parts,
-                       const nb::object& memory, uint64_t target, size_t count, Pair size,
-                       uint64_t workspace, size_t workspace_bytes, uint64_t key,
+                       const nb::object& memory, uint64_t target, size_t count, size_t for_cpu,
+                       Pair size, uint64_t workspace, size_t workspace_bytes, uint64_t key,
                        uint64_t first_position) {
   // The kernels count in ints.
   if (workspace_bytes > INT32_MAX) throw std::invalid_argument("the workspace is too large");
@@ -30,7 +30,8 @@ Shared<CudaJob> submit(Owner<CudaPool>& self, const Shared<Backend>& backend, co
                   target,
                   workspace,
                   workspace_bytes,
-                  count});
+                  count,
+                  for_cpu});
   return self.submit(std::move(job), memory, parts);
 }
 
@@ -48,8 +49,8 @@ void bind_cuda(nb::module_& module) {
   nb::class_<Shared<CudaJob>>(module, "CudaJob");
   nb::class_<Owner<CudaPool>>(module, "CudaPool", "Feeds the kernels; see csrc/gpu/cuda_pool.h.")
       .def(nb::init<int>(), "threads"_a)
-      .def("submit", submit, "backend"_a, "parts"_a, "memory"_a, "target"_a, "count"_a, "size"_a,
-           "workspace"_a, "workspace_bytes"_a, "key"_a, "first_position"_a,
+      .def("submit", submit, "backend"_a, "parts"_a, "memory"_a, "target"_a, "count"_a, "for_cpu"_a,
+           "size"_a, "workspace"_a, "workspace_bytes"_a, "key"_a, "first_position"_a,
            "Start a batch. `memory` holds the target and the workspace, and is kept alive.")
       .def("wait", wait, "job"_a, "seconds"_a, "As `Pool.wait`, plus why there is no batch.")
       .def("close", &Owner<CudaPool>::close);

@@ -44,6 +44,7 @@ struct CudaJob : SharedBatch {
   uint64_t target = 0, workspace = 0;
   size_t workspace_bytes = 0;
   size_t places = 0;
+  size_t for_cpu = 0;   // The CPU decodes the places below this.
   std::string error{};  // Why there is no batch.
 
   std::mutex mutex{};

@@ -27,9 +27,9 @@ class CudaPool {
  private:
   struct Recording {
     void operator()(CudaJob& job, const Program& program, int64_t place, Canvas& canvas) {
-      const StepRecorder::Options options{job.workspace_bytes,
-                                          job.target + place * program.sample_bytes(job.size),
-                                          job.backend->quantiles(), job.size};
+      const StepRecorder::Options options{
+          job.workspace_bytes, job.target + place * program.sample_bytes(job.size),
+          job.backend->quantiles(), static_cast<size_t>(place) < job.for_cpu, job.size};
       job.add(place, recorder.record(canvas, program, job.rng_for(place), options));
       canvas.clock.charge(kWrite);
     }

@@ -91,6 +91,7 @@ const Chain& StepRecorder::record(Canvas& canvas, const Program& program, Rng rn
   chain_.clear(options.room);
   taps_.trim();
   image_ = {};
+  decodes_on_cpu_ = options.decodes_on_cpu;
   pixel_bytes_ = kPixelBytes;
   canvas.recorder = this;
   program.transform(canvas, rng);
@@ -118,9 +119,10 @@ void StepRecorder::crop_and_resize(Canvas& canvas, bool keeps_fractions) {
   const JpegHeader* header = jpeg ? jpeg->baseline_header() : nullptr;
   if (image_.address) {
     image_ = cropped(image_, region);
-  } else if (!header || !decode(*header, region)) {
+  } else if (!header || decodes_on_cpu_ || !decode(*header, region)) {
     const bool is_large = int64_t{region.width} * region.height > kMostPixelsToCopy;
-    if (is_large && !keeps_fractions) return upload(canvas.unmirrored_pixels());
+    if ((is_large || decodes_on_cpu_) && !keeps_fractions)
+      return upload(canvas.unmirrored_pixels());
     upload(canvas.fetch(region));
   }
   pixel_bytes_ = keeps_fractions ? kFloatPixelBytes : kPixelBytes;

@@ -13,10 +13,11 @@ namespace fastload {
 class StepRecorder final : private Recorder {
  public:
   struct Options {
-    size_t room;         // The most GPU memory that a sample may use.
-    uint64_t target;     // Where on the GPU the finished sample goes.
-    uint64_t quantiles;  // Where `normal_quantiles()` lie on the GPU.
-    Size size;           // What the sample must come out as.
+    size_t room;          // The most GPU memory that a sample may use.
+    uint64_t target;      // Where on the GPU the finished sample goes.
+    uint64_t quantiles;   // Where `normal_quantiles()` lie on the GPU.
+    bool decodes_on_cpu;  // And resizes there, to spare the GPU.
+    Size size;            // What the sample must come out as.
   };
 
   // The canvas must be open. The result lasts until the next call. Throws Refusal for a sample
@@ -41,6 +42,7 @@ class StepRecorder final : private Recorder {
 
   Chain chain_;
   device::Image image_{};  // Its address is 0 until the sample's image has been taken.
+  bool decodes_on_cpu_ = false;
   int pixel_bytes_ = kPixelBytes;
   UnstuffedScan scan_;
   TapsCache taps_;

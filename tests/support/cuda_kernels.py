@@ -32,6 +32,7 @@ def run_on_kernels(program, sample, size, length, key=0, position=0):
         target,
         target.data_ptr(),
         1,
+        0,
         size,
         workspace.data_ptr(),
         len(workspace),

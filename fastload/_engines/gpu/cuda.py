@@ -21,6 +21,7 @@ _WORKSPACE_LIMITS = 64 << 20, 768 << 20
 _WORKSPACE_FOR_PIXEL = 16
 # What the size of images in files is taken to be, since it is not known in advance.
 _FILE_SIZE = 512, 256
+_CPU_SHARE = 0.0
 
 
 class CudaDecoder:
@@ -51,6 +52,7 @@ class CudaDecoder:
             (batch.images, self._workspace),
             batch.images.data_ptr(),
             count,
+            int(count * _CPU_SHARE),
             batch.size,
             self._workspace.data_ptr(),
             len(self._workspace),
