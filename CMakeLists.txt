@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18...3.31)
 project(fastload LANGUAGES CXX C)
 
 option(FASTLOAD_WERROR "Treat compiler warnings as errors" OFF)
-option(FASTLOAD_JPEG_BY_PATH "On Linux, load libjpeg-turbo by its path and not its name" ON)
+option(FASTLOAD_LINK_BY_PATH "On Linux, load the image libraries by path and not by name" ON)
 option(FASTLOAD_PORTABLE "Leave out the x86 kernels, as on any other CPU" OFF)
 set(FASTLOAD_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
@@ -44,23 +44,10 @@ target_include_directories(_core PRIVATE csrc "${CMAKE_CURRENT_BINARY_DIR}")
 
 include(cmake/kernels.cmake)
 
-# torchvision bundles a libjpeg.so.8 of its own, as old as 2.0.0. Once that is loaded it answers to
-# the name, and we would run on a library that we were not built for. The linker records a
-# library's SONAME, so we link an empty one whose SONAME is the real one's path.
-get_filename_component(jpeg_file "${JPEG_LIBRARIES}" REALPATH)
-string(REGEX MATCH "^.*\\.so\\.[0-9]+" jpeg_path "${jpeg_file}")
-if(FASTLOAD_JPEG_BY_PATH AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND EXISTS "${jpeg_path}")
-  file(CONFIGURE OUTPUT jpeg_by_path.c CONTENT "typedef int nothing;\n")
-  add_library(jpeg_by_path SHARED "${CMAKE_CURRENT_BINARY_DIR}/jpeg_by_path.c")
-  set_target_properties(jpeg_by_path PROPERTIES NO_SONAME ON)
-  target_link_options(jpeg_by_path PRIVATE "LINKER:-soname,${jpeg_path}")
-  add_dependencies(_core jpeg_by_path)
-  target_link_options(_core PRIVATE
-    "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:jpeg_by_path>,--pop-state")
-  target_include_directories(_core SYSTEM PRIVATE ${JPEG_INCLUDE_DIRS})
-else()
-  target_link_libraries(_core PRIVATE JPEG::JPEG)
-endif()
+include(cmake/link_by_path.cmake)
+target_include_directories(_core SYSTEM PRIVATE ${JPEG_INCLUDE_DIRS})
+link_by_path(jpeg "${JPEG_LIBRARIES}")
+include(cmake/formats.cmake)
 
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # No contraction into FMA, so that every CPU and compiler rounds alike.

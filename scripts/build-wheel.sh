@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds an sdist, and from it a wheel that holds its own libjpeg-turbo, into dist/. Linux only.
+# Builds an sdist, and from it a wheel that holds its own image libraries, into dist/. Linux only.
+# It needs the headers of libjpeg-turbo, libdeflate and libwebp, which scripts/setup.sh installs.
 #
 #   scripts/build-wheel.sh [PYTHON...]    one wheel for each interpreter; python3 by default
 #
@@ -34,13 +35,14 @@ say "Building the sdist"
 for python in "$@"; do
     say "Building the wheel for $("$python" --version)"
     "$python" -m venv --clear "$work/venv"
-    # By name: auditwheel gives the bundled libjpeg-turbo one that nothing else has.
+    # By name: auditwheel gives each bundled library one that nothing else has.
     "$work/venv/bin/pip" wheel --no-deps --no-cache-dir --wheel-dir "$work/plain" \
-        --config-settings cmake.define.FASTLOAD_JPEG_BY_PATH=OFF \
+        --config-settings cmake.define.FASTLOAD_LINK_BY_PATH=OFF \
+        --config-settings cmake.define.FASTLOAD_PNG=ON --config-settings cmake.define.FASTLOAD_WEBP=ON \
         "$work"/dist/*.tar.gz >&2
 done
 
-say "Bundling libjpeg-turbo"
+say "Bundling the image libraries"
 PATH=$tools/bin:$PATH auditwheel repair --wheel-dir "$work/dist" "$work"/plain/*.whl >&2
 
 mkdir -p "$root/dist"

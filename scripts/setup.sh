@@ -23,6 +23,15 @@ ensure_toolchain() {
             "place, set CXXFLAGS=-I..., LDFLAGS=-L... and CMAKE_PREFIX_PATH"
 }
 
+# optional_library FORMAT LIBRARY HEADER FUNCTION "APT NAME" "DNF NAME" "BREW NAME"
+optional_library() {
+    links "$2" "$3" "$4" && return
+    # In a shell of its own, which is all that a failure ends.
+    (install_packages "the library that decodes $1" "$5" "$6" "$7") || true
+    links "$2" "$3" "$4" || say "Building without $5, so Pillow will decode $1 files, more slowly." \
+        "Once it is installed, run: $venv/bin/pip install --editable $root"
+}
+
 python_is_complete() {
     "$python" -c 'import ensurepip, os, sys, sysconfig, venv
 sys.exit(not os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h")))' 2>/dev/null
@@ -72,6 +81,8 @@ ensure_installed() {
     [ -x "$venv/bin/fastload" ] || stale=true
     $stale || return 0
     ensure_toolchain
+    optional_library PNG deflate libdeflate.h libdeflate_crc32 libdeflate-dev libdeflate-devel libdeflate
+    optional_library WebP webpdemux webp/demux.h WebPDemuxDelete libwebp-dev libwebp-devel webp
     say "Building and installing fastload (the first time, PyTorch takes a few minutes)"
     extras=$(IFS=,; printf '%s' "$*")
     venv_pip install --editable "$root${extras:+[$extras]}" || status=$?

@@ -1,5 +1,6 @@
-// Python's calls for making and checking packs: checksums, and decoding and encoding one image.
+// Python's calls on one file or image: checksums, decoding and encoding.
 #include "bindings/common.h"
+#include "codecs/decoder.h"
 #include "io/crc32c.h"
 #include "jpeg/encoder.h"
 
@@ -67,7 +68,36 @@ NewArray resized_rgb(Source source, Size size) {
 }
 
 NewArray decode(const nb::bytes& data, int width, int height) {
-  return resized_rgb(to_bytes(data), {width, height});
+  const Bytes bytes = to_bytes(data);
+  if (is_png(bytes) || is_webp(bytes)) throw Refusal("not a JPEG");
+  return resized_rgb(bytes, {width, height});
+}
+
+NewArray png_rows(const nb::bytes& data) {
+  thread_local PngDecoder decoder;
+  const Bytes bytes = to_bytes(data);
+  size_t height = 0, row_bytes = 0;
+  auto rows = without_gil([&] {
+    const PngHeader& header = decoder.open(bytes);
+    height = header.size.height, row_bytes = header.row_bytes(header.size.width);
+    std::unique_ptr<uint8_t[]> result(new uint8_t[height * row_bytes]);
+    decoder.read_rows(result.get());
+    return result;
+  });
+  return to_array(std::move(rows), {height, row_bytes});
+}
+
+std::vector<std::string> formats() {
+  std::vector<std::string> names{"JPEG"};
+  if (png_in_use) names.push_back("PNG");
+  if (webp_in_use) names.push_back("WEBP");
+  return names;
+}
+
+void allow_format(const std::string& name, bool allowed) {
+  if (name != "PNG" && name != "WEBP") throw std::invalid_argument("expected PNG or WEBP");
+  if (name == "PNG") png_in_use = allowed && kHasPng;
+  if (name == "WEBP") webp_in_use = allowed && kHasWebp;
 }
 
 NewArray resize(const Pixels& pixels, int width, int height) {
@@ -95,6 +125,11 @@ void bind_codecs(nb::module_& module) {
   module.def("check_jpeg", check_jpeg, "data"_a, "What is wrong with a JPEG's data, if anything.");
   module.def("decode_jpeg", decode, "data"_a, "width"_a, "height"_a,
              "RGB, resized as by `resize`.");
+  module.def("png_rows", png_rows, "data"_a,
+             "A PNG's samples, not filtered or interlaced, as height x the bytes of a row.");
+  module.def("formats", formats, "The formats that the core decodes, by Pillow's names.");
+  module.def("allow_format", allow_format, "name"_a, "allowed"_a,
+             "Turns PNG or WEBP off, or back on where the build has it.");
   module.def("resize", resize, "pixels"_a, "width"_a, "height"_a, "RGB, as Pillow's bilinear.");
   module.def("encode_jpeg", encode, "pixels"_a, "quality"_a, "subsampling"_a);
 }

@@ -23,6 +23,10 @@ size_t descriptor_allowance() {
   return static_cast<size_t>(std::clamp<rlim_t>(limit.rlim_cur / 8, 1, 1024));
 }
 
+bool is_jpeg(Bytes bytes) {
+  return bytes.size >= 2 && bytes.data[0] == 0xFF && bytes.data[1] == 0xD8;
+}
+
 // Whether a JPEG's frame header, if it can be found, declares three components.
 bool is_colour_jpeg(Bytes bytes) {
   const uint8_t* data = bytes.data;
@@ -117,6 +121,7 @@ Bytes Reader::read(const Record& record, const std::vector<std::string>& files, 
   if (record.is_whole_file()) {
     const File file(path);
     const Bytes bytes = file.read(0, file.size(), buffer);
+    if (record.kind != Record::kFile && !is_jpeg(bytes)) throw Refusal("not a JPEG");
     if (record.kind == Record::kColourFile && !is_colour_jpeg(bytes)) {
       throw Refusal("not a colour JPEG");
     }

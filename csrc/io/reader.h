@@ -12,7 +12,7 @@ namespace fastload {
 
 // Laid out as `ROW` in fastload/_storage/records.py, which says what each kind means.
 struct Record {
-  enum Kind : uint32_t { kFile, kEncoded, kRaw, kMemory, kPlanes, kColourFile };
+  enum Kind : uint32_t { kFile, kEncoded, kRaw, kMemory, kPlanes, kColourFile, kJpegFile };
 
   uint64_t offset;
   uint32_t length;
@@ -22,7 +22,7 @@ struct Record {
   uint32_t height;
   uint32_t kind;
 
-  bool is_whole_file() const { return kind == kFile || kind == kColourFile; }
+  bool is_whole_file() const { return kind == kFile || kind == kColourFile || kind == kJpegFile; }
   bool is_in_memory() const { return kind == kMemory || kind == kPlanes; }
 };
 static_assert(sizeof(Record) == 32);

@@ -50,7 +50,7 @@ class Deferral(threading.local):
             self._rest = min(max(0, self._idle_fetches - _PATIENCE) ** 2, _LONGEST_REST)
 
     def take_totals(self) -> tuple[int, float]:
-        """The bytes of the JPEGs deferred since the last call, and the seconds of decoding."""
+        """The bytes of the files deferred since the last call, and the seconds of decoding."""
         history = self._history
         totals = history.bytes_read, history.decode_nanoseconds / 1e9
         history.bytes_read = history.decode_nanoseconds = 0

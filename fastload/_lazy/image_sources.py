@@ -19,7 +19,7 @@ from fastload._lazy.scope import Scope, using
 _MOST_EXTRA_BYTES = 1 << 20
 # Not its subclass for files of several pictures.
 _JPEG_TYPES = {JpegImagePlugin.JpegImageFile}
-_LOADING_HOOKS = frozenset(
+LOADING_HOOKS = frozenset(
     ["load", "load_read", "load_seek", "load_prepare", "load_end", "tile_prefix"]
 )
 
@@ -50,12 +50,12 @@ def _defer_loading(scope: Scope, image: Any) -> None:
     is_as_opened = (
         [tuple(tile) for tile in image.tile] == [("jpeg", (0, 0, *size), 0, (mode, ""))]
         and not image.decoderconfig
-        and _LOADING_HOOKS.isdisjoint(vars(image))
+        and LOADING_HOOKS.isdisjoint(vars(image))
     )
     if not is_as_opened or mode not in MODES or "jpeg" in Image.DECODERS:
         raise Unsupported("is not to be decoded in the usual way")
     require_match(_decoded)
-    data = _read_whole(file, 3 * size[0] * size[1] + _MOST_EXTRA_BYTES)
+    data = read_whole(file, 3 * size[0] * size[1] + _MOST_EXTRA_BYTES)
     found = _core.inspect_jpeg(data)
     if found is None or found[:3] != (*size, len(mode)):
         raise Unsupported("may be damaged, or is of a rare kind")
@@ -68,7 +68,7 @@ def _defer_loading(scope: Scope, image: Any) -> None:
     image.tile, image.readonly, image.fp, image.map = [], 0, None, None
 
 
-def _read_whole(file: Any, limit: int) -> bytes:
+def read_whole(file: Any, limit: int) -> bytes:
     length = file.seek(0, io.SEEK_END)
     if length > limit:
         raise Unsupported("is far longer than its image")

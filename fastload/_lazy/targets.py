@@ -6,7 +6,17 @@ from functools import cache
 from typing import Any
 
 import torch
-from PIL import Image, ImageEnhance, ImageFile, ImageFilter, ImageOps, ImageStat, JpegImagePlugin
+from PIL import (
+    Image,
+    ImageEnhance,
+    ImageFile,
+    ImageFilter,
+    ImageOps,
+    ImageStat,
+    JpegImagePlugin,
+    PngImagePlugin,
+    WebPImagePlugin,
+)
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
@@ -14,6 +24,7 @@ from torchvision.transforms.v2 import functional as v2
 from fastload._lazy import (
     compose,
     draws,
+    eager_sources,
     image_sources,
     image_steps,
     images,
@@ -59,6 +70,7 @@ def _colour_steps(version: Any) -> dict[str, _Function]:
 
 def _pillow() -> Iterator[Patch]:
     yield from _wrapping(JpegImagePlugin.JpegImageFile, load=image_sources.load_jpeg)
+    yield Patch(Place(ImageFile.ImageFile, "load"), eager_sources.wrap_load)
     yield from _wrapping(Image, frombytes=image_sources.from_bytes, blend=image_steps.blend)
     yield from _wrapping(Image.Image, tobytes=image_steps.to_bytes, transform=image_steps.transform)
     for kind in ImageEnhance.Brightness, ImageEnhance.Contrast:
@@ -131,8 +143,10 @@ def _skipped() -> Iterator[Place]:
     names = {
         Image: "new merge fromarray frombuffer",
         Image.Image: "__array_interface__ _new convert frombytes histogram load paste point split",
-        ImageFile.ImageFile: "load load_prepare load_end",
+        ImageFile.ImageFile: "load_prepare load_end",
         JpegImagePlugin.JpegImageFile: "load_read load_seek load_prepare load_end",
+        PngImagePlugin.PngImageFile: "load_read load_seek load_prepare load_end",
+        WebPImagePlugin.WebPImageFile: "load_read load_seek load_prepare load_end",
         ImageFilter.GaussianBlur: "filter",
         ImageFilter.BuiltinFilter: "filter",
         ImageStat.Stat: "__init__",

@@ -14,7 +14,7 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
-from PIL import Image, JpegImagePlugin
+from PIL import Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 from torchvision import tv_tensors
 
 from fastload._patches.definitions import declared, is_defined, is_misplaced
@@ -38,7 +38,8 @@ _HARMLESS = {("fastai.vision.core", "size"), ("fastai.torch_core", "as_subclass"
 # Pillow counts here which of its plugins it has imported.
 _BOOKKEEPING = {"_initialized"}
 _IMAGE_TYPES = (Image.Image, torch.Tensor, tv_tensors.Image)
-_OPENED = JpegImagePlugin.JpegImageFile
+# What `Image.open` gives for the formats that the core decodes.
+OPENED = (JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile, WebPImagePlugin.WebPImageFile)
 _CONSTRUCTION = ("__new__", "__init__")
 
 
@@ -95,7 +96,8 @@ class _Walk:
         if kind is not None:
             self._look_in(kind, names)
         if not home.startswith("torch."):
-            self._look_in(_OPENED, methods)
+            for opened in OPENED:
+                self._look_in(opened, methods)
         if home.startswith(("torchvision.", "timm.")):
             self._look_in(tv_tensors.Image, methods)
         if "open" in names:

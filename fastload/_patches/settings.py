@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torchvision
-from PIL import Image, ImageFilter, JpegImagePlugin
+from PIL import Image, ImageFilter, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 from torchvision import tv_tensors
 from torchvision.transforms import functional
 
@@ -14,7 +14,21 @@ from fastload._patches.own_code import is_library_own, original
 from fastload._patches.snapshot import Snapshot
 from fastload._torch_private import global_hooks
 
-_JPEG_START = b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01"
+# For each format that the core decodes: its plugin, its factory's and its decoder's names, and how
+# its files may start.
+_FORMATS = {
+    "JPEG": (JpegImagePlugin, "jpeg_factory", "jpeg", [b"\xff\xd8\xff\xe0\0\x10JFIF\0\1\1\0\0\1"]),
+    "PNG": (PngImagePlugin, "PngImageFile", "zip", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"]),
+    "WEBP": (
+        WebPImagePlugin,
+        "WebPImageFile",
+        "raw",
+        [b"RIFF\0\1\0\0WEBPVP8" + kind for kind in (b" ", b"L", b"X")],
+    ),
+}
+# The core accepts a PNG with less metadata than this; see csrc/codecs/png_chunks.cpp.
+_PNG_METADATA_BYTES = 1 << 20
+_PNG_LIMITS = ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY")
 _CONSTANTS = (
     Image.Transpose.__members__ | Image.Resampling.__members__ | Image.Transform.__members__
 )
@@ -55,17 +69,22 @@ def for_tv_tensors(snapshot: Snapshot) -> Iterator[str]:
 
 def for_files(snapshot: Snapshot) -> Iterator[str]:
     """Pillow gives a file to the first of its plugins that accepts it."""
-    snapshot.note_keys(Image.OPEN, ["JPEG"])
-    snapshot.note_keys(Image.DECODERS, ["jpeg"])
-    snapshot.note_reading(_up_to_jpeg, Image.ID)
-    factory, accepts = Image.OPEN.get("JPEG", (None, None))
-    is_usual = original(factory) is original(JpegImagePlugin.jpeg_factory)
-    if not (is_usual and is_library_own(accepts)) or "jpeg" in Image.DECODERS:
-        yield "another JPEG plugin or decoder is registered with Pillow"
-    for name in _up_to_jpeg(Image.ID):
+    snapshot.note_keys(Image.OPEN, _FORMATS)
+    snapshot.note_reading(_plugins_ahead, Image.ID)
+    for name, (plugin, usual, decoder, starts) in _FORMATS.items():
+        snapshot.note_keys(Image.DECODERS, [decoder])
         factory, accepts = Image.OPEN.get(name, (None, None))
-        if not is_library_own(factory) and (accepts is None or accepts(_JPEG_START)):
-            yield f"Pillow offers JPEGs to the plugin {name} first"
+        is_usual = original(factory) is original(getattr(plugin, usual)) and is_library_own(factory)
+        if not (is_usual and is_library_own(accepts)) or decoder in Image.DECODERS:
+            yield f"another {name} plugin or decoder is registered with Pillow"
+        for other in _plugins_ahead(Image.ID)[name]:
+            factory, accepts = Image.OPEN.get(other, (None, None))
+            if not is_library_own(factory) and (accepts is None or any(map(accepts, starts))):
+                yield f"Pillow offers {name}s to the plugin {other} first"
+    snapshot.note_names(PngImagePlugin, _PNG_LIMITS)
+    for limit in _PNG_LIMITS:
+        if getattr(PngImagePlugin, limit) < _PNG_METADATA_BYTES:
+            yield f"PIL.PngImagePlugin.{limit} has been lowered"
 
 
 def for_collating(table: dict[Any, Any], snapshot: Snapshot) -> Iterator[str]:
@@ -77,8 +96,8 @@ def for_collating(table: dict[Any, Any], snapshot: Snapshot) -> Iterator[str]:
             yield f"default_collate has been given a function for {kinds}"
 
 
-def _up_to_jpeg(names: list[str]) -> list[str]:
-    return names[: names.index("JPEG")] if "JPEG" in names else names.copy()
+def _plugins_ahead(names: list[str]) -> dict[str, list[str]]:
+    return {name: names[: names.index(name) if name in names else None] for name in _FORMATS}
 
 
 def _type_of_results(image: torch.Tensor) -> type:

@@ -17,12 +17,12 @@ from torchvision.io import ImageReadMode, decode_image, read_image
 from fastload._errors import Unsupported
 from fastload._sources.base import Indices, Part, Source
 from fastload._sources.copies import twin_of
+from fastload._storage.formats import JPEG_SUFFIXES, native_suffixes
 from fastload._storage.records import ROW, Kind, Records
 from fastload._torch_private.vision import read_private
 
 
 class FolderSource(Source):
-    _JPEG_SUFFIXES = (b".jpg", b".jpeg", b".jpe", b".jfif")
     _NAMES_LOOKED_AT = 512
     _kind = Kind.FILE
     attributes: tuple[str, ...] = ("samples", "loader")
@@ -64,7 +64,8 @@ class FolderSource(Source):
             names = self.locate(self._evenly_spaced(self._NAMES_LOOKED_AT)).files
         except TypeError as error:
             raise Unsupported(f"the dataset's samples are not paths: {error}") from error
-        foreign = sum(not name.lower().endswith(self._JPEG_SUFFIXES) for name in names)
+        suffixes = native_suffixes() if self._kind is Kind.FILE else JPEG_SUFFIXES
+        foreign = sum(not name.lower().endswith(suffixes) for name in names)
         return foreign / max(1, len(names))
 
     def _evenly_spaced(self, most: int) -> Indices:
@@ -72,14 +73,17 @@ class FolderSource(Source):
 
 
 class TensorFolderSource(FolderSource):
-    """A folder whose loader is torchvision's `decode_image`."""
+    """A folder whose loader is torchvision's `decode_image`.
+
+    The core reads only its JPEGs: torchvision treats alpha and 16 bits otherwise than Pillow does.
+    """
 
     _HEADERS_LOOKED_AT = 16
     loads_tensors = True
 
     def __init__(self, dataset: Any, *, converts_to_rgb: bool) -> None:
         super().__init__(dataset)
-        self._kind = Kind.FILE if converts_to_rgb else Kind.COLOUR_FILE
+        self._kind = Kind.JPEG_FILE if converts_to_rgb else Kind.COLOUR_FILE
 
     def loading_code(self) -> Iterable[tuple[Any, Any]]:
         loader = self.dataset.loader
@@ -92,7 +96,7 @@ class TensorFolderSource(FolderSource):
 
     def foreign_share(self) -> float:
         by_name = super().foreign_share()
-        if self._kind is Kind.FILE:
+        if self._kind is Kind.JPEG_FILE:
             return by_name
         indices = self._evenly_spaced(self._HEADERS_LOOKED_AT).tolist()
         not_rgb = sum(not _is_colour(self.describe(index)) for index in indices)

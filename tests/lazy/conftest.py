@@ -23,6 +23,8 @@ def awkward_files(tmp_path_factory):
         encode(image, "PNG", transparency=(1, 2, 3)),
         encode(image.convert("P"), "PNG"),
         encode(awkward.with_alpha(image), "PNG"),
+        encode(image.convert("L"), "PNG"),
+        encode(image, "WEBP"),
         plain[: len(plain) // 2],
         plain[: len(plain) * 9 // 10] + plain,
         plain[: scan + 200] + bytes(99) + plain[scan + 299 :],

@@ -124,8 +124,8 @@ def test_an_array(runs, files):
     assert_fused(runs, lambda array: TRAIN(Image.fromarray(array)), arrays, TRAIN_OPS, False)
 
 
-def test_a_png_is_taken_over_at_its_resize(runs, tmp_path):
-    paths = sorted(write_folder(tmp_path, 12, suffix="png").glob("*/*"))
+def test_another_format_is_taken_over_at_its_resize(runs, tmp_path):
+    paths = sorted(write_folder(tmp_path, 12, suffix="bmp").glob("*/*"))
     assert_fused(runs, lambda path: TRAIN(rgb(path)), paths, TRAIN_OPS[1:], False)
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastload._diagnose.doctor import gpu, host, storage
+from fastload._diagnose.doctor import decoders, gpu, host, storage
 from fastload._diagnose.doctor.result import CheckResult
 
 
@@ -16,6 +16,7 @@ def examine(path: Path | None) -> list[CheckResult]:
         host.lock_limit(),
         *storage.findings(data),
         host.simd(),
+        decoders.formats(),
         host.pillow(),
         *gpu.findings(),
     ]

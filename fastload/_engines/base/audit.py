@@ -5,13 +5,13 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from PIL import Image, JpegImagePlugin
+from PIL import Image, JpegImagePlugin, PngImagePlugin
 from torch.utils.data import default_collate
 from torchvision.transforms import v2
 
 from fastload._errors import Altered
 from fastload._patches import settings
-from fastload._patches.library_code import Entry, inspect_code
+from fastload._patches.library_code import OPENED, Entry, inspect_code
 from fastload._patches.own_code import is_library_own
 from fastload._patches.snapshot import Snapshot
 from fastload._patches.state import QUICK, State
@@ -24,6 +24,8 @@ _ON_A_DATASET = ("__getitem__", "__getitems__", *_ON_ANY_OBJECT)
 _ON_A_STEP = ("__call__", "__iter__", *_ON_ANY_OBJECT)
 # What Pillow, NumPy and `with` call without naming it.
 _ON_AN_IMAGE = ("__init__", "__enter__", "__exit__", "__array_interface__", *_ON_ANY_OBJECT)
+_PNG_CHUNKS = "IHDR PLTE IDAT IEND tRNS gAMA cHRM sRGB iCCP pHYs eXIf tEXt zTXt iTXt"
+_ON_A_PNG = ("call", "read", "push", "crc", *(f"chunk_{name}" for name in _PNG_CHUNKS.split()))
 
 
 def audit(root: Node) -> Snapshot:
@@ -69,7 +71,9 @@ def library_entries(objects: Iterable[Any], *, opens_files: bool = True) -> Iter
         yield from [(None, stack)] if is_library_own(stack) else ()
     if opens_files:
         yield from [(Image, "open"), (JpegImagePlugin, "jpeg_factory")]
-    yield from _entries([JpegImagePlugin.JpegImageFile], _ON_AN_IMAGE)
+        # It finds the method for each chunk by building its name.
+        yield from _entries([PngImagePlugin.PngStream], _ON_A_PNG)
+    yield from _entries(OPENED, _ON_AN_IMAGE)
     for each in objects:
         if is_known(kind := type(each)):
             yield from _entries([kind, *helpers_of(kind)], _ON_A_STEP)

@@ -17,6 +17,7 @@ from fastload._engines.native.threads import check_compiles, open_stretch
 from fastload._errors import Altered, Unsupported
 from fastload._memory.buffers import BufferRing
 from fastload._recipe.compiler import name_of
+from fastload._storage.formats import formats_off
 from fastload._torch_private import requirements
 
 # Beyond this, Pillow's threads queue for the GIL and processes do better.
@@ -41,11 +42,12 @@ class NativeEngine:
             if not request.is_named:
                 raise
             remarks.append(f"{why}, so the samples are loaded as written")
-        if not request.is_named and request.pipeline.foreign_share > _MAX_FOREIGN_SHARE:
-            raise Unsupported(
-                f"{request.pipeline.foreign_share:.0%} of the images are PNGs or others that only "
-                "Pillow decodes"
-            )
+        if share := request.pipeline.foreign_share:
+            off = [f"{name} is off, since {why}" for name, why in formats_off().items()]
+            if not request.is_named and share > _MAX_FOREIGN_SHARE:
+                foreign = f"{share:.0%} of the images are of kinds that only the dataset decodes"
+                raise Unsupported("; ".join([foreign, *off]))
+            remarks += off
         if functions := _functions_for_workers(request):
             lack = self._lack_of_workers(request)
             remarks += [
