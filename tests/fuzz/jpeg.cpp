@@ -1,10 +1,6 @@
 // Feeds sound and mutated JPEGs to our parser and decoder. Whatever they accept, libjpeg-turbo must
 // decode without an error, to the same pixels. Sound files must be accepted.
-#include <chrono>
-#include <cstdlib>
-#include <random>
-#include <vector>
-
+#include "fuzzing.h"
 #include "jpeg/baseline.h"
 #include "jpeg/errors.h"
 #include "jpeg/pillow_header.h"
@@ -12,18 +8,7 @@
 namespace fastload {
 namespace {
 
-using File = std::vector<uint8_t>;
-
-std::mt19937 generator;
-long case_number = 0, parsed = 0, decoded = 0;
-
-int below(size_t limit) { return static_cast<int>(generator() % limit); }
-
-void require(bool holds, const char* failure) {
-  if (holds) return;
-  std::fprintf(stderr, "case %ld: %s\n", case_number, failure);
-  std::abort();
-}
+long parsed = 0, decoded = 0;
 
 // Bands of flat colour, faint noise and full noise, for the shortest and the longest symbols.
 File make_sound_file() {
@@ -173,18 +158,13 @@ void try_file(const File& file, bool is_sound) {
 
 int main(int count, char** arguments) {
   using namespace fastload;
-  using Clock = std::chrono::steady_clock;
-  require(count == 3, "usage: fuzz_jpeg SECONDS SEED");
-  const auto deadline = Clock::now() + std::chrono::seconds(std::stoi(arguments[1]));
-  generator.seed(std::stoul(arguments[2]));
-  std::fprintf(stderr, "seed %s\n", arguments[2]);
-  do {
+  repeat(count, arguments, [] {
     const File file = make_sound_file();
     try_file(file, true);
     const size_t header_size =
         file.size() - read_baseline_header({&file[0], file.size()})->scan.size;
     for (int i = 0; i < 20; ++i) try_file(mutate(file, header_size), false);
-  } while (Clock::now() < deadline);
+  });
   std::printf("%ld files, %ld headers accepted, %ld regions compared\n", case_number, parsed,
               decoded);
 }
