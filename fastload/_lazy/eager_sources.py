@@ -95,7 +95,7 @@ def _finish_loading(image: Any, held: Any) -> None:
     """All that `ImageFile.load` does besides decoding. A PNG's hooks read its later metadata."""
     image.im, image.map = held, None
     image.load_prepare()
-    if type(image) is PngImagePlugin.PngImageFile:
+    if image.tile[0][0] == "zip":
         image.fp.seek(image.tile[0][2])
         while image.load_read(image.decodermaxblock):
             pass

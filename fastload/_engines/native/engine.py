@@ -42,12 +42,8 @@ class NativeEngine:
             if not request.is_named:
                 raise
             remarks.append(f"{why}, so the samples are loaded as written")
-        if share := request.pipeline.foreign_share:
-            off = [f"{name} is off, since {why}" for name, why in formats_off().items()]
-            if not request.is_named and share > _MAX_FOREIGN_SHARE:
-                foreign = f"{share:.0%} of the images are of kinds that only the dataset decodes"
-                raise Unsupported("; ".join([foreign, *off]))
-            remarks += off
+        else:
+            remarks += _check_formats(request)
         if functions := _functions_for_workers(request):
             lack = self._lack_of_workers(request)
             remarks += [
@@ -94,6 +90,16 @@ class NativeEngine:
         if not requirements.are_met(requirements.WORKERS, "the native engine starts no workers"):
             return "this torch lacks a private name that workers need"
         return lack_of_workers(request.loader)
+
+
+def _check_formats(request: Request) -> list[str]:
+    """Raise Unsupported if the core would leave too much to Pillow. Else say what is off."""
+    share = request.pipeline.foreign_share
+    off = [f"{name} is off, since {why}" for name, why in formats_off().items()] if share else []
+    if share > _MAX_FOREIGN_SHARE and not request.is_named:
+        foreign = f"{share:.0%} of the images are of kinds that the core does not decode"
+        raise Unsupported("; ".join([foreign, *off]))
+    return off
 
 
 def _functions(request: Request) -> tuple[object, object]:
