@@ -3,11 +3,10 @@
     python -m benchmarks.loader.never_slower imagenet/train --json results.json
 
 Each timing is a whole epoch, from `iter()` to the last batch. The loaders take turns, and each
-one's best turn counts. The PNG folder is made from the same images.
+one's best turn counts.
 """
 
 import json
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +32,7 @@ def pad_tokens(samples: list[torch.Tensor]) -> dict[str, torch.Tensor]:
     return {"input_ids": tokens, "attention_mask": (tokens != 0).long()}
 
 
-def jobs(images: Path, scratch: Path) -> Iterator[tuple[str, Dataset[Any], dict[str, Any]]]:
+def jobs(images: Path) -> Iterator[tuple[str, Dataset[Any], dict[str, Any]]]:
     yield "plain numbers, unbatched", range(6000), {"batch_size": None}
     tiny = TensorDataset(torch.rand(12_000, 8), torch.arange(12_000))
     yield "tiny samples", tiny, {"batch_size": 32}
@@ -41,14 +40,6 @@ def jobs(images: Path, scratch: Path) -> Iterator[tuple[str, Dataset[Any], dict[
     yield "token batches", tokens, {"batch_size": 32, "collate_fn": pad_tokens}
     folder = ImageFolder(images)
     chosen = range(0, len(folder), max(1, len(folder) // IMAGES))[:IMAGES]
-    (scratch / "class").mkdir()
-    for index in chosen:
-        folder[index][0].save(scratch / "class" / f"{index}.png", compress_level=1)
-    yield (
-        "PNG folder",
-        ImageFolder(scratch, transforms.Compose(AUGMENT + FINISH)),
-        {"batch_size": 8},
-    )
     folder.transform = transforms.Compose([*AUGMENT, lambda image: image.rotate(90), *FINISH])
     yield "a Python step", Subset(folder, chosen), {"batch_size": 8}
 
@@ -68,19 +59,18 @@ def main(
 ) -> None:
     """Race the two loaders on each job."""
     measured = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for job, dataset, options in jobs(images, Path(scratch)):
-            for count in workers or [0, 2]:
-                pair = [
-                    kind(dataset, num_workers=count, **options) for kind in (DataLoader, FastLoader)
-                ]
-                timings = [[epoch_seconds(loader) for loader in pair] for _ in range(turns)]
-                stock, ours = (len(dataset) / min(each) for each in zip(*timings, strict=True))
-                rates = {"stock_per_s": round(stock), "fastload_per_s": round(ours)}
-                measured.append(
-                    {"job": job, "workers": count, **rates, "ratio": round(ours / stock, 2)}
-                )
-                print(json.dumps(measured[-1]))
+    for job, dataset, options in jobs(images):
+        for count in workers or [0, 2]:
+            pair = [
+                kind(dataset, num_workers=count, **options) for kind in (DataLoader, FastLoader)
+            ]
+            timings = [[epoch_seconds(loader) for loader in pair] for _ in range(turns)]
+            stock, ours = (len(dataset) / min(each) for each in zip(*timings, strict=True))
+            rates = {"stock_per_s": round(stock), "fastload_per_s": round(ours)}
+            measured.append(
+                {"job": job, "workers": count, **rates, "ratio": round(ours / stock, 2)}
+            )
+            print(json.dumps(measured[-1]))
     report = {"machine": describe_machine("cpu"), "versions": describe_versions()}
     save(report | {"results": measured}, results)
 
