@@ -29,6 +29,15 @@ def check_jpeg(data: bytes) -> str | None:
 def decode_jpeg(data: bytes, width: int, height: int) -> NDArray[uint8]:
     """RGB, resized as by `resize`."""
 
+def png_rows(data: bytes) -> NDArray[uint8]:
+    """A PNG's samples, not filtered or interlaced, as height x the bytes of a row."""
+
+def formats() -> list[str]:
+    """The formats that the core decodes, by Pillow's names."""
+
+def allow_format(name: str, allowed: bool) -> None:
+    """Turns PNG or WEBP off, or back on where the build has it."""
+
 def resize(pixels: NDArray[uint8], width: int, height: int) -> NDArray[uint8]:
     """RGB, as Pillow's bilinear."""
 

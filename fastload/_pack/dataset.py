@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 from fastload._pack.format import Codec
 from fastload._pack.reader import open_split
+from fastload._storage.formats import is_native_png_or_webp
 from fastload._storage.records import Records
 
 Entry = tuple[str, Any]
@@ -124,13 +125,24 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         return str(listed[index][0])
 
     def _foreign_share(self) -> float:
-        """The fraction of samples that only Pillow can decode."""
-        foreign = self._reader.rows["codec"] == Codec.OTHER
-        listed = self._listed()
-        if listed is not None and foreign.any():
+        """About what fraction of the samples only Pillow can decode."""
+        is_other = self._reader.rows["codec"] == Codec.OTHER
+        others, count, listed = np.flatnonzero(is_other), len(is_other), self._listed()
+        if listed is not None and len(others):
             numbers = (self._numbers.get(str(path)) for path, _ in listed)
-            foreign = foreign[[number for number in numbers if number is not None]]
-        return np.count_nonzero(foreign) / max(len(foreign), 1)
+            known = np.array([number for number in numbers if number is not None], np.int64)
+            others, count = known[is_other[known]], len(known)
+        if not len(others):
+            return 0.0
+        # The index does not say which of them are PNGs or WebPs, so a few are looked at.
+        few = others[:: -(-len(others) // 16)].tolist()
+        return sum(map(self._needs_pillow, few)) / len(few) * len(others) / count
+
+    def _needs_pillow(self, number: int) -> bool:
+        try:
+            return not is_native_png_or_webp(self._reader.read(number))
+        except Exception:  # Loading it will say what is wrong.
+            return True
 
     def _disk_slots(self) -> NDArray[np.int64]:
         """Each sample's place in the order on disk."""

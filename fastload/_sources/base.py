@@ -125,7 +125,7 @@ class Source(Node):
 
     @abstractmethod
     def foreign_share(self) -> float:
-        """An estimate of the fraction of samples that only Pillow can decode, such as PNGs."""
+        """An estimate of the fraction of samples that only Pillow can decode, such as TIFFs."""
 
 
 class SubsetNode(Node):

@@ -17,6 +17,7 @@ class Kind(IntEnum):
     MEMORY = 3  # Height x width x (1 or 3) bytes at the address in `offset`.
     PLANES = 4  # As MEMORY, but 3 x height x width.
     COLOUR_FILE = 5  # As FILE, but refused unless it is a JPEG with three channels.
+    JPEG_FILE = 6  # As FILE, but refused unless it is a JPEG.
 
 
 # Laid out as `Record` in csrc/io/reader.h.

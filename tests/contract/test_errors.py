@@ -58,10 +58,10 @@ def test_a_bad_index_and_a_failing_sampler_come_at_their_own_turn(engine, folder
     assert list(batches) == []
 
 
-@pytest.mark.parametrize("has_png", [False, True])
-def test_skipping_repeats_the_next_good_sample_with_its_label(engine, folder, has_png):
-    if has_png:  # Then another thread repairs each batch, ahead of its turn.
-        Image.open(path_of(folder, 9)).save(path_of(folder, 9).with_suffix(".png"))
+@pytest.mark.parametrize("has_bmp", [False, True])
+def test_skipping_repeats_the_next_good_sample_with_its_label(engine, folder, has_bmp):
+    if has_bmp:  # Then another thread repairs each batch, ahead of its turn.
+        Image.open(path_of(folder, 9)).save(path_of(folder, 9).with_suffix(".bmp"))
         path_of(folder, 9).unlink()
     dataset = numbered(folder, refuse_four)
     path_of(folder, 0).unlink()

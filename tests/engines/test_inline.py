@@ -51,9 +51,9 @@ def test_a_native_head_draws_what_dataloader_draws(photo_folder, name, workers):
         assert_identical([ours[1:], our_labels], [theirs[1:], labels])
 
 
-def test_pngs_go_to_workers_and_keep_dataloaders_crops(tmp_path):
+def test_other_formats_go_to_workers_and_keep_dataloaders_crops(tmp_path):
     steps = v1.Compose([*PIPELINES["v1 crop"], v1.ToTensor()])
-    dataset = ImageFolder(write_folder(tmp_path, 9, suffix="png"), steps)
+    dataset = ImageFolder(write_folder(tmp_path, 9, suffix="bmp"), steps)
     ours, theirs = (
         kind(dataset, 9, num_workers=1, generator=torch.Generator())
         for kind in (FastLoader, DataLoader)

@@ -23,9 +23,9 @@ CROP = v1.Compose([v1.CenterCrop(48), v1.ToTensor()])
 
 @pytest.fixture(scope="module")
 def mixed_folder(tmp_path_factory):
-    """With a PNG, so that Python threads work too."""
+    """With a BMP, so that Python threads work too."""
     root = write_folder(tmp_path_factory.mktemp("mixed"), 20)
-    photo(0).save(root / "class_0" / "0000.png")
+    photo(0).save(root / "class_0" / "0000.bmp")
     return root
 
 

@@ -105,10 +105,10 @@ def test_members_of_a_concatenation_must_agree_on_dtype(photo_folder):
     assert "dtype" in FastLoader(both, 4).explain().reason
 
 
-def test_a_folder_of_pngs_goes_to_the_workers(tmp_path):
-    dataset = ImageFolder(write_folder(tmp_path, 6, suffix="png"), CROP)
+def test_a_folder_of_another_format_goes_to_the_workers(tmp_path):
+    dataset = ImageFolder(write_folder(tmp_path, 6, suffix="bmp"), CROP)
     plan = FastLoader(dataset, 4, num_workers=1).explain()
-    assert (plan.engine, "PNG" in plan.reason) == ("workers", True)
+    assert (plan.engine, "100% of the images" in plan.reason) == ("workers", True)
     assert_same_batches(FastLoader(dataset, 4, engine="native"), DataLoader(dataset, 4))
 
 

@@ -110,8 +110,8 @@ def test_only_the_touched_shards_are_listed(plain_pack):
 
 
 def test_foreign_share_follows_the_samples(tmp_path):
-    files = {f"a/{i}.jpg": encode(picture(i)) for i in range(3)}
-    src = write_tree(tmp_path / "src", files | {"a/p.jpg": encode(picture(0, 32, 32), "PNG")})
+    files = {f"a/{i}.jpg": encode(picture(i), "PNG" if i == 2 else "JPEG") for i in range(3)}
+    src = write_tree(tmp_path / "src", files | {"a/p.jpg": encode(picture(0, 32, 32), "BMP")})
     kept = PackedDataset(pack(src, tmp_path / "kept", size=None).path)
     assert kept._foreign_share() == 0.25
     kept.samples = kept.samples[2:]
