@@ -17,6 +17,7 @@ from fastload._engines.native.threads import check_compiles, open_stretch
 from fastload._errors import Altered, Unsupported
 from fastload._memory.buffers import BufferRing
 from fastload._recipe.compiler import name_of
+from fastload._storage.formats import formats_off
 from fastload._torch_private import requirements
 
 # Beyond this, Pillow's threads queue for the GIL and processes do better.
@@ -41,11 +42,8 @@ class NativeEngine:
             if not request.is_named:
                 raise
             remarks.append(f"{why}, so the samples are loaded as written")
-        if not request.is_named and request.pipeline.foreign_share > _MAX_FOREIGN_SHARE:
-            raise Unsupported(
-                f"{request.pipeline.foreign_share:.0%} of the images are PNGs or others that only "
-                "Pillow decodes"
-            )
+        else:
+            remarks += _check_formats(request)
         if functions := _functions_for_workers(request):
             lack = self._lack_of_workers(request)
             remarks += [
@@ -92,6 +90,16 @@ class NativeEngine:
         if not requirements.are_met(requirements.WORKERS, "the native engine starts no workers"):
             return "this torch lacks a private name that workers need"
         return lack_of_workers(request.loader)
+
+
+def _check_formats(request: Request) -> list[str]:
+    """Raise Unsupported if the core would leave too much to Pillow. Else say what is off."""
+    share = request.pipeline.foreign_share
+    off = [f"{name} is off, since {why}" for name, why in formats_off().items()] if share else []
+    if share > _MAX_FOREIGN_SHARE and not request.is_named:
+        foreign = f"{share:.0%} of the images are of kinds that the core does not decode"
+        raise Unsupported("; ".join([foreign, *off]))
+    return off
 
 
 def _functions(request: Request) -> tuple[object, object]:
