@@ -3,6 +3,9 @@ project(fastload LANGUAGES CXX C)
 
 option(FASTLOAD_WERROR "Treat compiler warnings as errors" OFF)
 option(FASTLOAD_LINK_BY_PATH "On Linux, load the image libraries by path and not by name" ON)
+if(DEFINED FASTLOAD_JPEG_BY_PATH)  # Its other name, which build scripts may use.
+  set(FASTLOAD_LINK_BY_PATH ${FASTLOAD_JPEG_BY_PATH})
+endif()
 option(FASTLOAD_PORTABLE "Leave out the x86 kernels, as on any other CPU" OFF)
 set(FASTLOAD_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 

@@ -165,6 +165,7 @@ class CudaPool:
         memory: object,
         target: int,
         count: int,
+        for_cpu: int,
         size: tuple[int, int],
         workspace: int,
         workspace_bytes: int,
