@@ -131,6 +131,7 @@ class GpuPool:
         parts: _Parts,
         memory: object,
         address: int,
+        allocation_stream: int,
         count: int,
         for_gpu: int,
         key: int,
@@ -153,7 +154,10 @@ class Backend:
     @staticmethod
     def on_host() -> Backend: ...
 
-class CudaJob: ...
+class CudaJob:
+    @property
+    def jpegs(self) -> int:
+        """Once finished: how many the kernels were given to decode."""
 
 class CudaPool:
     """Feeds the kernels; see csrc/gpu/cuda_pool.h."""
@@ -169,6 +173,7 @@ class CudaPool:
         size: tuple[int, int],
         workspace: int,
         workspace_bytes: int,
+        allocation_stream: int,
         key: int,
         first_position: int,
     ) -> CudaJob:

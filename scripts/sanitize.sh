@@ -17,7 +17,8 @@ thread) sanitizers=thread runtime=libtsan.so ;;
 esac
 shift
 # The tests left out spend their time in Python, on native code that the others reach too.
-[ $# -gt 0 ] || set -- tests/core tests/recipe tests/engines/test_native.py -q \
+[ $# -gt 0 ] || set -- tests/core tests/recipe tests/engines/test_native.py \
+    tests/engines/test_cuda.py::test_a_batch_or_an_image_larger_than_the_workspace -q \
     -k "not test_draws and not test_one_seed"
 
 python=${SANITIZE_PYTHON:-$venv/bin/python}

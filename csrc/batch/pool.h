@@ -42,7 +42,7 @@ struct SharedBatch : Batch {
   size_t done = 0;
 };
 
-// Each thread has a `Make` of its own, and calls it with each sample that it has opened.
+// Each thread has a `Make` of its own, and calls it with each sample and a way to open that.
 template <class Job, class Make>
 class SamplePool {
  public:
@@ -93,8 +93,12 @@ class SamplePool {
     for (size_t number; threads_.is_active(thread) && (number = job.begun++) < job.count; ++done) {
       const auto [part, row] = find_sample(job, number);
       try {
-        const size_t bytes = workspace.open(reader_, part, row, part.program->max_pixels());
-        make(job, *part.program, part.places[row], workspace.canvas);
+        size_t bytes = 0;
+        const auto open = [&, &part = part, row = row]() -> Canvas& {
+          bytes = workspace.open(reader_, part, row, part.program->max_pixels());
+          return workspace.canvas;
+        };
+        make(job, *part.program, part.places[row], open);
         bytes_read += bytes;
       } catch (const std::exception&) {
         // The caller tries this sample again by itself, and reports whatever is wrong with it.
@@ -121,9 +125,10 @@ struct Job : SharedBatch {
 };
 
 struct WriteSample {
-  void operator()(const Job& job, const Program& program, int64_t place, Canvas& canvas) const {
-    program.transform(canvas, job.rng_for(place));
-    if (canvas.size() != job.size) throw Refusal("the sample has another size");
+  template <class Open>
+  void operator()(const Job& job, const Program& program, int64_t place, Open open) const {
+    Canvas& canvas = open();
+    program.transform(canvas, job.rng_for(place), job.size);
     program.write(canvas, job.target + place * program.sample_bytes(job.size));
   }
 };

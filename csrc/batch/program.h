@@ -57,6 +57,12 @@ class Program {
     for (const Op& op : ops_) op(canvas, rng);
   }
 
+  // For a batch, whose samples must all come out as one size.
+  void transform(Canvas& canvas, Rng rng, Size size) const {
+    transform(canvas, rng);
+    if (canvas.size() != size) throw Refusal("the sample has another size");
+  }
+
   // `target` must have room for sample_bytes(canvas.size()).
   void write(Canvas& canvas, uint8_t* target) const {
     const auto finish = [&](auto image) {

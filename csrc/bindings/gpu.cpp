@@ -41,9 +41,9 @@ void construct_pool(Owner<GpuPool>* self, const Shared<Gpu>& gpu, int lanes, int
 }
 
 Shared<GpuJob> submit(Owner<GpuPool>& self, const PyParts& parts, const nb::object& memory,
-                      uint64_t address, size_t count, size_t for_gpu, uint64_t key,
-                      uint64_t first_position) {
-  GpuJob job{to_batch(parts, count, key, first_position), count, for_gpu, address};
+                      uint64_t address, uintptr_t stream, size_t count, size_t for_gpu,
+                      uint64_t key, uint64_t first_position) {
+  GpuJob job{to_batch(parts, count, key, first_position), count, for_gpu, address, stream};
   return self.submit(std::make_shared<GpuJob>(std::move(job)), memory, parts);
 }
 
@@ -70,8 +70,9 @@ void bind_gpu(nb::module_& module) {
   nb::class_<Owner<GpuPool>>(module, "GpuPool", "Threads that feed the GPU; see csrc/gpu/pool.h.")
       .def("__init__", construct_pool, "gpu"_a, "lanes"_a, "cpu_threads"_a, "kernel"_a, "size"_a,
            "channels_last"_a, "gain"_a, "offset"_a)
-      .def("submit", submit, "parts"_a, "memory"_a, "address"_a, "count"_a, "for_gpu"_a, "key"_a,
-           "first_position"_a, "Start a batch at `address` on the GPU, keeping `memory` alive.")
+      .def("submit", submit, "parts"_a, "memory"_a, "address"_a, "allocation_stream"_a, "count"_a,
+           "for_gpu"_a, "key"_a, "first_position"_a,
+           "Start a batch at `address` on the GPU, keeping `memory` alive.")
       .def("wait", wait, "job"_a, "seconds"_a,
            "As `Pool.wait`, plus why the CPU had to decode it all, and why there is no batch.")
       .def("close", &Owner<GpuPool>::close);

@@ -16,6 +16,8 @@ namespace fastload {
 class Queue {
  public:
   virtual ~Queue() = default;
+  // Later work waits for what this CUDA stream has been given so far.
+  virtual void follow(uintptr_t /*stream*/) {}
   virtual void upload(uint64_t target, const void* source, size_t bytes) = 0;
   virtual void launch(device::Kernel kernel, int tiles, uint64_t steps, uint64_t step_of_tile) = 0;
   // Says that no kernel may touch these bytes, until the next wait(). Only a sanitizer checks.

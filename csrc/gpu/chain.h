@@ -12,6 +12,11 @@
 
 namespace fastload {
 
+// Thrown for a sound sample that the CPU should make whole.
+struct BetterOnCpu : Refusal {
+  using Refusal::Refusal;
+};
+
 // Each step reads one of the two scratch regions and writes the other.
 enum Region : uint64_t { kAbsolute, kInput, kFirstScratch, kSecondScratch, kRegionCount };
 
@@ -86,7 +91,7 @@ class Chain {
 
  private:
   void check_room() const {
-    if (bytes() > room_) throw Refusal("the sample needs too much GPU memory");
+    if (bytes() > room_) throw BetterOnCpu("the sample needs too much GPU memory");
   }
 
   size_t room_ = 0, table_bytes_ = 0;

@@ -18,6 +18,8 @@ class CudaQueue final : public Queue {
     cuda::ignore_graph_captures();
   }
 
+  void follow(uintptr_t stream) override { stream_->follow(stream); }
+
   void upload(uint64_t target, const void* source, size_t bytes) override {
     stream_->upload(target, source, bytes);
   }

@@ -35,6 +35,7 @@ struct CudaJob : SharedBatch {
     steps.insert(steps.end(), chain.steps().begin(), chain.steps().end());
     samples.push_back(
         {place, input, filled == room, chain.sizes(), chain.bytes(), first_step, steps.size()});
+    jpegs += chain.steps().front().work == device::Work::kEntropy;
     lock.unlock();
     std::memcpy(input, chain.input(), length);
   }
@@ -43,9 +44,12 @@ struct CudaJob : SharedBatch {
   // On the GPU: the batch, and memory that is the pool's to use until the job is finished.
   uint64_t target = 0, workspace = 0;
   size_t workspace_bytes = 0;
+  uintptr_t allocation_stream = 0;  // Both are ready once it has done its work so far.
   size_t places = 0;
   size_t for_cpu = 0;   // The CPU decodes the places below this.
   std::string error{};  // Why there is no batch.
+
+  size_t jpegs = 0;  // How many the kernels were given to decode.
 
   std::mutex mutex{};
   std::vector<HostBlock> blocks{};

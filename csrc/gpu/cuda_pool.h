@@ -26,11 +26,17 @@ class CudaPool {
 
  private:
   struct Recording {
-    void operator()(CudaJob& job, const Program& program, int64_t place, Canvas& canvas) {
+    template <class Open>
+    void operator()(CudaJob& job, const Program& program, int64_t place, Open open) {
       const StepRecorder::Options options{
           job.workspace_bytes, job.target + place * program.sample_bytes(job.size),
           job.backend->quantiles(), static_cast<size_t>(place) < job.for_cpu, job.size};
-      job.add(place, recorder.record(canvas, program, job.rng_for(place), options));
+      Canvas& canvas = open();
+      try {
+        job.add(place, recorder.record(canvas, program, job.rng_for(place), options));
+      } catch (const BetterOnCpu&) {
+        job.add(place, recorder.make_on_cpu(open(), program, job.rng_for(place), options));
+      }
       canvas.clock.charge(kWrite);
     }
 

@@ -126,6 +126,12 @@ class Stream {
                   arguments, static_cast<void**>(nullptr));
   }
 
+  // Later work here waits for what `other` has been given so far.
+  void follow(uintptr_t other) const {
+    driver().call("cuEventRecord", event_, reinterpret_cast<void*>(other));
+    driver().call("cuStreamWaitEvent", stream_, event_, 0u);
+  }
+
   // Sleeps, where a stream's own wait would spin.
   void wait() const {
     driver().call("cuEventRecord", event_, stream_);

@@ -16,8 +16,9 @@ struct FinishKernel {
 // The programs of `parts` must give interleaved RGB bytes. Refused places may hold anything.
 struct GpuJob : Batch {
   size_t count = 0;
-  size_t for_gpu = 0;   // The places from here on are the CPU's share.
-  uint64_t target = 0;  // An address on the GPU.
+  size_t for_gpu = 0;               // The places from here on are the CPU's share.
+  uint64_t target = 0;              // An address on the GPU.
+  uintptr_t allocation_stream = 0;  // The target is ready once it has done its work so far.
 
   std::string decode_failure{};  // Why the CPU had to take the whole batch.
   std::string error{};           // Why there is no batch.
@@ -147,6 +148,7 @@ class GpuLane {
     const auto [width, height] = kernel.layout.size;
     const size_t tiles = job.count * ((width + kTileWidth - 1) / kTileWidth) *
                          ((height + kTileHeight - 1) / kTileHeight);
+    stream_.follow(job.allocation_stream);
     void* arguments[] = {&table, &job.target, &kernel.layout};
     stream_.launch(kernel.function, static_cast<unsigned>(tiles), kTileWidth, kTileHeight,
                    arguments);

@@ -16,6 +16,7 @@ class Launcher {
     const HostBlock refusals = backend_.borrow(job.places * sizeof(int));
     int* const is_refused = reinterpret_cast<int*>(refusals.data.get());
     std::fill_n(is_refused, job.places, 0);
+    queue_->follow(job.allocation_stream);
     for (auto first = job.samples.cbegin(), end = first; first != job.samples.cend(); first = end) {
       for (uint64_t bytes = 0; end != job.samples.cend(); ++end) {
         if ((bytes += end->bytes) > job.workspace_bytes) break;

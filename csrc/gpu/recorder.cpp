@@ -15,7 +15,7 @@ using device::Work;
 constexpr int kFloatPixelBytes = 16;
 // A piece of a scan should be long enough for its codes to fall into step.
 constexpr uint64_t kBitsForThread = 768;
-// A larger image that the CPU decodes is resized there too, which leaves less to copy and to hold.
+// The CPU goes on with a larger image that it has decoded. That bounds the pinned memory.
 constexpr int64_t kMostPixelsToCopy = 1 << 18;
 // The entropy decoder reads three words ahead, and a last symbol may run a word over.
 constexpr size_t kScanPadding = 16;
@@ -91,14 +91,28 @@ const Chain& StepRecorder::record(Canvas& canvas, const Program& program, Rng rn
   chain_.clear(options.room);
   taps_.trim();
   image_ = {};
+  most_pixels_to_copy_ =
+      std::max(kMostPixelsToCopy, int64_t{2} * options.size.width * options.size.height);
   decodes_on_cpu_ = options.decodes_on_cpu;
   pixel_bytes_ = kPixelBytes;
   canvas.recorder = this;
-  program.transform(canvas, rng);
-  if (canvas.size() != options.size) throw Refusal("the sample has another size");
+  program.transform(canvas, rng, options.size);
   canvas.record_rest(program.keeps_fractions());
   write(canvas, program, options);
   canvas.clock.charge(kTransform);
+  return chain_;
+}
+
+const Chain& StepRecorder::make_on_cpu(Canvas& canvas, const Program& program, Rng rng,
+                                       const Options& options) {
+  chain_.clear(options.room);
+  canvas.recorder = nullptr;
+  const size_t bytes = program.sample_bytes(options.size);
+  const auto [address, place] = chain_.add_input(bytes);
+  program.transform(canvas, rng, options.size);
+  program.write(canvas, place);
+  chain_.add(Work::kCopy, static_cast<int>(bytes), {address, 0, 0, 0, 0},
+             {options.target, 0, 0, 0, 0}, 0);
   return chain_;
 }
 
@@ -119,10 +133,14 @@ void StepRecorder::crop_and_resize(Canvas& canvas, bool keeps_fractions) {
   const JpegHeader* header = jpeg ? jpeg->baseline_header() : nullptr;
   if (image_.address) {
     image_ = cropped(image_, region);
-  } else if (!header || decodes_on_cpu_ || !decode(*header, region)) {
-    const bool is_large = int64_t{region.width} * region.height > kMostPixelsToCopy;
-    if ((is_large || decodes_on_cpu_) && !keeps_fractions)
+  } else if (!header || decodes_on_cpu_ || !try_to_decode(*header, region)) {
+    const auto is_large = [&](Rect rect) {
+      return int64_t{rect.width} * rect.height > most_pixels_to_copy_;
+    };
+    if ((is_large(region) || decodes_on_cpu_) && !keeps_fractions && !is_large(window)) {
       return upload(canvas.unmirrored_pixels());
+    }
+    if (is_large(region)) throw BetterOnCpu("the image is too large to copy");
     upload(canvas.fetch(region));
   }
   pixel_bytes_ = keeps_fractions ? kFloatPixelBytes : kPixelBytes;
@@ -140,14 +158,14 @@ void StepRecorder::crop_and_resize(Canvas& canvas, bool keeps_fractions) {
   if (changes_height && !plan.vertical_first) resize_pass(Work::kResizeDown, *down);
 }
 
-// False if the CPU should decode it.
-bool StepRecorder::decode(const JpegHeader& header, Rect region) {
+// False, with no step added, if the file is not one for the kernels.
+bool StepRecorder::try_to_decode(const JpegHeader& header, Rect region) {
   const Rect mcus = mcus_for(header, region);
   const auto [mcu_width, mcu_height] = header.mcu_size();
   const Size size{mcus.width * mcu_width, mcus.height * mcu_height};
   const uint64_t blocks = uint64_t{1} * mcus.width * mcus.height * header.blocks_in_mcu();
-  // Coefficients, or pixels in their place; samples; and as much again for a resize.
-  const uint64_t most_bytes = header.scan.size + uint64_t{12} * size.width * size.height;
+  // Up to 6 bytes a pixel for coefficients, then pixels in their place, and 3 for samples.
+  const uint64_t most_bytes = header.scan.size + uint64_t{9} * size.width * size.height;
   if (header.size.width < kMinInterpolatedWidth || most_bytes > chain_.room() ||
       !has_usual_codes(header) || !scan_.assign(header.scan)) {
     return false;
@@ -257,7 +275,7 @@ void StepRecorder::blur(const Edit& edit) {
 // Pillow adds up its steps one by one, which threads that start in the middle cannot match.
 void StepRecorder::pick(const Edit& edit) {
   const Affine& map = edit.map;
-  if (map.xy != 0 || map.yx != 0) throw Refusal("the map is too large for the GPU");
+  if (map.xy != 0 || map.yx != 0) throw BetterOnCpu("the map is too large for the GPU");
   std::vector<int32_t> words{static_cast<int32_t>(edit.fill)};
   const auto add_axis = [&](double origin, double step, int outputs, int size) {
     double at = origin + step / 2;

@@ -20,16 +20,17 @@ class StepRecorder final : private Recorder {
     Size size;            // What the sample must come out as.
   };
 
-  // The canvas must be open. The result lasts until the next call. Throws Refusal for a sample
-  // that the CPU must make alone.
+  // The canvas must have just been opened. The result lasts until the next call.
   const Chain& record(Canvas& canvas, const Program& program, Rng rng, const Options& options);
+  // For when that throws BetterOnCpu: the one step copies the finished sample.
+  const Chain& make_on_cpu(Canvas& canvas, const Program& program, Rng rng, const Options& options);
 
  private:
   void crop_and_resize(Canvas& canvas, bool keeps_fractions) override;
   void mirror() override;
   void apply(const Edit& edit) override;
 
-  bool decode(const JpegHeader& header, Rect region);
+  bool try_to_decode(const JpegHeader& header, Rect region);
   void upload(View pixels);
   void resize_pass(device::Work work, const PackedTaps& taps, int pixel_bytes = kPixelBytes);
   void blur(const Edit& edit);
@@ -43,6 +44,7 @@ class StepRecorder final : private Recorder {
   Chain chain_;
   device::Image image_{};  // Its address is 0 until the sample's image has been taken.
   bool decodes_on_cpu_ = false;
+  int64_t most_pixels_to_copy_ = 0;
   int pixel_bytes_ = kPixelBytes;
   UnstuffedScan scan_;
   TapsCache taps_;

@@ -41,12 +41,12 @@ def random_box(size, rng):
     return left, top, right, bottom
 
 
-def crop_on_kernels(path, box):
+def crop_on_kernels(path, box, jpegs=None):
     left, top, right, bottom = box
     size = {"width": right - left, "height": bottom - top}
     program = Recipe((Op("crop", {"left": left, "top": top, **size}),)).program(interleaved=True)
     length = 3 * size["width"] * size["height"]
-    made = run_on_kernels(program, file_record(path), tuple(size.values()), length)
+    made = run_on_kernels(program, file_record(path), tuple(size.values()), length, jpegs=jpegs)
     return made if made is None else made.reshape(size["height"], size["width"], 3)
 
 
@@ -64,16 +64,16 @@ def test_any_crop_of_any_size_is_pillows(kind, tmp_path):
     for image in images:
         path.write_bytes(data := jpeg(kind, image))
         for box in ((0, 0, *image.size), *(random_box(image.size, rng) for _ in range(4))):
-            assert np.array_equal(crop_on_kernels(path, box), pillows(data, box)), (image.size, box)
+            ours = crop_on_kernels(path, box, jpegs=int(image.width > 4))
+            assert np.array_equal(ours, pillows(data, box)), (image.size, box)
 
 
-def test_a_baseline_file_is_decoded_by_the_kernels(tmp_path):
-    """They alone refuse a scan that ends early: libjpeg would fill the rest with grey."""
+def test_a_scan_that_ends_early_is_served_only_above_its_end(tmp_path):
     path = tmp_path / "image.jpg"
     for kind in ("444", "422", "420", "grey"):
         data = jpeg(kind, photo(0, 200, 200))
         path.write_bytes(data[: len(data) * 3 // 4].rstrip(b"\xff") + b"\xff\xd9")
-        assert crop_on_kernels(path, (0, 0, 200, 200)) is None
+        assert crop_on_kernels(path, (0, 0, 200, 200), jpegs=1) is None
         assert np.array_equal(crop_on_kernels(path, (0, 0, 99, 50)), pillows(data, (0, 0, 99, 50)))
 
 

@@ -14,6 +14,7 @@ from torchvision.transforms import InterpolationMode, v2
 
 from fastload import PackedDataset, pack
 from fastload._engines.gpu import cuda
+from fastload._engines.gpu.output import allocation_stream
 from support import awkward
 from support.gpu_decoding import seeded
 from support.pictures import MEAN, STD, encode, photo, write_folder
@@ -96,6 +97,20 @@ def redone(monkeypatch):
     return places
 
 
+@pytest.fixture
+def jpegs(monkeypatch):
+    """For each batch, how many files the kernels were given to decode."""
+    counts, poll = [], cuda._poll
+
+    def counting(pool, job, *rest):
+        if (outcome := poll(pool, job, *rest)) is not None:
+            counts.append(job.jpegs)
+        return outcome
+
+    monkeypatch.setattr(cuda, "_poll", counting)
+    return counts
+
+
 def assert_same_bytes(ours, theirs):
     ours, theirs = list(ours), list(theirs)
     assert len(ours) == len(theirs) > 0
@@ -117,19 +132,21 @@ def check(on_kernels):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_recipe_runs_wholly_on_the_kernels(photo_folder, check, redone, name):
+def test_a_recipe_runs_wholly_on_the_kernels(photo_folder, check, redone, jpegs, name):
     dataset = ImageFolder(photo_folder, RECIPES[name](40))
     dataset.samples *= 4
     check(dataset, 16)
+    assert sum(jpegs) == len(dataset)
     assert not redone
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_real_images(real_images, device, on_kernels, redone, name):
+def test_real_images(real_images, device, on_kernels, redone, jpegs, name):
     dataset = ImageFolder(real_images, RECIPES[name](224))
     if device == "cpu" and name != "train":  # One host thread stands in for all of a GPU's.
         dataset.samples = dataset.samples[list(RECIPES).index(name) :: 25]
     assert_same_bytes(on_kernels(dataset, 125), seeded(dataset, 125))
+    assert sum(jpegs) >= 0.9 * len(dataset)  # A few are progressive.
     assert not redone
 
 
@@ -194,16 +211,21 @@ def test_a_garbled_scan_gives_the_cpu_engines_pixels(tmp_path, check, redone):
 
 
 @pytest.mark.parametrize("kilobytes", [20, 100, 400])
-def test_a_batch_or_an_image_larger_than_the_workspace(photo_folder, check, monkeypatch, kilobytes):
-    monkeypatch.setattr(cuda, "_WORKSPACE_LIMITS", (kilobytes << 10,) * 2)
+def test_a_batch_or_an_image_larger_than_the_workspace(
+    photo_folder, check, redone, monkeypatch, kilobytes
+):
+    monkeypatch.setattr(cuda, "_MOST_WORKSPACE", kilobytes << 10)
     check(ImageFolder(photo_folder, RECIPES["simclr"](32)), 30)
+    assert not redone
 
 
-def test_large_images(tmp_path, check, redone):
+@pytest.mark.parametrize("first", [[], [v1.RandomVerticalFlip(1)]], ids=["resize", "edit"])
+def test_large_images(tmp_path, check, redone, jpegs, first):
     image = photo(0, 300, 200).resize((2400, 1600), Image.Resampling.NEAREST)
     kinds = [{}, {"restart_marker_rows": 1}, {"restart_marker_blocks": 3}, {"progressive": True}]
     files = {f"a/{number}.jpg": encode(image, **kind) for number, kind in enumerate(kinds)}
-    check(ImageFolder(awkward.write_tree(tmp_path, files), TRAIN), 4)
+    check(ImageFolder(awkward.write_tree(tmp_path, files), v1.Compose([*first, TRAIN])), 4)
+    assert jpegs == [3]
     assert not redone
 
 
@@ -234,6 +256,36 @@ def test_a_collate_fn_runs_on_the_finished_images(photo_folder, device, on_kerne
 
 
 @pytest.mark.gpu
+def test_a_collate_fns_draws_on_the_gpu_repeat_and_leave_the_models_alone(photo_folder):
+    def noisy(samples):
+        images, labels = default_collate(samples)
+        return [torch.randn_like(images), labels]
+
+    dataset, state = ImageFolder(photo_folder, TRAIN), torch.cuda.get_rng_state()
+    first = list(seeded(dataset, decode="cuda", collate_fn=noisy))
+    assert torch.equal(torch.cuda.get_rng_state(), state)
+    assert not torch.equal(first[0][0], first[1][0])
+    torch.randn(9, device="cuda")
+    assert_same_bytes(seeded(dataset, decode="cuda", collate_fn=noisy), first)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("decode", ["cuda", "nvjpeg"])
+def test_a_batch_is_written_after_torch_has_filled_its_memory(photo_folder, decode):
+    dataset = ImageFolder(photo_folder, TRAIN)
+    expected = list(seeded(dataset, decode=decode))
+    with torch.cuda.stream(allocation_stream(expected[0][0].device)):
+        torch.cuda._sleep(1_000_000_000)  # Holds the fills back.
+    torch.use_deterministic_algorithms(True)
+    try:
+        ours = list(seeded(dataset, decode=decode))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.cuda.synchronize()
+    assert_same_bytes(ours, expected)
+
+
+@pytest.mark.gpu
 def test_gpu_memory_is_bounded_and_flat(photo_folder):
     dataset = ImageFolder(photo_folder, RECIPES["train"](224))
     dataset.samples *= 60
@@ -256,7 +308,7 @@ def test_running_out_of_gpu_memory_is_torchs_error_and_can_be_survived(photo_fol
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
         with pytest.raises(torch.OutOfMemoryError), pytest.MonkeyPatch.context() as patch:
-            patch.setattr(cuda, "_WORKSPACE_LIMITS", (1 << 30,) * 2)
+            patch.setattr(cuda, "_FEWEST_SAMPLES", 1000)
             list(seeded(dataset, decode="cuda"))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)

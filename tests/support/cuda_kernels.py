@@ -18,8 +18,11 @@ def _pool_and_workspace(process):
     return _core.CudaPool(1), torch.empty(256 << 20, dtype=torch.uint8, device=DEVICE)
 
 
-def run_on_kernels(program, sample, size, length, key=0, position=0):
-    """The sample's bytes, or None if the kernels leave it to the CPU."""
+def run_on_kernels(program, sample, size, length, key=0, position=0, jpegs=None):
+    """The sample's bytes, or None if the kernels leave it to the CPU.
+
+    `jpegs`, if given, is how many files they must have been given to decode.
+    """
     if not isinstance(records := sample, Records):
         pixels = np.ascontiguousarray(sample[..., :3])
         row = (pixels.ctypes.data, pixels.size, 0, 0, *pixels.shape[1::-1], Kind.MEMORY)
@@ -36,9 +39,11 @@ def run_on_kernels(program, sample, size, length, key=0, position=0):
         size,
         workspace.data_ptr(),
         len(workspace),
+        0,
         key,
         position,
     )
     refused, _, _, error = pool.wait(job, 100)
     assert not error
+    assert jpegs in (None, job.jpegs)
     return None if refused else target.cpu().numpy()

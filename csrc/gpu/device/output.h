@@ -80,7 +80,14 @@ inline void paint(const Step& step, int tile) {
   });
 }
 
+inline void copy(const Step& step, int tile) {
+  each_item(step, tile, [&](int byte) {
+    pointer<uint8_t>(step.target.address)[byte] = pointer<uint8_t>(step.source.address)[byte];
+  });
+}
+
 inline void write_output(const Step& step, int tile) {
+  if (step.work == Work::kCopy) return copy(step, tile);
   if (step.work == Work::kPaint) return paint(step, tile);
   if (step.work == Work::kOutputFractions) return write_fractions(step, tile);
   const int bytes = pointer<const Elements>(step.data)->bytes;

@@ -39,6 +39,7 @@ enum class Work : int {
   kRound,
   kOutput,  // Four pixels; Elements.
   kOutputFractions,
+  kCopy,   // A byte.
   kPaint,  // A Painting.
 };
 
@@ -49,6 +50,7 @@ inline Kernel kernel_of(Work work) {
 
 inline int items_in_tile(Work work) {
   if (work == Work::kEntropy) return 1;
+  if (work == Work::kCopy) return 64 * kThreads;
   if (work == Work::kEditByCounts) return 1 << 30;
   return work == Work::kIdct ? kThreads : 4 * kThreads;
 }

@@ -17,10 +17,12 @@ from fastload._platform.cores import core_share
 
 # The workspace holds a batch's files and its unfinished images. A batch that needs more goes in
 # parts, and a sample that needs more is decoded by the CPU.
-_WORKSPACE_LIMITS = 64 << 20, 768 << 20
-_WORKSPACE_FOR_PIXEL = 16
+_MOST_WORKSPACE = 768 << 20
+_WORKSPACE_FOR_PIXEL, _LEAST_FOR_SAMPLE = 16, 128 << 10
 # What the size of images in files is taken to be, since it is not known in advance.
 _FILE_SIZE = 512, 256
+# Even a small batch has room for a large photograph.
+_FEWEST_SAMPLES = 128
 _CPU_SHARE = 0.0
 
 
@@ -56,6 +58,7 @@ class CudaDecoder:
             batch.size,
             self._workspace.data_ptr(),
             len(self._workspace),
+            self._stream.cuda_stream if self._stream else 0,
             batch.key,
             batch.task.first_position,
         )
@@ -67,8 +70,8 @@ class CudaDecoder:
 
     def _allocate_workspace(self, batch: Batch) -> torch.Tensor:
         pixels = max(width * height for width, height in (batch.size, *self._source_sizes))
-        least, most = _WORKSPACE_LIMITS
-        size = min(max(len(batch) * pixels * _WORKSPACE_FOR_PIXEL, least), most)
+        for_sample = max(pixels * _WORKSPACE_FOR_PIXEL, _LEAST_FOR_SAMPLE)
+        size = min(max(len(batch), _FEWEST_SAMPLES) * for_sample, _MOST_WORKSPACE)
         return torch.empty(size, dtype=torch.uint8, device=self.output.device)
 
 
@@ -84,6 +87,11 @@ def _poll(pool: _core.CudaPool, job: _core.CudaJob, batch: Batch, seconds: float
 
 
 def _explained(cause: str) -> RuntimeError:
+    if cause.startswith("cuMemHostAlloc"):
+        return RuntimeError(
+            f"decode='cuda' cannot pin host memory for a batch's files ({cause}). Use a smaller "
+            "batch, pack the images smaller, or use decode='cpu'"
+        )
     if "out of memory" in cause:
         return torch.OutOfMemoryError(
             f"CUDA out of memory in decode='cuda' ({cause}). Free some, use a smaller batch, or "

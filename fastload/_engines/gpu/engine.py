@@ -2,6 +2,8 @@
 
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -115,7 +117,22 @@ class _GpuBatches(Prefetcher):
         for place, image in own.items():
             images[place] = self._output.placement.place(image)
         collate = request.custom_collate or default_collate
-        with seeded(batch.key, batch.task.first_position):
+        with seeded(batch.key, batch.task.first_position), _seeded_too(self._output.device):
             result = collate(list(zip(images, targets, strict=True)))
         request.meter.add(transform=time.perf_counter() - began)
         return result
+
+
+@contextmanager
+def _seeded_too(device: torch.device) -> Iterator[None]:
+    """Give the GPU's generator the CPU's seed, so that draws there repeat and spare the model's."""
+    if device.type != "cuda":
+        yield
+        return
+    generator = torch.cuda.default_generators[device.index]
+    state = generator.get_state()
+    try:
+        generator.manual_seed(torch.initial_seed())
+        yield
+    finally:
+        generator.set_state(state)

@@ -60,9 +60,10 @@ class NvjpegDecoder:
         count, position = len(batch), batch.task.first_position
         with self.output.placement.on_stream(self._stream):
             batch.images = images = self.output.allocate(count, batch.size)
+        stream = self._stream.cuda_stream
         for_gpu = count - int(count * self._cpu_share)
         job = self._pool.submit(
-            batch.parts, images, images.data_ptr(), count, for_gpu, batch.key, position
+            batch.parts, images, images.data_ptr(), stream, count, for_gpu, batch.key, position
         )
         return partial(_poll, self._pool, job, batch)
 

@@ -61,8 +61,9 @@ class LinearOutput(Output):
 
 @cache
 def allocation_stream(device: torch.device) -> torch.cuda.Stream:
-    """A stream that never has work, whose freed memory the core may therefore write to at once.
+    """The stream that the core's memory comes from, and that the core waits for before writing.
 
+    It has work only if torch gives it some, such as filling new memory in deterministic mode.
     Torch's own streams come from a small pool, so someone else might be working on one of those.
     """
     return torch.cuda.ExternalStream(_core.new_stream(device.index), device)
