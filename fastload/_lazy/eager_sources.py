@@ -19,10 +19,13 @@ from fastload._errors import Unsupported
 from fastload._lazy.checks import noise, require_match
 from fastload._lazy.image_sources import LOADING_HOOKS, read_whole
 from fastload._lazy.images import MODES, Recorder, is_loaded, new_source
+from fastload._lazy.pixels import require_size
 from fastload._lazy.scope import Scope, this_thread, using
 
-# A pixel takes at most 8 bytes, and the core accepts 1 MiB of metadata.
-_MOST_BYTES_A_PIXEL, _MOST_EXTRA_BYTES = 9, 2 << 20
+# The core holds a PNG several times over, and keeps its scratch memory. Pillow goes row by row.
+_MOST_SAMPLE_BYTES = 64 << 20
+# Room for the chunks' framing, and for the 1 MiB of metadata that the core accepts.
+_MOST_EXTRA_BYTES = 2 << 20
 
 
 def wrap_load(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -56,9 +59,14 @@ def _decode_png(scope: Scope, image: Any) -> Any:
         raise Unsupported("needs libdeflate")
     require_match(_loaded_pngs)
     mode, (width, height) = image.mode, image.size
+    require_size(image.size)
+    is_deep = ";16" in image.tile[0][3]
+    sample_bytes = width * height * Image.getmodebands(mode) * (2 if is_deep else 1)
+    if sample_bytes > _MOST_SAMPLE_BYTES:
+        raise Unsupported("would take too much memory")
     position = image.fp.tell()
     try:
-        data = read_whole(image.fp, _MOST_BYTES_A_PIXEL * width * height + _MOST_EXTRA_BYTES)
+        data = read_whole(image.fp, sample_bytes + _MOST_EXTRA_BYTES)
     finally:
         image.fp.seek(position)
     *size, depth, colour, is_interlaced = struct.unpack_from(">IIBBxxB", data, 16)
@@ -74,8 +82,7 @@ def _decode_png(scope: Scope, image: Any) -> Any:
     scope.history.bytes_read += len(data)
     scope.has_deferred = True
     if mode == layout in MODES:
-        with suppress(Unsupported):  # It is too large.
-            return Recorder(new_source(image.size, rows.reshape(height, width, -1)), mode)
+        return Recorder(new_source(image.size, rows.reshape(height, width, -1)), mode)
     with using(None):
         return Image.frombytes(mode, image.size, rows.data, "raw", layout).im
 

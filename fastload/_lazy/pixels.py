@@ -24,6 +24,12 @@ Size = tuple[int, int]
 _MOST_PIXELS, _LONGEST_SIDE = 1 << 26, 1 << 14
 
 
+def require_size(size: Size) -> None:
+    width, height = size
+    if not (0 < width <= _LONGEST_SIDE >= height > 0 and width * height <= _MOST_PIXELS):
+        raise Unsupported(f"has a size of {size}")
+
+
 class Output(NamedTuple):
     """How levels become the bytes of a result; see csrc/pixels/output.h."""
 
@@ -56,9 +62,7 @@ class Pixels:
         parent: "Pixels | None" = None,
         ops: tuple[Op, ...] = (),
     ) -> None:
-        width, height = size
-        if not (0 < width <= _LONGEST_SIDE >= height > 0 and width * height <= _MOST_PIXELS):
-            raise Unsupported(f"has a size of {size}")
+        require_size(size)
         self.size, self.parent, self.ops = size, parent, ops
         self._content, self._was_used = content, False
         self._depth: int = parent._depth + 1 if parent else 0

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms as v1
 
 from fastload import FastLoader, _core
+from fastload._lazy import eager_sources
 from support import pngs
 from support.awkward import with_alpha
 from support.deferring import Custom, assert_as_dataloader
@@ -67,9 +68,30 @@ def decodes():
         yield lambda: {call.args[0] for call in spy.call_args_list}
 
 
-def test_the_core_decodes_every_kind_of_png(decodes):
+def test_the_core_decodes_every_kind_of_png():
     assert_alike(all_about, SOUND)
-    assert decodes() >= set(SOUND)
+    dataset = Custom(lambda data: Image.open(io.BytesIO(data)).tobytes(), SOUND)
+    expected = list(DataLoader(dataset, 8))
+    with mock.patch.object(Image.core, "zip_decoder", side_effect=AssertionError):
+        assert list(FastLoader(dataset, 8)) == expected
+
+
+@pytest.mark.parametrize(
+    ("mode", "size", "is_ours"),
+    [
+        ("RGBA", (50, 100), True),
+        ("RGBA", (50, 101), False),
+        ("I;16", (100, 100), True),
+        ("I;16", (100, 101), False),
+        ("L", (16_384, 1), True),
+        ("L", (16_385, 1), False),
+    ],
+)
+def test_a_large_png_is_left_to_pillow(monkeypatch, decodes, mode, size, is_ours):
+    monkeypatch.setattr(eager_sources, "_MOST_SAMPLE_BYTES", 20_000)
+    data = encode(Image.new(mode, size, 7), "PNG")
+    assert_alike(all_about, [data])
+    assert (data in decodes()) is is_ours
 
 
 def test_odd_pngs_and_webps():
