@@ -14,7 +14,7 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
-from PIL import Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import Image, ImagePalette, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 from torchvision import tv_tensors
 
 from fastload._patches.definitions import declared, is_defined, is_misplaced
@@ -96,8 +96,8 @@ class _Walk:
         if kind is not None:
             self._look_in(kind, names)
         if not home.startswith("torch."):
-            for opened in OPENED:
-                self._look_in(opened, methods)
+            for each in *OPENED, ImagePalette.ImagePalette:
+                self._look_in(each, methods)
         if home.startswith(("torchvision.", "timm.")):
             self._look_in(tv_tensors.Image, methods)
         if "open" in names:

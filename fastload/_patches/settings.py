@@ -1,7 +1,9 @@
 """The libraries' tables and switches that change a sample, though no function is replaced."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from PIL import Image, ImageFilter, JpegImagePlugin, PngImagePlugin, WebPImagePl
 from torchvision import tv_tensors
 from torchvision.transforms import functional
 
+from fastload import _core
 from fastload._patches.own_code import is_library_own, original
 from fastload._patches.snapshot import Snapshot
 from fastload._torch_private import global_hooks
@@ -28,7 +31,31 @@ _FORMATS = {
 }
 # The core accepts a PNG with less metadata than this; see csrc/codecs/png_chunks.cpp.
 _PNG_METADATA_BYTES = 1 << 20
-_PNG_LIMITS = ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY")
+# The type and the highest value that Pillow can use for each. It hands the first to zlib.
+_PNG_LIMITS: dict[str, tuple[Any, float]] = {
+    "MAX_TEXT_CHUNK": (Integral, sys.maxsize),
+    "MAX_TEXT_MEMORY": (Real, math.inf),
+}
+# How the core takes Pillow to read each depth and colour type: as what mode, from what layout.
+_PNG_MODES = {
+    (1, 0): ("1", "1"),
+    (2, 0): ("L", "L;2"),
+    (4, 0): ("L", "L;4"),
+    (8, 0): ("L", "L"),
+    (16, 0): ("I;16", "I;16B"),
+    (8, 2): ("RGB", "RGB"),
+    (16, 2): ("RGB", "RGB;16B"),
+    (1, 3): ("P", "P;1"),
+    (2, 3): ("P", "P;2"),
+    (4, 3): ("P", "P;4"),
+    (8, 3): ("P", "P"),
+    (8, 4): ("LA", "LA"),
+    (16, 4): ("RGBA", "LA;16B"),
+    (8, 6): ("RGBA", "RGBA"),
+    (16, 6): ("RGBA", "RGBA;16B"),
+}
+# Older releases read 16-bit grey as "I", which converts to RGB alike.
+_OLDER_PNG_MODES = _PNG_MODES | {(16, 0): ("I", "I;16B")}
 _CONSTANTS = (
     Image.Transpose.__members__ | Image.Resampling.__members__ | Image.Transform.__members__
 )
@@ -81,10 +108,23 @@ def for_files(snapshot: Snapshot) -> Iterator[str]:
             factory, accepts = Image.OPEN.get(other, (None, None))
             if not is_library_own(factory) and (accepts is None or any(map(accepts, starts))):
                 yield f"Pillow offers {name}s to the plugin {other} first"
-    snapshot.note_names(PngImagePlugin, _PNG_LIMITS)
-    for limit in _PNG_LIMITS:
-        if getattr(PngImagePlugin, limit) < _PNG_METADATA_BYTES:
-            yield f"PIL.PngImagePlugin.{limit} has been lowered"
+    if "PNG" in _core.formats():
+        yield from _for_pngs(snapshot)
+    if "WEBP" in _core.formats():
+        snapshot.note_names(WebPImagePlugin, ["SUPPORTED"])
+        if not WebPImagePlugin.SUPPORTED:
+            yield "PIL.WebPImagePlugin.SUPPORTED has been turned off"
+
+
+def _for_pngs(snapshot: Snapshot) -> Iterator[str]:
+    snapshot.note_names(PngImagePlugin, ["_MODES", *_PNG_LIMITS])
+    snapshot.note_items(modes := getattr(PngImagePlugin, "_MODES", {}))
+    if modes not in (_PNG_MODES, _OLDER_PNG_MODES):
+        yield "PIL.PngImagePlugin._MODES has been edited"
+    for name, (kind, highest) in _PNG_LIMITS.items():
+        limit = getattr(PngImagePlugin, name)
+        if not (isinstance(limit, kind) and _PNG_METADATA_BYTES <= limit <= highest):
+            yield f"PIL.PngImagePlugin.{name} has been set to {limit!r}"
 
 
 def for_collating(table: dict[Any, Any], snapshot: Snapshot) -> Iterator[str]:

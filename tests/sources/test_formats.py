@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
-from PIL import Image, PngImagePlugin, WebPImagePlugin
+from PIL import Image, ImagePalette, PngImagePlugin, WebPImagePlugin
 from torch.utils.data import DataLoader
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
@@ -40,6 +40,7 @@ def mixed(tmp_path_factory):
         for kind in names
         for suffix in names.values()
     }
+    files["indexed.png"] = encode(photo(0, 40, 30).quantize(9), "PNG")
     return ImageFolder(folder_of(tmp_path_factory.mktemp("mixed"), files), STEPS)
 
 
@@ -113,6 +114,14 @@ print(*formats_off().values(), sep="; ")
     assert printed.count("this Pillow") == 2
 
 
+def test_the_older_mode_for_deep_grey_stays_native(tmp_path, monkeypatch):
+    monkeypatch.setitem(PngImagePlugin._MODES, (16, 0), ("I", "I;16B"))
+    root = folder_of(tmp_path, {"deep.png": pngs.png(seed=2, colour=pngs.GREY, depth=16)})
+    loader = FastLoader(ImageFolder(root, STEPS))
+    assert loader.explain().engine == "native"
+    assert_same_batches(loader, DataLoader(loader.dataset))
+
+
 def darkening(owner, name):
     def patched(image, *arguments):
         result = real(image, *arguments)
@@ -138,9 +147,16 @@ PATCHES = {
     "a PNG plugin": partial(another_plugin, "PNG"),
     "a WebP plugin": partial(another_plugin, "WEBP"),
     "a decoder": lambda: mock.patch.dict(Image.DECODERS, zip=lambda *_: 1 / 0),
+    "a PNG's layout": lambda: mock.patch.dict(PngImagePlugin._MODES, {(8, 2): ("RGB", "BGR")}),
+    "every PNG's layout": lambda: mock.patch.object(PngImagePlugin, "_MODES", {}),
+    "a palette": lambda: mock.patch.object(
+        ImagePalette.ImagePalette, "getdata", lambda palette: ("BGR", palette.palette)
+    ),
+    "no WebP": lambda: mock.patch.object(WebPImagePlugin, "SUPPORTED", False),
 }
 
 
+@pytest.mark.filterwarnings("ignore:image file could not be identified")
 @pytest.mark.parametrize("name", PATCHES)
 def test_a_patch_to_their_plugins_is_honoured(mixed, name):
     loader = FastLoader(mixed)
@@ -158,3 +174,21 @@ def test_pillows_limits_on_text_may_be_raised_and_hold_if_lowered(tmp_path, monk
     assert loader.explain().engine == "native"
     monkeypatch.setattr(PngImagePlugin, limit, 3)
     assert outcomes(loader) == [ValueError]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "outcome"),
+    [
+        ("MAX_TEXT_CHUNK", None, TypeError),
+        ("MAX_TEXT_CHUNK", 1e9, TypeError),
+        ("MAX_TEXT_CHUNK", 1 << 70, OverflowError),
+        ("MAX_TEXT_MEMORY", None, TypeError),
+    ],
+)
+def test_a_limit_that_pillow_cannot_use_fails_only_files_with_text(
+    tmp_path, monkeypatch, limit, value, outcome
+):
+    files = {"plain.png": pngs.png(), "text.png": pngs.png(after=pngs.METADATA)}
+    dataset = ImageFolder(folder_of(tmp_path, files), STEPS)
+    monkeypatch.setattr(PngImagePlugin, limit, value)
+    assert outcomes(FastLoader(dataset)) == [dataset[0][0].numpy().tobytes(), outcome]
