@@ -186,6 +186,13 @@ def test_packs_arrays_and_folders_share_a_batch(photo_folder, tmp_path, check, r
     assert not redone
 
 
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_cpus_share_changes_no_byte(photo_folder, check, jpegs, monkeypatch, name):
+    monkeypatch.setattr(cuda, "cpu_shares", lambda _: (share for share in (0, 0, 0.5, 1)))
+    check(ImageFolder(photo_folder, RECIPES[name](24)), 10)
+    assert jpegs == [10, 5, 0]
+
+
 def test_images_that_keep_their_size(tmp_path, check, on_kernels):
     dataset = ImageFolder(write_folder(tmp_path, 6, (33, 21)), v1.ToTensor())
     check(dataset, 4)

@@ -3,6 +3,7 @@
 Native threads do all of it (csrc/gpu/cuda_pool.h). Python only finds each batch its memory.
 """
 
+import time
 from functools import cache, partial
 
 import torch
@@ -11,6 +12,7 @@ from fastload import _core
 from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Request
 from fastload._engines.base.prefetch import Poll
+from fastload._engines.gpu.cpu_share import cpu_shares
 from fastload._engines.gpu.nvrtc import kernels_for
 from fastload._engines.gpu.output import Output, allocation_stream
 from fastload._platform.cores import core_share
@@ -23,7 +25,6 @@ _WORKSPACE_FOR_PIXEL, _LEAST_FOR_SAMPLE = 16, 128 << 10
 _FILE_SIZE = 512, 256
 # Even a small batch has room for a large photograph.
 _FEWEST_SAMPLES = 128
-_CPU_SHARE = 0.0
 
 
 class CudaDecoder:
@@ -39,7 +40,8 @@ class CudaDecoder:
         self._source_sizes = [each.size or _FILE_SIZE for each in request.pipeline.compiled]
         self._workspace: torch.Tensor | None = None
         request.meter.workers = threads = min(request.threads, core_share())
-        self._pool = _core.CudaPool(threads)
+        self._pool, self._cpu_shares = _core.CudaPool(threads), cpu_shares(threads)
+        next(self._cpu_shares)
 
     def submit(self, batch: Batch) -> Poll:
         count, output = len(batch), self.output
@@ -54,7 +56,7 @@ class CudaDecoder:
             (batch.images, self._workspace),
             batch.images.data_ptr(),
             count,
-            int(count * _CPU_SHARE),
+            int(count * self._cpu_shares.send(time.perf_counter())),
             batch.size,
             self._workspace.data_ptr(),
             len(self._workspace),

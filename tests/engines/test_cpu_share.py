@@ -1,0 +1,34 @@
+"""The CPU's share under decode="cuda", against loops whose speed at each share is known."""
+
+from collections import Counter
+
+import pytest
+
+from fastload._engines.gpu.cpu_share import cpu_shares
+
+
+def thirds_chosen(seconds_by_thirds, threads=16, batches=3000):
+    """Each batch takes the time of the share that was chosen four batches earlier."""
+    shares, now = cpu_shares(threads), 0.0
+    chosen = [round(3 * next(shares))] * 4
+    for number in range(batches):
+        now += seconds_by_thirds(number)[chosen[-4]] + 5 * (number % 37 == 0)
+        chosen.append(round(3 * shares.send(now)))
+    return chosen
+
+
+@pytest.mark.parametrize(
+    ("seconds", "best"),
+    [((1, 0.97, 0.94), 2), ((1, 0.97, 1.4), 1), ((1, 2, 4), 0), ((1, 0.999, 0.998), 0)],
+)
+def test_the_fastest_share_is_kept_and_a_tie_spares_the_cores(seconds, best):
+    assert Counter(thirds_chosen(lambda _: seconds))[best] > 2800
+
+
+def test_it_notices_when_the_cores_are_no_longer_spare():
+    chosen = thirds_chosen(lambda batch: (1, 0.9, 0.8) if batch < 200 else (1, 2, 4))
+    assert (chosen[150], chosen[1000]) == (2, 0)
+
+
+def test_few_cores_are_never_tried():
+    assert set(thirds_chosen(lambda _: (1, 0.5, 0.2), threads=4)) == {0}
