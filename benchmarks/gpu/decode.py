@@ -146,6 +146,7 @@ def gpu_megabytes(dataset: Any, batch_size: int, decode: str) -> list[int]:
 
     Decoders keep their memory until the process ends, so this must be the decoder's first use.
     """
+    torch.cuda.empty_cache()
     free, added = torch.cuda.mem_get_info()[0], []
     for _ in range(5):
         for _ in itertools.islice(from_fastload(dataset, batch_size, decode), 20):

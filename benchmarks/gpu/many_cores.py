@@ -1,4 +1,4 @@
-"""On a machine with many cores and a GPU: scaling, packing, training and memory, within 100 s.
+"""On a machine with many cores and a GPU: scaling, packing, training and memory, within 150 s.
 
     python -m benchmarks.gpu.many_cores imagenet/ --json results.json
 
@@ -27,11 +27,11 @@ from fastload._diagnose.measure.scratch import scratch_folder
 # In running order, with the share of the time that is kept for each. FastLoader's memory comes
 # last, so that no waiting process shares the cost of its libraries.
 SECTIONS = {
-    "scaling": 0.12,
-    "pack": 0.08,
-    "training": 0.35,
-    "memory_stock": 0.12,
-    "memory_fastload": 0.06,
+    "scaling": 0.08,
+    "pack": 0.3,
+    "training": 0.24,
+    "memory_stock": 0.08,
+    "memory_fastload": 0.04,
 }
 
 
@@ -97,7 +97,7 @@ def main(
     path: Annotated[Path, typer.Argument(help="An ImageFolder of JPEGs.")],
     results_file: Annotated[Path, typer.Option("--json")],
     section: Annotated[list[str] | None, typer.Option(help=", ".join(SECTIONS))] = None,
-    limit: Annotated[float, typer.Option(help="Seconds for the whole run.")] = 95,
+    limit: Annotated[float, typer.Option(help="Seconds for the whole run.")] = 145,
     tiny: Annotated[bool, typer.Option(help="Only try the code, on any machine.")] = False,
 ) -> None:
     """Run each section, or those named, and save the results after each."""
@@ -109,7 +109,7 @@ def main(
         waiting = [Section(name, scratch, tiny) for name in SECTIONS if name in (section or [name])]
         for each in waiting:
             running.callback(each.close)
-        prepare(path, scratch, 100 if tiny else 16_000)
+        prepare(path, scratch, 100 if tiny else 100_000)
         for each in waiting:
             each.await_imports(began + 0.27 * limit)
         while waiting:

@@ -91,7 +91,7 @@ def packing(setup: Setup) -> Figures:
 def training_feeds(setup: Setup, batch_size: int) -> dict[str, Batches]:
     """Batches from each decoder that starts, and "resident": one batch that stays on the GPU."""
     dataset, feeds = setup.dataset(), {}
-    for decode in ("cpu", "nvjpeg"):
+    for decode in ("cpu", "cuda"):
         sampler = RepeatingSampler(len(dataset))
         sampler.length = 10_000 * batch_size
         try:
