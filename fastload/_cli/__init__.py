@@ -9,6 +9,7 @@ from fastload._cli.bench import bench
 from fastload._cli.doctor import doctor
 from fastload._cli.info import info
 from fastload._cli.pack import pack
+from fastload._cli.unpack import unpack
 from fastload._cli.verify import verify
 
 app = typer.Typer(
@@ -31,7 +32,7 @@ def _fastload() -> None:
 
 
 # The commands, in the order that --help lists them.
-for command in (pack, info, verify, bench, doctor):
+for command in (pack, unpack, info, verify, bench, doctor):
     app.command()(command)
 
 

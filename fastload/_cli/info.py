@@ -19,11 +19,14 @@ _SHOWN_CLASSES = 10
 def info(
     pack: Annotated[str, typer.Argument(metavar="PACK", help="A pack, or one split of it.")],
     preview: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a contact sheet with labels here.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write a contact sheet with labels, boxes and masks here."
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Describe a pack: its splits, classes, sizes, settings and skipped files.
+    """Describe a pack: its splits, classes, fields, sizes, settings and skipped files.
 
     \b
     Example:
@@ -72,6 +75,10 @@ def _print_split(split: "SplitInfo", shrinking: str) -> None:
     say(f"  stored as   {'original bytes' if split.originals else shrinking} ({kinds})")
     for title, (least, median, most) in (("width", split.width), ("height", split.height)):
         say(f"  {title:<12}{least:,} to {most:,}, median {median:,}")
+    if split.appends:
+        say(f"  appends     {split.appends:,}")
+    for field in split.fields:
+        say(f"  field       {field.name}: {field.kind}, {filesize.decimal(field.bytes)}")
     if split.labelled and (counts := split.class_counts):
         empty = f"; classes with none: {counts.count(0):,}" if 0 in counts else ""
         say(f"  per class   {min(counts):,} to {max(counts):,} images{empty}")

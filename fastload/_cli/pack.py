@@ -3,25 +3,21 @@
 import re
 import sys
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
-from rich import filesize
 
-from fastload._cli.findings import describe_shrinking, findings_as_json, print_findings
+from fastload._cli.findings import findings_as_json
 from fastload._cli.output import JsonFlag, print_json, reporting_errors, say
-from fastload._cli.progress import duration, showing_progress
-
-if TYPE_CHECKING:
-    from fastload._packer.pack import PackSummary
+from fastload._cli.pack_summary import print_summary
+from fastload._cli.progress import showing_progress
 
 
 def pack(
     context: typer.Context,
     src: Annotated[
         str,
-        typer.Argument(metavar="SRC", help="An ImageFolder, a folder of them, or a Caffe LMDB."),
+        typer.Argument(metavar="SRC", help="A folder, tars or zips, parquet, or a Caffe LMDB."),
     ],
     dst: Annotated[str, typer.Argument(metavar="DST", help="The pack's directory, to be made.")],
     size: Annotated[
@@ -54,7 +50,47 @@ def pack(
     ] = None,
     labels: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="A list or CSV of names and labels. May be repeated."),
+        typer.Option(metavar="FILE", help="A list, CSV, JSON Lines or COCO file. May be repeated."),
+    ] = None,
+    name_column: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The images' column: a heading, or a number from 1."),
+    ] = None,
+    label_column: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN|none", help="The labels' column, or one-hot columns: a,b,c."),
+    ] = None,
+    split_column: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN|none", help="The column that names each image's split."),
+    ] = None,
+    fields: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B|all|none", help="The columns to keep as fields."),
+    ] = None,
+    multi_label: Annotated[
+        bool | None,
+        typer.Option(help="Whether a cell holds several labels. [default: ask if in doubt]"),
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The label files' encoding, such as cp1252.")
+    ] = None,
+    labels_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="name|folder|path|REGEX", help="Take labels from paths, as in cat.0.jpg."
+        ),
+    ] = None,
+    class_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Give every image this label.")
+    ] = None,
+    masks: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="The images' masks; in shards, their column."),
+    ] = None,
+    webdataset: Annotated[
+        bool | None,
+        typer.Option(help="Take tars for WebDataset shards. [default: by their members]"),
     ] = None,
     unlabelled: Annotated[
         bool, typer.Option("--unlabelled", help="Label images with no class folders as -1.")
@@ -62,11 +98,26 @@ def pack(
     apply_exif: Annotated[
         bool, typer.Option("--apply-exif", help="Turn images upright, as ImageFolder does not.")
     ] = False,
+    load_truncated: Annotated[
+        bool,
+        typer.Option("--load-truncated", help="Keep cut and garbled files, as Pillow loads them."),
+    ] = False,
+    max_pixels: Annotated[
+        str,
+        typer.Option(
+            metavar="PIXELS|none",
+            help="Skip larger images. [default: Pillow's 178,956,970]",
+            show_default=False,
+        ),
+    ] = "auto",
     strict: Annotated[
         bool, typer.Option("--strict", help="Stop at an unreadable file rather than skip it.")
     ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the pack at DST once the new one is whole.")
+    ] = False,
+    append: Annotated[
+        bool, typer.Option("--append", help="Add to the pack, or the split, at DST.")
     ] = False,
     distributed: Annotated[
         bool, typer.Option(help="Under torchrun or srun, share the work among the ranks.")
@@ -76,7 +127,7 @@ def pack(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Pack a folder of images for PackedDataset.
+    """Pack images, with their labels and other fields, for PackedDataset.
 
     If it is stopped, the same command goes on from the finished shards.
 
@@ -85,6 +136,9 @@ def pack(
       fastload pack imagenet/ out.lmdb
       fastload pack photos/ photos.lmdb --size 384 --quality 95
       fastload pack imagenet/val val.lmdb --labels LOC_val_solution.csv
+      fastload pack ILSVRC2012_img_train.tar train.lmdb
+      fastload pack coco/train2017 coco.lmdb --labels instances_train2017.json
+      fastload pack more/ out.lmdb/train --append
       torchrun --nproc-per-node 4 -m fastload pack imagenet/ out.lmdb
     """
     import fastload
@@ -94,7 +148,11 @@ def pack(
         quiet = distributed and launched_rank().number > 0  # Only rank 0 prints.
         # Every parameter above but --json is an argument of `fastload.pack`, under the same name.
         options = {name: value for name, value in context.params.items() if name != "as_json"}
-        options |= {"size": _parse_size(size), "shard_size": _parse_bytes(shard_size)}
+        options |= {"size": _parse_pixels("--size", size), "shard_size": _parse_bytes(shard_size)}
+        options["max_pixels"] = _parse_pixels("--max-pixels", max_pixels)
+        options["fields"] = (
+            [name.strip() for each in fields for name in each.split(",")] if fields else None
+        )
         options["subsampling"] = subsampling.replace(":", "")
         try:
             with showing_progress("Listing files", "Packing", quiet=quiet) as progress:
@@ -107,16 +165,16 @@ def pack(
     if as_json:
         print_json(asdict(summary) | findings_as_json(summary.skipped, summary.notes))
     else:
-        _print_summary(summary)
+        print_summary(summary)
 
 
-def _parse_size(text: str) -> int | Literal["auto"] | None:
+def _parse_pixels(flag: str, text: str) -> int | Literal["auto"] | None:
     if text == "auto":
         return "auto"
     if text.lower() == "none":
         return None
     if not text.isdecimal():
-        raise ValueError(f"--size takes a number of pixels or 'none', not {text!r}.")
+        raise ValueError(f"{flag} takes a number of pixels or 'none', not {text!r}.")
     return int(text)
 
 
@@ -126,35 +184,3 @@ def _parse_bytes(text: str) -> int:
         raise ValueError(f"--shard-size takes a size such as 500MB or 2GiB, not {text!r}.")
     number, prefix, binary = match.groups()
     return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
-
-
-def _print_summary(summary: "PackSummary") -> None:
-    from fastload._pack.format import REPORT, read_manifest
-
-    settings = read_manifest(Path(summary.path).resolve()).settings
-    eval_is_special = settings["raw"] or settings["size"] is not None
-    rate = max(summary.samples - summary.resumed, 0) / summary.seconds
-    say(
-        f"Packed {summary.samples:,} images of {summary.classes:,} classes into {summary.path}: "
-        f"{filesize.decimal(summary.bytes)} in {duration(summary.seconds)} ({rate:,.0f} img/s)."
-    )
-    if summary.resumed:
-        say(f"An earlier run had done {summary.resumed:,} of the files.")
-    for split in summary.splits:
-        name = f"{split.name}: " if split.name else ""
-        how = "original bytes kept" if split.originals else describe_shrinking(settings)
-        if split.originals and eval_is_special:
-            how += ", so that a model's score does not move (--no-keep-eval changes that)"
-        say(f"  {name}{split.samples:,} images, {filesize.decimal(split.bytes)}, {how}")
-
-    print_findings(summary.skipped, summary.notes, summary.warnings, Path(summary.path, REPORT))
-
-    names = [split.name for split in summary.splits]
-    training = next((name for name in names if name and "train" in name.lower()), names[0])
-    choice = f", split={training!r}" if training else ""
-    say()
-    say("Load it with your own transform:")
-    say()
-    say("from fastload import FastLoader, PackedDataset")
-    say(f"dataset = PackedDataset({summary.path!r}, transform{choice})")
-    say("loader = FastLoader(dataset, batch_size=256, shuffle=True, pin_memory=True)")

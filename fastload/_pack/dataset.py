@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import Dataset
 
+from fastload._pack.fields import Column
 from fastload._pack.format import Codec
 from fastload._pack.reader import open_split
 from fastload._storage.records import Records
@@ -35,6 +36,8 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         transform: Applied to each RGB PIL image.
         target_transform: Applied to each label.
         split: The split to read, if the pack has several.
+        fields: Makes each target a dict of these fields, in place of the label. "label" is one.
+        transforms: Applied to image and target together, in place of the two transforms above.
 
     `samples`, `imgs` and `targets` are plain lists, built on first use. As in ImageFolder,
     `samples` alone decides what is loaded: assign or edit it to filter, reorder or relabel.
@@ -42,7 +45,13 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
     Example:
         dataset = PackedDataset("out.lmdb", transform, split="train")
         loader = FastLoader(dataset, batch_size=256, shuffle=True)
+        image, target = PackedDataset("coco.lmdb", fields=["boxes", "labels"], transforms=joint)[0]
     """
+
+    fields: Sequence[str] | None = None
+    transforms: Callable[[Any, Any], tuple[Any, Any]] | None = None
+    # Whether either was passed. If not, a subclass may use those two names for its own ends.
+    _has_targets = False
 
     def __init__(
         self,
@@ -51,9 +60,15 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         target_transform: Callable[[Any], Any] | None = None,
         *,
         split: str | None = None,
+        fields: Sequence[str] | None = None,
+        transforms: Callable[[Any, Any], tuple[Any, Any]] | None = None,
     ) -> None:
         if isinstance(transform, str):
             raise TypeError(f"The second argument is the transform. Pass split={transform!r}.")
+        if isinstance(fields, str):
+            raise TypeError(f"`fields` takes a list of names. Pass fields=[{fields!r}].")
+        if transforms is not None and (transform is not None or target_transform is not None):
+            raise ValueError("Pass either transforms, or transform and target_transform, not both.")
         self._reader = open_split(root, split)
         self.root = root
         self.split = self._reader.split.name or None
@@ -61,6 +76,11 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         self.target_transform = target_transform
         self.classes = list(self._reader.classes)
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
+        if fields is not None or transforms is not None:
+            self._has_targets = True
+            self.fields = None if fields is None else list(fields)
+            self.transforms = transforms
+            self._columns()  # Now, so that a wrong name fails here and forked workers share them.
 
     @cached_property
     def samples(self) -> list[Entry]:
@@ -84,6 +104,10 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         number, target = self._entry(index)
         sample: Any = self._reader.load_image(number)
+        if self._has_targets:
+            (target,) = self._with_fields(np.array([number]), [target])
+            if self.transforms is not None:
+                sample, target = self.transforms(sample, target)
         if self.transform is not None:
             sample = self.transform(sample)
         if self.target_transform is not None:
@@ -100,13 +124,15 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
 
     def _locate(self, indices: NDArray[np.int64]) -> Records:
         """The byte ranges of a batch."""
-        listed = self._listed()
-        if listed is not None:
-            indices = np.array([self._number(listed[i][0]) for i in indices.tolist()], np.int64)
-        return self._reader.locate(indices)
+        return self._reader.locate(self._in_pack(indices))
+
+    def _targets(self, indices: NDArray[np.int64]) -> list[Any]:
+        """The labels or fields of a batch, before `target_transform`."""
+        labels = self._labels(indices)
+        return self._with_fields(self._in_pack(indices), labels) if self._has_targets else labels
 
     def _labels(self, indices: NDArray[np.int64]) -> list[Any]:
-        """The labels of a batch, before `target_transform`."""
+        """The labels of a batch."""
         listed = self._listed()
         if listed is None:
             return list(self._reader.rows["label"][indices].tolist())
@@ -137,12 +163,37 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         slots, listed = self._reader.disk_slots(), self._listed()
         return slots if listed is None else slots[[self._number(path) for path, _ in listed]]
 
+    def _columns(self) -> dict[str, Column | None]:
+        """The column of each field that is asked for. The label is in the index, and has none."""
+        split = self._reader.split
+        known = [field.name for field in split.fields] + ["label"] * split.labelled
+        names = self.fields or () if self._has_targets else ()
+        if unknown := [name for name in names if name not in known and name != "label"]:
+            raise ValueError(f"{os.fspath(self.root)} has no field {unknown[0]!r}. It has {known}.")
+        return {name: None if name == "label" else self._reader.column(name) for name in names}
+
+    def _with_fields(self, numbers: NDArray[np.int64], labels: list[Any]) -> list[Any]:
+        if self.fields is None:
+            return labels
+        targets: list[dict[str, Any]] = [{} for _ in labels]
+        for name, column in self._columns().items():
+            found = labels if column is None else column.values(numbers)
+            for target, value in zip(targets, found, strict=True):
+                target[name] = value
+        return targets
+
     # Samples come from the pack's index until `samples` or `imgs` is first used. From then on
     # they come from that list, which the user may edit at any time.
 
     def _listed(self) -> Sequence[Entry] | None:
         listed: Sequence[Entry] | None = vars(self).get("samples", vars(self).get("_first_list"))
         return listed
+
+    def _in_pack(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        listed = self._listed()
+        if listed is None:
+            return indices
+        return np.array([self._number(listed[i][0]) for i in indices.tolist()], np.int64)
 
     def _entry(self, index: int) -> tuple[int, Any]:
         """The number in the pack and the label of the sample at a position."""

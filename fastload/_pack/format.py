@@ -1,4 +1,4 @@
-"""The pack format, version 1: file names, index rows and the manifest.
+"""The pack format, versions 1 and 2: file names, index rows and the manifest.
 
 docs/reference/format.md specifies it.
 """
@@ -7,6 +7,7 @@ import json
 import os
 import re
 import stat
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, is_dataclass
 from enum import IntEnum
 from io import BufferedReader
@@ -18,7 +19,7 @@ import numpy as np
 from fastload import _core
 
 FORMAT = "fastload-pack"
-VERSION = 1
+VERSION = 2  # The newest. A pack with no fields and no appends is written as version 1.
 
 MANIFEST = "manifest.json"
 REPORT = "report.jsonl"
@@ -28,6 +29,9 @@ SHARD_FILE = "data.mdb"
 UNFINISHED = ".fastload-unfinished"
 
 SHARD_NAME = re.compile(r"shard-[0-9]+-[0-9]+")
+APPEND_FOLDER = re.compile(r"append-[0-9]+")
+COLUMN_FILE = re.compile(r"field-[0-9]+\.(idx|bin)")
+LATER_REPORT = re.compile(r"report-[0-9]+\.jsonl")
 SHARD_ID_KEY = b"id"
 NO_LABEL = -1
 MAX_CLASSES = 1 << 22  # Numeric labels make a class of every number up to the largest.
@@ -45,6 +49,7 @@ INDEX_ROW = np.dtype(
         ("codec", "<u4"),
     ]
 )
+FIELD_ROW = np.dtype([("offset", "<u8"), ("length", "<u4"), ("checksum", "<u4")])
 
 
 # The image formats that a record may hold: those that Pillow decodes itself. Others could run code,
@@ -87,8 +92,40 @@ class FileCheck:
 
 
 @dataclass(frozen=True)
+class Field:
+    """A field's name, and the kind of its values: one of `values.KIND_OF_TAG`, or "mixed"."""
+
+    name: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class ColumnFiles:
+    """The two files that hold a field's values for one part. Each value has its own checksum."""
+
+    rows: FileCheck
+    value_bytes: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """The samples that one run of the packer gave a split. `folder` is "" but for an append."""
+
+    folder: str
+    source: str
+    samples: int
+    index: FileCheck
+    paths: FileCheck
+    columns: list[ColumnFiles]
+
+
+@dataclass(frozen=True)
 class Split:
-    """One dataset of a pack. The only split of a plain ImageFolder's pack is named ""."""
+    """One dataset of a pack. The only split of a plain ImageFolder's pack is named "".
+
+    `source`, `index` and `paths` are those of its first part. In version 1 that is the only one,
+    and `parts` is empty.
+    """
 
     name: str
     source: str
@@ -99,11 +136,24 @@ class Split:
     index: FileCheck
     paths: FileCheck
     shards: list[Shard]
+    fields: Sequence[Field] = ()
+    parts: Sequence[Part] = ()
+
+    @property
+    def all_parts(self) -> Sequence[Part]:
+        """Its parts, in any version."""
+        return self.parts or [Part("", self.source, self.samples, self.index, self.paths, [])]
+
+    def folder_of(self, part: Part) -> str:
+        """A part's folder, from the pack's."""
+        return "/".join(filter(None, (self.name, part.folder)))
 
     @property
     def bytes(self) -> int:
         """Its size on disk, as written."""
-        return self.index.bytes + self.paths.bytes + sum(shard.bytes for shard in self.shards)
+        size = sum(part.index.bytes + part.paths.bytes for part in self.all_parts)
+        size += sum(c.rows.bytes + c.value_bytes for part in self.parts for c in part.columns)
+        return size + sum(shard.bytes for shard in self.shards)
 
 
 @dataclass(frozen=True)
@@ -114,6 +164,32 @@ class Manifest:
     classes: list[str]
     splits: list[Split]
     report: FileCheck
+    appends: Sequence[FileCheck] = ()  # The report of each.
+
+    @property
+    def version(self) -> int:
+        """The oldest format that can hold it."""
+        return 2 if self.appends or any(split.parts for split in self.splits) else 1
+
+
+def append_folder(number: int) -> str:
+    """The folder within each split that the nth append writes. The first run is number 0."""
+    return f"append-{number}" if number else ""
+
+
+def report_name(number: int) -> str:
+    """The report of the nth append."""
+    return f"report-{number}.jsonl" if number else REPORT
+
+
+def column_files(number: int) -> tuple[str, str]:
+    """The files of the nth field's rows, and of its values."""
+    return f"field-{number}.idx", f"field-{number}.bin"
+
+
+def can_name_a_split(name: str) -> bool:
+    """A split's name becomes a folder's, so it may not lead out of the pack."""
+    return not (name.startswith(".") or "/" in name or "\0" in name)
 
 
 def record_key(record: int) -> bytes:
@@ -142,7 +218,11 @@ def member(pack: Path, *names: str) -> Path:
 
 def encode_manifest(manifest: Manifest) -> bytes:
     """The contents of manifest.json."""
-    fields = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
+    fields = {"format": FORMAT, "version": manifest.version, **asdict(manifest)}
+    if manifest.version == 1:
+        del fields["appends"]
+        for split in fields["splits"]:
+            del split["fields"], split["parts"]
     return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1).encode() + b"\n"
 
 
@@ -164,7 +244,7 @@ def read_manifest(pack: Path) -> Manifest:
             f"{pack} has pack format version {version}, but this fastload reads only up to "
             f"version {VERSION}. Upgrade fastload."
         )
-    if fields.pop("checksum", None) != _checksum(fields) or version != VERSION:
+    if fields.pop("checksum", None) != _checksum(fields) or version not in (1, 2):
         raise DamagedPackError(f"{damaged}: its checksum does not match. Restore it from a copy.")
     try:
         manifest: Manifest = _parse(Manifest, fields)
@@ -182,6 +262,11 @@ def _parse(kind: Any, fields: dict[str, Any]) -> Any:
     """Build one of this module's dataclasses from JSON, checking each value's declared type."""
     values = {}
     for name, declared in kind.__annotations__.items():
+        if get_origin(declared) is Sequence:  # What version 2 added.
+            values[name] = tuple(
+                _parse(get_args(declared)[0], each) for each in fields.get(name, ())
+            )
+            continue
         value = fields[name]
         if is_dataclass(declared):
             value = _parse(declared, value)
@@ -201,10 +286,18 @@ def _check_manifest(manifest: Manifest) -> None:
         raise TypeError("class names must be strings")
     for split in manifest.splits:
         for shard in split.shards:
-            if not SHARD_NAME.fullmatch(shard.name):
+            folder, slash, name = shard.name.rpartition("/")
+            if not SHARD_NAME.fullmatch(name) or (slash and not APPEND_FOLDER.fullmatch(folder)):
                 raise ValueError(f"{shard.name!r} cannot name a shard")
-        if split.name.startswith(".") or "/" in split.name or "\0" in split.name:
+        if not can_name_a_split(split.name):
             raise ValueError(f"{split.name!r} cannot name a split")
         records = sum(shard.records for shard in split.shards)
-        if records != split.samples or split.index.bytes != records * INDEX_ROW.itemsize:
+        agree = records == split.samples == sum(part.samples for part in split.all_parts)
+        for part in split.all_parts:
+            if part.folder and not APPEND_FOLDER.fullmatch(part.folder):
+                raise ValueError(f"{part.folder!r} cannot name a part")
+            agree &= part.index.bytes == part.samples * INDEX_ROW.itemsize
+            sizes = [column.rows.bytes for column in part.columns]
+            agree &= sizes == [part.samples * FIELD_ROW.itemsize] * len(split.fields)
+        if not agree:
             raise ValueError(f"the counts of split {split.name!r} disagree")

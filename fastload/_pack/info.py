@@ -13,6 +13,15 @@ from fastload._pack.report import of_kind, read_report, summarise_warnings
 
 
 @dataclass(frozen=True)
+class FieldInfo:
+    """One field of a split."""
+
+    name: str
+    kind: str
+    bytes: int
+
+
+@dataclass(frozen=True)
 class SplitInfo:
     """One split. `width` and `height` hold the least, the median and the greatest."""
 
@@ -28,6 +37,8 @@ class SplitInfo:
     width: list[int]
     height: list[int]
     class_counts: list[int]
+    fields: list[FieldInfo]
+    appends: int
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ def describe_pack(root: str | os.PathLike[str]) -> PackInfo:
     findings = read_report(pack, manifest)
     return PackInfo(
         path=str(pack),
-        version=fmt.VERSION,
+        version=manifest.version,
         samples=sum(split.samples for split in splits),
         bytes=sum(split.bytes for split in splits),
         settings=manifest.settings,
@@ -79,6 +90,13 @@ def _describe_split(reader: SplitReader) -> SplitInfo:
         width=_spread(rows["width"]),
         height=_spread(rows["height"]),
         class_counts=np.bincount(rows["label"] + 1, minlength=len(reader.classes) + 1)[1:].tolist(),
+        fields=[
+            FieldInfo(
+                each.name, each.kind, sum(part.columns[n].value_bytes for part in split.parts)
+            )
+            for n, each in enumerate(split.fields)
+        ],
+        appends=sum(bool(part.folder) for part in split.parts),
     )
 
 

@@ -1,14 +1,18 @@
 """Draw a contact sheet of a pack, to see at a glance that pictures and labels belong together."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from fastload._pack import format as fmt
+from fastload._pack.overlay import draw_on
 from fastload._pack.reader import SplitReader, select_splits
+from fastload._pack.values import SPATIAL, parse
 
 _COLUMNS, _ROWS = 8, 3
 _TILE, _GAP, _LINE = 160, 8, 22
@@ -50,13 +54,23 @@ def _panel(reader: SplitReader, font: Font) -> Image.Image:
         image = reader.load_image(sample)
         scale = _TILE / max(image.size)
         image = image.resize([max(1, round(side * scale)) for side in image.size])
+        for array in _values(reader, sample, SPATIAL):
+            draw_on(image, array)
         margins = (_TILE - image.width) // 2, (_TILE - image.height) // 2
         draw.rectangle((left, top, left + _TILE - 1, top + _TILE - 1), "#eeeeee")
         panel.paste(image, (left + margins[0], top + margins[1]))
         label = int(reader.rows["label"][sample])
         caption = "no label" if label == fmt.NO_LABEL else f"{label}: {reader.classes[label]}"
+        if label == fmt.NO_LABEL:
+            caption = next(map(str, _values(reader, sample, ("str", "int", "float"))), caption)
         draw.text((left, top + _TILE + 3), _fitted(caption, font, _TILE), "black", font)
     return panel
+
+
+def _values(reader: SplitReader, sample: int, kinds: tuple[str, ...]) -> Iterator[Any]:
+    for field in reader.split.fields:
+        if field.kind in kinds:
+            yield parse(reader.column(field.name).read(np.array([sample]))[0])
 
 
 def _font() -> Font:

@@ -6,6 +6,7 @@ have more shards than the process may open.
 
 import io
 import os
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,12 @@ from PIL import Image
 from fastload import _core
 from fastload._pack import format as fmt
 from fastload._pack.btree import Place, find_values
+from fastload._pack.fields import Column
+from fastload._pack.files import REMEDY, read_joined, read_range
 from fastload._pack.format import Codec, DamagedPackError
 from fastload._storage.faults import raise_if_machine_fault
 from fastload._storage.records import ROW, Kind, Records
 
-_REMEDY = "Restore the pack from a copy, or pack again."
 _ROWS_AT_ONCE = 1 << 14  # Few enough to stay in the CPU's cache.
 
 
@@ -80,7 +82,10 @@ class SplitReader:
         self.pack = pack
         self.classes = classes
         self.split = split
-        self.rows = read_checked(pack, split.name, fmt.INDEX, split.index).view(fmt.INDEX_ROW)
+        indexes = [(split.folder_of(part), part.index) for part in split.all_parts]
+        self.rows = read_joined(pack, fmt.INDEX, indexes).view(fmt.INDEX_ROW)
+        self._part_ends = np.cumsum([part.samples for part in split.all_parts])
+        self._columns: dict[str, Column] = {}
         self._check_rows()
         self._files = [
             os.fsencode(fmt.member(pack, split.name, shard.name, fmt.SHARD_FILE))
@@ -105,19 +110,36 @@ class SplitReader:
             self._paths = names, np.flatnonzero(names == 0)
         names, ends = self._paths
         start = ends[sample - 1] + 1 if sample else 0
-        return self.split.source + os.fsdecode(names[start : ends[sample]].tobytes())
+        source = self.split.all_parts[int(self.parts_of(np.array([sample]))[0])].source
+        return source + os.fsdecode(names[start : ends[sample]].tobytes())
 
     def paths(self) -> list[str]:
         """The paths of all samples."""
-        names = os.fsdecode(self.read_paths().tobytes())
-        return [self.split.source + name for name in names.split("\0")[:-1]]
+        names, parts = iter(self.names()), self.split.all_parts
+        return [part.source + name for part in parts for name in islice(names, part.samples)]
+
+    def names(self) -> list[str]:
+        """The paths of all samples, each from the folder that it was packed from."""
+        return os.fsdecode(self.read_paths().tobytes()).split("\0")[:-1]
+
+    def parts_of(self, samples: NDArray[np.int64]) -> NDArray[np.intp]:
+        """The position in the split's parts of each sample's."""
+        return self._part_ends.searchsorted(samples, "right")
+
+    def column(self, name: str) -> Column:
+        """The values of one of the split's fields."""
+        if name not in self._columns:
+            number = [field.name for field in self.split.fields].index(name)
+            self._columns[name] = Column(self.pack, self.split, number, self.describe)
+        return self._columns[name]
 
     def read_paths(self) -> NDArray[np.uint8]:
         """The contents of paths.bin, checked."""
-        names = read_checked(self.pack, self.split.name, fmt.PATHS, self.split.paths)
+        files = [(self.split.folder_of(part), part.paths) for part in self.split.all_parts]
+        names = read_joined(self.pack, fmt.PATHS, files)
         if len(names) - np.count_nonzero(names) != self.split.samples:
             path = self.pack / self.split.name / fmt.PATHS
-            raise DamagedPackError(f"{path} does not hold one path a sample. {_REMEDY}")
+            raise DamagedPackError(f"{path} does not hold one path a sample. {REMEDY}")
         return names
 
     def describe(self, sample: int) -> str:
@@ -182,7 +204,7 @@ class SplitReader:
             raise_if_machine_fault(error, os.fsdecode(self._files[shard]))
             cause = getattr(error, "strerror", None) or error
             raise DamagedPackError(
-                f"Cannot read {self.where(sample)}: {cause}. {_REMEDY}"
+                f"Cannot read {self.where(sample)}: {cause}. {REMEDY}"
             ) from error
         return data
 
@@ -197,7 +219,7 @@ class SplitReader:
             if wrong.any():
                 raise DamagedPackError(
                     f"Row {start + wrong.argmax()} of {self.pack / self.split.name / fmt.INDEX} "
-                    f"names a record, class or codec that does not exist. {_REMEDY}"
+                    f"names a record, class or codec that does not exist. {REMEDY}"
                 )
 
     def _find_offsets_again(self, fd: int, shard: int) -> None:
@@ -221,26 +243,6 @@ class SplitReader:
         return f"{self.describe(sample)} (record {row['record']} of shard {shard})"
 
 
-def read_checked(pack: Path, folder: str, name: str, check: fmt.FileCheck) -> NDArray[np.uint8]:
-    """The contents of a file whose size and checksum the manifest gives."""
-    # Read, not mapped: a mapped file that is cut later raises SIGBUS.
-    path = fmt.member(pack, folder, name)
-    if not path.exists():
-        raise DamagedPackError(f"{path} is missing. {_REMEDY}")
-    with fmt.open_regular(path) as file:
-        if os.fstat(file.fileno()).st_size == check.bytes:
-            data = np.empty(check.bytes, np.uint8)
-            whole = file.readinto(data.data) == check.bytes
-            if whole and _core.crc32c(data.data) == check.checksum:
-                return data
-    raise DamagedPackError(f"{path} does not match its size and checksum. {_REMEDY}")
-
-
 def has_id(fd: int, places: dict[bytes, Place], shard: fmt.Shard) -> bool:
     """Whether an open shard stores the id that the manifest gives it."""
     return read_range(fd, *places.get(fmt.SHARD_ID_KEY, (0, 0))) == shard.id.encode()
-
-
-def read_range(fd: int, offset: int, length: int) -> bytes:
-    """The bytes of a range, or none if it passes the end: a bad length must allocate nothing."""
-    return os.pread(fd, length, offset) if offset + length <= os.fstat(fd).st_size else b""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastload._pack import format as fmt
-from fastload._pack.reader import read_checked
+from fastload._pack.files import read_checked
 
 _WARNINGS = {
     "clipped": "16-bit or float images that clip to white or black, as in ImageFolder",
@@ -33,15 +33,18 @@ def encode_report(findings: Iterable[Finding]) -> bytes:
     return "".join(json.dumps(finding._asdict()) + "\n" for finding in findings).encode()
 
 
-def read_report(pack: Path, manifest: fmt.Manifest) -> list[Finding]:
-    """The findings of the pack in a resolved directory."""
-    lines = read_checked(pack, "", fmt.REPORT, manifest.report).tobytes().splitlines()
-    try:
-        return [
-            Finding(*(str(f[name]) for name in Finding._fields)) for f in map(json.loads, lines)
-        ]
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise fmt.DamagedPackError(f"{pack / fmt.REPORT} is damaged: {error!r}") from None
+def read_report(pack: Path, manifest: fmt.Manifest, first: int = 0) -> list[Finding]:
+    """The findings of the pack in a resolved directory, from its `first` append on."""
+    findings = []
+    for number, check in list(enumerate([manifest.report, *manifest.appends]))[first:]:
+        name = fmt.report_name(number)
+        lines = read_checked(pack, "", name, check).tobytes().splitlines()
+        try:
+            for found in map(json.loads, lines):
+                findings.append(Finding(*(str(found[key]) for key in Finding._fields)))
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise fmt.DamagedPackError(f"{pack / name} is damaged: {error!r}") from None
+    return findings
 
 
 def of_kind(kind: str, findings: list[Finding]) -> list[tuple[str, str]]:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from fastload import _core
 from fastload._pack import format as fmt
 from fastload._pack.btree import Place, find_values
-from fastload._pack.reader import SplitReader, has_id, read_range, select_splits
+from fastload._pack.files import read_range
+from fastload._pack.reader import SplitReader, has_id, select_splits
 from fastload._pack.report import read_report
 
 
@@ -46,6 +47,9 @@ def verify_pack(
                 reader.read_paths()
             if reader is None:
                 continue
+            for each in split.fields:
+                with _noting_errors(result.damage):
+                    result.damage += reader.column(each.name).faults()
             order = np.argsort(reader.disk_slots())
             starts = np.searchsorted(reader.rows["shard"][order], range(1, len(split.shards)))
             faults = pool.map(partial(_check_shard, reader), split.shards, np.split(order, starts))

@@ -1,17 +1,19 @@
 """Turn the receipts of finished jobs into the index, the report and, last, the manifest."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 
-from fastload import _core
 from fastload._pack import format as fmt
+from fastload._pack.reader import SplitReader
 from fastload._pack.report import Finding, encode_report
-from fastload._packer.inputs.splits import SourceListing, SourceSplit
-from fastload._packer.jobs import ShardJob, keeps_originals
+from fastload._pack.values import SPATIAL
+from fastload._packer.columns import write_columns
+from fastload._packer.field_values import joined_kind
+from fastload._packer.inputs.listing import SourceListing, SourceSplit, unique_names
+from fastload._packer.jobs import ALREADY_PACKED, ShardJob, keeps_originals
 from fastload._packer.settings import PackSettings
 from fastload._packer.workspace import Workspace
 
@@ -21,28 +23,42 @@ def assemble(
 ) -> None:
     """Finish the pack. Readers take it for whole once the manifest exists."""
     _require_a_record(workspace, jobs)
-    findings = list(source.findings)
-    splits = []
+    findings, old = list(source.findings), workspace.old
+    splits = {split.name: split for split in old.splits} if old else {}
     for split in source.splits:
         own_jobs = [job for job in jobs if job.split is split]
-        entry, found = _write_split(workspace, split, own_jobs, source.classes, settings)
-        splits.append(entry)
-        findings += found
-    report = _write(workspace, workspace.root / fmt.REPORT, encode_report(findings))
-    manifest = fmt.Manifest(asdict(settings), source.classes, splits, report)
+        entry = _write_split(workspace, split, own_jobs, source.classes, settings, findings)
+        splits[split.name] = _joined(splits[split.name], entry) if split.name in splits else entry
+    report = workspace.write(
+        workspace.root / fmt.report_name(workspace.number), encode_report(findings)
+    )
+    manifest = fmt.Manifest(asdict(settings), source.classes, list(splits.values()), report)
+    if old:
+        workspace.require_unchanged()
+        manifest = replace(
+            old, classes=source.classes, splits=manifest.splits, appends=(*old.appends, report)
+        )
     workspace.write(workspace.root / fmt.MANIFEST, fmt.encode_manifest(manifest))
 
 
+def adds_nothing(workspace: Workspace, jobs: list[ShardJob]) -> bool:
+    """Whether every sample of an append is already in the pack, but for unreadable ones."""
+    has_old_samples = False
+    for receipt in map(workspace.load_receipt, jobs):
+        if receipt.shards:
+            return False
+        has_old_samples |= ALREADY_PACKED in receipt.skipped.values()
+    return has_old_samples
+
+
 def _require_a_record(workspace: Workspace, jobs: list[ShardJob]) -> None:
-    if any(workspace.load_receipt(job).shards for job in jobs):
+    if any(workspace.load_receipt(job).shards for job in jobs) or adds_nothing(workspace, jobs):
         return
     split = jobs[0].split
     position, reason = min(workspace.load_receipt(jobs[0]).skipped.items())
     for job in jobs:
         workspace.drop_receipt(job)
-    raise ValueError(
-        f"No image can be read. For example, {split.root}{split.files[position]}: {reason}"
-    )
+    raise ValueError(f"No image can be read. For example, {split.path(position)}: {reason}")
 
 
 def _write_split(
@@ -51,7 +67,9 @@ def _write_split(
     jobs: list[ShardJob],
     classes: list[str],
     settings: PackSettings,
-) -> tuple[fmt.Split, list[Finding]]:
+    findings: list[Finding],
+) -> fmt.Split:
+    old, folder = workspace.old_split(split.name), fmt.append_folder(workspace.number)
     rows = np.zeros(len(split.files), fmt.INDEX_ROW)
     stored = np.ones(len(split.files), bool)
     shards: list[fmt.Shard] = []
@@ -62,37 +80,66 @@ def _write_split(
         stored[list(receipt.skipped)] = False
         positions = job.positions[stored[job.positions]]
         rows[positions] = receipt.rows
-        rows["shard"][positions] += len(shards)
-        shards += receipt.shards
+        rows["shard"][positions] += len(shards) + len(old.shards if old else ())
+        shards += [replace(s, name=f"{folder}/{s.name}") if folder else s for s in receipt.shards]
         skipped |= receipt.skipped
         remarks |= receipt.remarks
     if skipped:
         rows = rows[stored]
+    names = list(compress(split.files, stored))
+    if old:  # `samples` finds a sample by its path, so no two may share one.
+        taken = SplitReader(workspace.root, classes, old).paths()
+        names = unique_names(
+            names, [p.removeprefix(split.root) for p in taken if p.startswith(split.root)]
+        )
     paths = bytearray()
-    for name in compress(split.files, stored):
+    for name in names:
         paths += os.fsencode(name) + b"\0"
 
-    remarks |= {position: ("skipped", reason) for position, reason in skipped.items()}
-    findings = [Finding(kind, split.path(i), why) for i, (kind, why) in sorted(remarks.items())]
-    if skipped and split.labelled:
+    remarks |= {
+        at: ("note" if why == ALREADY_PACKED else "skipped", why) for at, why in skipped.items()
+    }
+    findings += [Finding(kind, split.path(i), why) for i, (kind, why) in sorted(remarks.items())]
+    if skipped and split.labelled and not old:
         for label in np.setdiff1d(split.labels[~stored], np.append(rows["label"], fmt.NO_LABEL)):
             reason = "no readable images; the class keeps its label"
             findings.append(Finding("note", split.root + classes[label], reason))
-    directory = workspace.root / split.name
-    entry = fmt.Split(
+    directory = workspace.directory(split.name)
+    index = workspace.write(directory / fmt.INDEX, rows.view(np.uint8).data)
+    paths_check = workspace.write(directory / fmt.PATHS, memoryview(paths))
+    columns = write_columns(workspace, split, jobs, stored, findings)
+    part = fmt.Part(folder, split.root, len(rows), index, paths_check, list(columns.values()))
+    return fmt.Split(
         name=split.name,
         source=split.root,
         samples=len(rows),
-        skipped=len(skipped),
+        skipped=sum(reason != ALREADY_PACKED for reason in skipped.values()),
         labelled=split.labelled,
         originals=keeps_originals(split, settings),
-        index=_write(workspace, directory / fmt.INDEX, rows.view(np.uint8).data),
-        paths=_write(workspace, directory / fmt.PATHS, memoryview(paths)),
+        index=index,
+        paths=paths_check,
         shards=shards,
+        fields=tuple(columns),
+        parts=(part,) if folder or columns else (),
     )
-    return entry, findings
 
 
-def _write(workspace: Workspace, path: Path, data: bytes | memoryview) -> fmt.FileCheck:
-    workspace.write(path, data)
-    return fmt.FileCheck(len(data), _core.crc32c(data))
+def _joined(old: fmt.Split, new: fmt.Split) -> fmt.Split:
+    fields = list(old.fields if old.samples else new.fields)
+    for number, (ours, theirs) in enumerate(zip(old.fields, new.fields, strict=True)):
+        if old.samples and new.samples and ours != theirs:
+            if not {ours.kind, theirs.kind}.isdisjoint((*SPATIAL, "image")):
+                raise ValueError(
+                    f"The field {ours.name!r} is of the kind {ours.kind!r} in the pack, but "
+                    f"{theirs.kind!r} in the new samples. Give them the pack's kind."
+                )
+            fields[number] = fmt.Field(ours.name, joined_kind({ours.kind, theirs.kind}))
+    return replace(
+        old,
+        samples=old.samples + new.samples,
+        skipped=old.skipped + new.skipped,
+        labelled=old.labelled or new.labelled,
+        shards=old.shards + new.shards,
+        fields=tuple(fields),
+        parts=(*old.all_parts, *new.parts),
+    )

@@ -16,13 +16,18 @@ from numpy.typing import NDArray
 
 from fastload._pack import format as fmt
 from fastload._packer.convert import Record
-from fastload._packer.inputs.splits import SourceSplit
+from fastload._packer.inputs.listing import SourceSplit
 from fastload._packer.settings import PackSettings
 from fastload._packer.shard import ShardWriter, sync_directory
 
 # A job has one file for this many bytes of shard size. Records' sizes are not known beforehand, so
 # a job of larger records writes several shards.
 _BYTES_A_FILE = 64 << 10
+_WAITING_VALUE_BYTES = 4 << 20
+
+VALUE_ROW = np.dtype([("length", "<u4"), ("checksum", "<u4"), ("tag", "u1")])
+# In place of a reason for skipping: an append has met a sample that the pack has.
+ALREADY_PACKED = "left out: it is already in the pack"
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Receipt(NamedTuple):
     skipped: dict[int, str]  # The reason, by the file's position in the split.
     remarks: dict[int, tuple[str, str]]  # The kind and reason, likewise.
     stamps: str
+    values: NDArray[np.void]  # A `VALUE_ROW` for each field of each record, as in its values file.
 
 
 def keeps_originals(split: SourceSplit, settings: PackSettings) -> bool:
@@ -86,8 +92,13 @@ def digest(stamps: Iterable[bytes]) -> str:
 class JobWriter:
     """Takes the outcome of each of a job's files, in order, and writes the job's shards."""
 
-    def __init__(self, job: ShardJob, directory: Path) -> None:
+    def __init__(self, job: ShardJob, directory: Path, values_path: Path) -> None:
         self._job = job
+        self._values_path = values_path
+        self._values: list[bytes] = []
+        self._value_rows: list[tuple[int, int, int]] = []
+        self._waiting_bytes = 0
+        values_path.unlink(missing_ok=True)
         self._directory = directory
         self._shards: list[ShardWriter] = []
         self._skipped: dict[int, str] = {}
@@ -100,24 +111,45 @@ class JobWriter:
         if isinstance(outcome, str):
             self._skipped[position] = outcome
             return
+        label, checksums = int(self._job.split.labels[position]), outcome.checksums()
+        if self._job.split.packed.get(position) == (label, *checksums):
+            self._skipped[position] = ALREADY_PACKED
+            return
+        for value, checksum in zip(outcome.values, checksums[1:], strict=True):
+            self._values.append(value)
+            self._value_rows.append((len(value), checksum, value[0]))
+            self._waiting_bytes += len(value)
+        if self._waiting_bytes > _WAITING_VALUE_BYTES:
+            self._write_values(syncs=False)
         if outcome.remark:
             self._remarks[position] = outcome.remark
         if not (self._shards and self._shards[-1].has_room(outcome, self._job.settings.shard_size)):
             self._flush()
             name = f"{self._job.shard_prefix}{len(self._shards):02d}"
             self._shards.append(ShardWriter(self._directory / name))
-        self._shards[-1].add(outcome, int(self._job.split.labels[position]))
+        self._shards[-1].add(outcome, label)
 
     def finish(self) -> Receipt:
         """Put the shards safely on disk."""
         self._flush()
+        if self._value_rows:
+            self._write_values(syncs=True)
         finished = [shard.finish() for shard in self._shards]
         sync_directory(self._directory)
         for number, (_, rows) in enumerate(finished):
             rows["shard"] = number
         rows = np.concatenate([np.empty(0, fmt.INDEX_ROW), *(rows for _, rows in finished)])
         shards = [shard for shard, _ in finished]
-        return Receipt(shards, rows, self._skipped, self._remarks, digest(self._stamps))
+        values = np.array(self._value_rows, VALUE_ROW)
+        return Receipt(shards, rows, self._skipped, self._remarks, digest(self._stamps), values)
+
+    def _write_values(self, *, syncs: bool) -> None:
+        with self._values_path.open("ab") as file:
+            file.writelines(self._values)
+            if syncs:
+                file.flush()
+                os.fsync(file.fileno())
+        self._values, self._waiting_bytes = [], 0
 
     def _flush(self) -> None:
         if self._shards:

@@ -24,8 +24,11 @@ _MAX_JUNK = 32
 _MAX_GAPS = 16  # An encoder that has padded this often pads everywhere.
 
 
-def find_damage(data: bytes) -> str | None:
-    """What is wrong with a JPEG's coded data. With None, Pillow may still refuse it."""
+def find_damage(data: bytes, *, any_junk: bool = False) -> str | None:
+    """What is wrong with a JPEG's coded data. With None, Pillow may still refuse it.
+
+    `any_junk` passes padding of any length, which some garbled files cannot be told from.
+    """
     for _ in range(_MAX_GAPS):
         complaint = _core.check_jpeg(data)
         if not complaint or not complaint.startswith(_DAMAGE):
@@ -37,7 +40,7 @@ def find_damage(data: bytes) -> str | None:
                 return complaint
             continue
         found = _EXTRANEOUS.search(complaint)
-        mended = found and _without_padding(data, int(found[1]), int(found[2], 16))
+        mended = found and _without_padding(data, int(found[1]), int(found[2], 16), any_junk)
         if not mended:
             return complaint
         if len(mended) == len(data):  # The count was of single bytes at earlier restarts.
@@ -46,7 +49,7 @@ def find_damage(data: bytes) -> str | None:
     return None
 
 
-def _without_padding(data: bytes, counted: int, marker: int) -> bytes | None:
+def _without_padding(data: bytes, counted: int, marker: int, any_junk: bool) -> bytes | None:
     """The file less the first stretch that libjpeg skips, or None if that is not padding."""
     markers = [found.start() for found in _MARKER.finditer(data)]
     alike = [number for number, at in enumerate(markers) if data[at + 1] == marker]
@@ -69,18 +72,18 @@ def _without_padding(data: bytes, counted: int, marker: int) -> bytes | None:
         return None
     cut = cuts[place]
     mended = data[:cut] + data[end:]
-    return mended if _is_padding(data[cut:end], mended, cut) else None
+    return mended if _is_padding(data[cut:end], mended, cut, any_junk) else None
 
 
 def _skips(data: bytes) -> bool:
     return "extraneous" in (_core.check_jpeg(data) or "")
 
 
-def _is_padding(extra: bytes, mended: bytes, cut: int) -> bool:
+def _is_padding(extra: bytes, mended: bytes, cut: int, any_junk: bool) -> bool:
     if len(extra) > 3 and len(set(extra)) == 1:
         # If the run began inside the scan, it is a lost disk block that was decoded as picture.
         return not mended.endswith(extra[:1] * 8, 0, cut)
-    return not any(extra) or (len(extra) <= _MAX_JUNK and _ends_in_ones(mended, cut))
+    return not any(extra) or ((any_junk or len(extra) <= _MAX_JUNK) and _ends_in_ones(mended, cut))
 
 
 def _ends_in_ones(data: bytes, cut: int) -> bool:

@@ -45,7 +45,8 @@ def require_only_a_pack(root: Path) -> None:
         if Path(folder) == root:  # A manifest anywhere else is another pack's.
             own = _TOP_FILES
         links = {name for name in subfolders if Path(folder, name).is_symlink()}
-        if foreign := {*files} - own - _CLUTTER | links:
+        later = {n for n in files if fmt.COLUMN_FILE.fullmatch(n) or fmt.LATER_REPORT.fullmatch(n)}
+        if foreign := {*files} - own - later - _CLUTTER | links:
             raise FileExistsError(
                 f"{Path(folder, min(foreign))} is not part of the pack, so {root} is not "
                 "overwritten. Move it out first."

@@ -1,63 +1,55 @@
-"""`pack`, the public function that turns a folder of images into a pack."""
+"""`pack`, the public function that turns a folder, archives or a dataset into a pack."""
 
 import os
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Protocol
 
-from PIL import Image
+from PIL import Image, ImageFile
 
-from fastload._pack import format as fmt
-from fastload._pack.report import of_kind, read_report, summarise_warnings
-from fastload._packer.assemble import assemble
+from fastload._pack.report import of_kind
+from fastload._packer.append import OldPack
+from fastload._packer.assemble import adds_nothing, assemble
+from fastload._packer.convert import pillow_settings
 from fastload._packer.inputs.caffe import database_file
-from fastload._packer.inputs.splits import SourceListing, read_source
+from fastload._packer.inputs.doubts import note_class_counts
+from fastload._packer.inputs.listing import SourceListing
+from fastload._packer.inputs.options import ReadOptions
+from fastload._packer.inputs.scratch import Scratch
+from fastload._packer.inputs.source import open_source, source_paths
+from fastload._packer.inputs.stream import Stream
 from fastload._packer.jobs import ShardJob, plan_jobs
 from fastload._packer.overwrite import needs_replacing
 from fastload._packer.ranks import ALONE, Rank, follow, launched_rank, lead
 from fastload._packer.runner import run_jobs, strict_error
 from fastload._packer.settings import PackSettings, check_range
+from fastload._packer.spool import Spooling, spool
+from fastload._packer.summary import PackSummary, SplitSummary, summarise
 from fastload._packer.workspace import Workspace, check_destination, claim, plan_digest
 from fastload._platform.cores import core_share, usable_cores
 
+__all__ = ["PackSummary", "SplitSummary", "pack"]  # Old pickles name the summaries here.
+
 DEFAULT_SIZE = 256
+_PILLOW_MAX_PIXELS = 89_478_485  # Its default.
 
 StrPath = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class SplitSummary:
-    """One split of a new pack. `name` is None if the source had no splits."""
+class MapDataset(Protocol):
+    """A dataset that is read by index."""
 
-    name: str | None
-    samples: int
-    shards: int
-    bytes: int
-    originals: bool
-
-
-@dataclass(frozen=True)
-class PackSummary:
-    """What `pack` wrote. `skipped` and `notes` hold (path, reason) pairs."""
-
-    path: str
-    samples: int
-    classes: int
-    bytes: int
-    seconds: float
-    resumed: int
-    splits: list[SplitSummary]
-    warnings: list[str]
-    skipped: list[tuple[str, str]] = field(repr=False)
-    notes: list[tuple[str, str]] = field(repr=False)
+    def __getitem__(self, index: int, /) -> Any: ...
 
 
 def pack(
-    src: StrPath,
+    src: StrPath | Iterable[Any] | MapDataset,
     dst: StrPath,
     *,
     size: int | Literal["auto"] | None = "auto",
@@ -69,18 +61,33 @@ def pack(
     shuffle: bool = True,
     splits: bool | None = None,
     labels: StrPath | Sequence[StrPath] | None = None,
+    name_column: str | int | None = None,
+    label_column: str | int | None = None,
+    split_column: str | int | None = None,
+    fields: str | Sequence[str] | None = None,
+    multi_label: bool | None = None,
+    encoding: str | None = None,
+    labels_from: str | None = None,
+    class_name: str | None = None,
+    masks: StrPath | None = None,
+    webdataset: bool | None = None,
     unlabelled: bool = False,
     apply_exif: bool = False,
+    load_truncated: bool = False,
+    max_pixels: int | Literal["auto"] | None = "auto",
     strict: bool = False,
     overwrite: bool = False,
+    append: bool = False,
     distributed: bool = False,
     threads: int | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> PackSummary:
-    """Pack an ImageFolder, a folder of such splits or a Caffe database, for `PackedDataset`.
+    """Pack images, with their labels and any other fields, for `PackedDataset`.
 
     Args:
-        src: The folder of images, or the database. It is only read.
+        src: A folder; tars, zips or parquet files, as a path, a pattern or a list; a Caffe
+            database; or a dataset or iterable of (image, label) pairs or of dicts with an
+            "image", whose other keys become fields. It is only read.
         dst: The pack's directory. It must be new or empty, or this pack left unfinished.
         size: Shrink each image's short side to this. None keeps every file's own bytes.
             "auto" is 256, or None for a Caffe database.
@@ -91,11 +98,25 @@ def pack(
         shard_size: The most bytes in a shard.
         shuffle: Lay records on disk in a fixed shuffled order. Sample numbers do not change.
         splits: Whether the folders in `src` are splits or classes. None decides by their names.
-        labels: A list or CSV of file names and their labels, or several.
+        labels: A list, CSV, JSON Lines or COCO file of names and labels, or several.
+        name_column: The column of the images' names: a heading, or a number from 1.
+        label_column: That of the labels, or "none". Several with commas are one-hot columns.
+        split_column: That of the splits, or "none".
+        fields: The columns or keys to keep as fields, "all" or "none".
+        multi_label: Whether a cell holds several labels. None asks if that is in doubt.
+        encoding: That of the label files, if it is not UTF-8 or UTF-16.
+        labels_from: Take labels from paths: "name" (cat.0.jpg), "folder", "path", or a regular
+            expression with the label in a group.
+        class_name: Give every image this label.
+        masks: The folder of the images' masks, or their column in parquet or WebDataset.
+        webdataset: Whether tars are WebDataset shards or folders. None decides by their members.
         unlabelled: Accept images with no class folders, and give them the label -1.
         apply_exif: Turn images upright, which ImageFolder does not.
+        load_truncated: Keep cut and garbled files, as Pillow's LOAD_TRUNCATED_IMAGES does.
+        max_pixels: The largest image, or None for any. "auto" follows Pillow's MAX_IMAGE_PIXELS.
         strict: Stop at an unreadable file, rather than skip and report it.
         overwrite: Replace the pack at `dst`, once the new one is whole.
+        append: Add to the pack or the split at `dst`, with its own settings.
         distributed: Share the work with the other ranks of torchrun or srun, which must all call.
         threads: How many files to convert at once. None uses every core.
         progress: Called with the number of files done and the total.
@@ -103,15 +124,39 @@ def pack(
     Example:
         summary = fastload.pack("imagenet/", "out.lmdb", size=256)
         print(summary.samples, summary.skipped)
+        fastload.pack(({"image": path, "caption": text} for path, text in pairs), "captions.lmdb")
     """
-    started = time.perf_counter()
-    # Not a Path: samples keep the spelling that ImageFolder would give them.
-    source_path = os.path.expanduser(src)  # noqa: PTH111
+    started, progress = time.perf_counter(), progress or (lambda done, total: None)
     destination = Path(dst).expanduser()
-    if size == "auto":
-        size = None if database_file(source_path) else DEFAULT_SIZE
+    if append and overwrite:
+        raise ValueError("--append adds to a pack, and --overwrite replaces it. Pass only one.")
+    if max_pixels not in ("auto", None):
+        check_range("limit of pixels", max_pixels, 1, 1 << 52)
+    rank = launched_rank() if distributed else ALONE
+    if threads is None:
+        threads = usable_cores() if rank == ALONE else core_share()
+    check_range("number of threads", threads, 1, 4096)
+    lists = [labels] if isinstance(labels, str | os.PathLike) else labels or []
+    options = ReadOptions(
+        splits=splits,
+        unlabelled=bool(unlabelled),
+        labels=tuple(map(os.path.expanduser, lists)),
+        name_column=None if name_column is None else str(name_column),
+        label_column=None if label_column is None else str(label_column),
+        split_column=None if split_column is None else str(split_column),
+        fields=None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields),
+        multi_label=multi_label,
+        encoding=encoding,
+        labels_from=labels_from,
+        class_name=class_name,
+        masks=None if masks is None else os.path.expanduser(masks),  # noqa: PTH111
+        webdataset=webdataset,
+    )
+    replacing = overwrite and needs_replacing(destination)
+    paths = source_paths(src)
+    is_caffe = bool(paths and database_file(paths[0]))
     settings = PackSettings(
-        size=size,
+        size=(None if is_caffe else DEFAULT_SIZE) if size == "auto" else size,
         quality=quality,
         subsampling=subsampling,
         raw=bool(raw),
@@ -120,60 +165,94 @@ def pack(
         shuffle=bool(shuffle),
         apply_exif=bool(apply_exif),
     )
-    rank = launched_rank() if distributed else ALONE
-    if threads is None:
-        threads = usable_cores() if rank == ALONE else core_share()
-    check_range("number of threads", threads, 1, 4096)
-    replacing = overwrite and needs_replacing(destination)
-    _check_paths(source_path, destination, replacing)
-    lists = [labels] if isinstance(labels, str | os.PathLike) else labels or []
-    source = read_source(
-        source_path, splits=splits, unlabelled=unlabelled, labels=[*map(os.path.expanduser, lists)]
-    )
-    if strict and (unreadable := of_kind("skipped", source.findings)):
-        raise strict_error(*unreadable[0])
+    old = OldPack(destination, may_merge=splits is False) if append else None
+    if old:
+        defaults, given = pack.__kwdefaults__ or {}, asdict(settings) | {"size": size}
+        settings = old.settings(
+            {name: given[name] for name in given if given[name] != defaults[name]}
+        )
+    elif not replacing:
+        check_destination(destination, may_be_whole=True)
+    _check_apart(paths, destination, replacing)
 
     # Load Pillow's plugins now. If it ran out of descriptors doing so later, it would never retry.
     Image.init()
-    workspace = Workspace(destination, source, replacing=replacing)
-    run = _Run(workspace, source, settings, threads, strict, progress or (lambda done, total: None))
-    with warnings.catch_warnings():
+    with (
+        closing(Scratch(destination)) as scratch,
+        pillow_settings(load_truncated, max_pixels),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", module=r"PIL\.")  # Pillow's warnings name no file.
-        resumed = run.lead(rank, overwrite) if rank.number == 0 else run.follow(rank)
-    return _summarise(destination, time.perf_counter() - started, resumed)
+        source = open_source(src, paths, options, scratch)
+        if isinstance(source, Stream):
+            choose = partial(_stream_settings, settings, old)
+            source = spool(
+                source,
+                options,
+                Spooling(scratch, choose, threads, strict, old.samples if old else 0, progress),
+            )
+        if strict and (unreadable := of_kind("skipped", source.findings)):
+            raise strict_error(*unreadable[0])
+        plan = plan_digest(source, settings) + _pillow_plan() + (destination.name if old else "")
+        if old:
+            source, destination = old.fit(source), destination.parent if old.named else destination
+        else:
+            source = replace(source, findings=[*source.findings, *note_class_counts(source)])
+        workspace = Workspace(
+            old.path if old else destination,
+            source,
+            replacing=replacing,
+            old=old.manifest if old else None,
+        )
+        run = _Run(workspace, source, settings, plan, threads, strict, progress)
+        resumed = run.run(rank, overwrite)
+    return summarise(destination, source, time.perf_counter() - started, resumed, run.has_written)
 
 
 @dataclass
 class _Run:
-    """One process's part in a pack. `lead` and `follow` return how many files were done before."""
+    """One process's part in a pack. `run` returns how many files were done before."""
 
     workspace: Workspace
     source: SourceListing
     settings: PackSettings
+    plan: str
     threads: int
     strict: bool
     progress: Callable[[int, int], object]
+    has_written: bool = True
 
     def __post_init__(self) -> None:
         self._jobs = [
             job for split in self.source.splits for job in plan_jobs(split, self.settings)
         ]
-        self._plan = plan_digest(self.source, self.settings)
 
-    def lead(self, rank: Rank, restart: bool) -> int:
+    def run(self, rank: Rank, restart: bool) -> int:
+        if self.workspace.finish_killed_run(self.plan, tidy=rank.number == 0):
+            return _files(self._jobs)
+        if not (self.workspace.old or self.workspace.replaces) and rank.number == 0:
+            check_destination(self.workspace.root)
+        return self._lead(rank, restart) if rank.number == 0 else self._follow(rank)
+
+    def _lead(self, rank: Rank, restart: bool) -> int:
         with (
-            claim(self.workspace, self._plan, restart=restart, tidy=rank == ALONE),
-            lead(self.workspace, rank, self._plan) as leader,
+            claim(self.workspace, self.plan, restart=restart, tidy=rank == ALONE),
+            lead(self.workspace, rank, self.plan) as leader,
         ):
             left = self.workspace.jobs_left(self._jobs, redo_skipped=self.strict)
             self._pack(leader.share_out(left), left, leader.check)
             while unclaimed := leader.wait():
                 self._pack(unclaimed, left, leader.check)
-            assemble(self.workspace, self.source, self._jobs, self.settings)
+            # Other ranks wait for a new manifest, so they get one even with nothing in it.
+            if rank == ALONE and adds_nothing(self.workspace, self._jobs):
+                self.workspace.discard_append()
+                self.has_written = False
+            else:
+                assemble(self.workspace, self.source, self._jobs, self.settings)
         return self._resumed(left)
 
-    def follow(self, rank: Rank) -> int:
-        with follow(self.workspace, rank, self._plan) as follower:
+    def _follow(self, rank: Rank) -> int:
+        with follow(self.workspace, rank, self.plan) as follower:
             share, left = follower.join()
             self._pack(share, left, follower.check)
         return self._resumed(left)
@@ -199,43 +278,30 @@ def _files(jobs: list[ShardJob]) -> int:
     return sum(len(job.positions) for job in jobs)
 
 
-def _check_paths(src: str, dst: Path, replacing: bool) -> None:
-    source = Path(src)
-    if not src or not source.exists():
-        raise FileNotFoundError(f"The source folder {src} does not exist.")
-    if not source.is_dir() and not database_file(src):
-        raise NotADirectoryError(f"{src} is a file. The source must be a folder of images.")
-    if (source / fmt.MANIFEST).exists() and (source / fmt.REPORT).exists():
-        raise ValueError(f"{src} is already a pack. The folder of images comes first: SRC DST.")
-    if not replacing:
-        check_destination(dst)
-    elif source.resolve().is_relative_to(dst.resolve()):
-        raise ValueError(f"{src} is inside {dst}, which would be replaced. Choose another.")
-    if Path(os.path.realpath(dst)).is_relative_to(source.resolve()):
-        raise ValueError(
-            f"{dst} is inside {src}, where it would be taken for a class or a split. "
-            "Choose a destination outside it."
-        )
-
-
-def _summarise(path: Path, seconds: float, resumed: int) -> PackSummary:
-    manifest = fmt.read_manifest(path.resolve())
-    findings = read_report(path.resolve(), manifest)
-    splits = [
-        SplitSummary(
-            split.name or None, split.samples, len(split.shards), split.bytes, split.originals
-        )
-        for split in manifest.splits
-    ]
-    return PackSummary(
-        path=str(path),
-        samples=sum(split.samples for split in splits),
-        classes=len(manifest.classes),
-        bytes=sum(split.bytes for split in splits),
-        seconds=seconds,
-        resumed=resumed,
-        splits=splits,
-        warnings=summarise_warnings(findings, manifest.settings["apply_exif"]),
-        skipped=of_kind("skipped", findings),
-        notes=of_kind("note", findings),
+def _stream_settings(
+    settings: PackSettings, old: OldPack | None, split: str, for_evaluation: bool
+) -> PackSettings:
+    if old:
+        _, for_evaluation = old.target(split, for_evaluation)
+    return (
+        replace(settings, size=None, raw=False)
+        if for_evaluation and settings.keep_eval
+        else settings
     )
+
+
+def _pillow_plan() -> str:
+    """Pillow's settings decide what is skipped, so a run under others does not resume this one."""
+    found = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
+    return "" if found == (False, _PILLOW_MAX_PIXELS) else repr(found)
+
+
+def _check_apart(paths: list[str], dst: Path, replacing: bool) -> None:
+    for src in paths:
+        if replacing and Path(src).resolve().is_relative_to(dst.resolve()):
+            raise ValueError(f"{src} is inside {dst}, which would be replaced. Choose another.")
+        if Path(os.path.realpath(dst)).is_relative_to(Path(src).resolve()):
+            raise ValueError(
+                f"{dst} is inside {src}, where it would be taken for a class or a split. "
+                "Choose a destination outside it."
+            )

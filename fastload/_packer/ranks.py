@@ -22,7 +22,6 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from fastload._pack import format as fmt
 from fastload._packer.workspace import Workspace
 
 HEARTBEAT_SECONDS = 0.25
@@ -215,20 +214,14 @@ class Follower(_Member):
             self._publish(done=True)
         assert self._leader
         status = self._leader
-        while not self._is_whole():
+        while not self._workspace.is_whole():
             status = self._read(0) or status
             try:
                 self._require_leader(status)
             except OSError:
-                if not self._is_whole():
+                if not self._workspace.is_whole():
                     raise
             time.sleep(HEARTBEAT_SECONDS)
-
-    def _is_whole(self) -> bool:
-        workspace = self._workspace
-        if workspace.replaces:
-            return not workspace.root.exists()
-        return (workspace.root / fmt.MANIFEST).exists()
 
     def _poll(self) -> None:
         status = self._read(0)

@@ -3,9 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 
-from fastload._packer.convert import Record, convert_sample
+from fastload._packer.convert import Record, convert_image
+from fastload._packer.field_values import fit_to_image
+from fastload._packer.inputs.scan import read_file
 from fastload._packer.jobs import JobWriter, ShardJob
 from fastload._packer.workspace import Workspace
 
@@ -33,7 +36,7 @@ def run_jobs(
     try:
         outcomes = _convert_in_order(jobs, converters, threads)
         for job in jobs:
-            writer = JobWriter(job, workspace.root / job.split.name)
+            writer = JobWriter(job, workspace.directory(job.split.name), workspace.values_path(job))
             for position in job.positions.tolist():
                 file_stamp, outcome = next(outcomes)
                 if strict and isinstance(outcome, str):
@@ -69,7 +72,12 @@ def _convert_in_order(
                 or len(ahead) * task_bytes > _BYTES_AHEAD
             ):
                 outcomes = ahead.popleft().result()
-                size = sum(len(record.data) for _, record in outcomes if isinstance(record, Record))
+                size = sum(
+                    len(data)
+                    for _, each in outcomes
+                    if isinstance(each, Record)
+                    for data in (each.data, *each.values)
+                )
                 task_bytes += (size - task_bytes) / 4
                 yield from outcomes
     while ahead:
@@ -78,7 +86,16 @@ def _convert_in_order(
 
 def _convert(job: ShardJob, positions: list[int]) -> list[Outcome]:
     # Stamped first, so that a file changed while it is read counts as changed.
-    return [(job.stamp(at), convert_sample(job.split, at, job.settings)) for at in positions]
+    return [(job.stamp(at), _convert_sample(job, at)) for at in positions]
+
+
+def _convert_sample(job: ShardJob, position: int) -> Record | str:
+    split, path = job.split, job.split.path(position)
+    load = partial(split.store.load, position) if split.store else partial(read_file, path)
+    outcome = convert_image(load, path, job.settings)
+    if isinstance(outcome, str) or split.is_converted or not split.fields:
+        return outcome
+    return fit_to_image(outcome, split.fields, split.values(position), path)
 
 
 def _finish(job: ShardJob, writer: JobWriter, workspace: Workspace) -> None:

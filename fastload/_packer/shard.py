@@ -37,7 +37,7 @@ class ShardWriter:
 
     def add(self, record: Record, label: int) -> None:
         """Append a record."""
-        data, checksum, width, height, codec, _ = record
+        data, checksum, width, height, codec = record[:5]
         number = len(self._rows)
         self._rows.append((0, len(data), checksum, 0, number, width, height, label, codec))
         self._waiting.append((fmt.record_key(number), data))

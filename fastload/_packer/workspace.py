@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -18,21 +18,25 @@ from typing import BinaryIO
 
 import numpy as np
 
+from fastload import _core
 from fastload._pack import format as fmt
-from fastload._packer.inputs.splits import SourceListing
-from fastload._packer.jobs import Receipt, ShardJob, digest
+from fastload._packer.inputs.listing import SourceListing
+from fastload._packer.jobs import VALUE_ROW, Receipt, ShardJob, digest
 from fastload._packer.overwrite import replacement_path, require_only_a_pack, swap_in
 from fastload._packer.settings import PackSettings
 from fastload._packer.shard import sync_directory
 
 
-def check_destination(dst: Path) -> None:
-    """Refuse any destination but a new path, an empty directory or an unfinished pack."""
-    if not os.path.lexists(dst):
+def check_destination(dst: Path, *, may_be_whole: bool = False) -> None:
+    """Refuse any destination but a new path, an empty directory or an unfinished pack.
+
+    With `may_be_whole`, that includes a pack whose packer was killed just after the manifest.
+    """
+    if not os.path.lexists(dst) or (may_be_whole and (dst / fmt.UNFINISHED).is_dir()):
         return
     whole = (dst / fmt.MANIFEST).exists()
     if whole or not dst.is_dir() or (any(dst.iterdir()) and not (dst / fmt.UNFINISHED).is_dir()):
-        way_out = "pass --overwrite" if whole else "remove it"
+        way_out = "pass --overwrite or --append" if whole else "remove it"
         raise FileExistsError(f"{dst} already exists. Choose another destination, or {way_out}.")
 
 
@@ -49,29 +53,88 @@ def claim(workspace: "Workspace", plan: str, *, restart: bool, tidy: bool) -> It
         workspace.lock("ranks", fcntl.LOCK_EX).close()  # A rank may outlive its leader.
         if workspace.replaces:
             (root / fmt.MANIFEST).unlink(missing_ok=True)  # An earlier run stopped before the swap.
-        check_destination(root)  # Another packer may have finished in the meantime.
+        workspace.require_unchanged()  # Another packer may have finished in the meantime.
         workspace.begin(plan, restart)
         try:
             yield
         except BaseException:
-            if tidy and not workspace.has_receipts():
+            if tidy and not workspace.has_receipts() and not workspace.is_whole():
                 with suppress(OSError):
                     workspace.remove(keep_directory=existed)
             raise
         if workspace.replaces:
             swap_in(root, workspace.replaces)
-    shutil.rmtree((workspace.replaces or root) / fmt.UNFINISHED, ignore_errors=True)
+        _remove_state((workspace.replaces or root) / fmt.UNFINISHED)
+    with suppress(OSError):  # NFS keeps a deleted file for as long as it is open, as the lock was.
+        ((workspace.replaces or root) / fmt.UNFINISHED).rmdir()
+
+
+def _remove_state(folder: Path) -> None:
+    """The plan goes last, so that the same command can tell that it was this one that finished."""
+    for path in folder.glob("*.*"):
+        with suppress(OSError):
+            path.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 class Workspace:
-    """Where a pack is written: its destination, or beside the pack that it `replaces`."""
+    """Where a pack is written: its destination, or beside the pack that it `replaces`.
 
-    def __init__(self, dst: Path, source: SourceListing, *, replacing: bool) -> None:
+    For an append, `old` is the manifest that it adds to.
+    """
+
+    def __init__(
+        self, dst: Path, source: SourceListing, *, replacing: bool, old: fmt.Manifest | None = None
+    ) -> None:
         self.replaces = dst.resolve() if replacing else None
         self.root = replacement_path(self.replaces) if self.replaces else dst
         self.state_folder = self.root / fmt.UNFINISHED
+        self.old = old
+        self.number = len(old.appends) + 1 if old else 0  # Of the append.
         self._name = dst
         self._splits = [split.name for split in source.splits]
+
+    def directory(self, split: str) -> Path:
+        """Where a split's new files go."""
+        return self.root / split / fmt.append_folder(self.number)
+
+    def old_split(self, name: str) -> fmt.Split | None:
+        """The split that is appended to, if there is one."""
+        return next((s for s in self.old.splits if s.name == name), None) if self.old else None
+
+    def values_path(self, job: ShardJob) -> Path:
+        """Where a job leaves its fields' values."""
+        return self._receipt_path(job).with_suffix(".values")
+
+    def is_whole(self) -> bool:
+        """Whether what is being written is in its place."""
+        if self.replaces:
+            return not self.root.exists()
+        if self.old:
+            return len(fmt.read_manifest(self.root).appends) >= self.number
+        return (self.root / fmt.MANIFEST).exists()
+
+    def require_unchanged(self) -> None:
+        """Refuse a destination that is no longer as it was found."""
+        if self.old is None:
+            check_destination(self.root)
+        elif fmt.read_manifest(self.root) != self.old:
+            raise FileExistsError(f"{self._name} has just been changed. Run the command again.")
+
+    def finish_killed_run(self, plan: str, *, tidy: bool) -> bool:
+        """Whether a run of this plan was killed just after it wrote the manifest."""
+        if self.replaces or not (self.root / fmt.MANIFEST).exists():
+            return False
+        try:
+            found = (self.state_folder / "plan").read_text()
+        except FileNotFoundError:
+            return False
+        if found != (f"{plan} {self.number - 1}" if self.old else plan):
+            return False
+        if tidy:
+            with self.lock("lock", fcntl.LOCK_EX):
+                _remove_state(self.state_folder)
+        return True
 
     def lock(self, name: str, kind: int) -> BinaryIO:
         """Take a lock, which lasts until the file is closed or the process dies."""
@@ -95,7 +158,10 @@ class Workspace:
     def begin(self, plan: str, restart: bool) -> None:
         """Record the plan, or check that it is the one whose jobs are already here."""
         path = self.state_folder / "plan"
-        if path.exists() and path.read_text() != plan:
+        plan = f"{plan} {self.number}" if self.old else plan
+        if self.old and not (path.exists() and path.read_text() == plan):
+            self.discard_append()
+        elif path.exists() and path.read_text() != plan:
             if not restart:
                 raise FileExistsError(
                     f"{self.root} is an unfinished pack of other files or settings. Run the first "
@@ -104,17 +170,35 @@ class Workspace:
             self._clear()
         self.write(path, plan.encode())
         for name in self._splits:
-            (self.root / name).mkdir(exist_ok=True)
+            self.directory(name).mkdir(parents=True, exist_ok=True)
+            sync_directory(self.directory(name).parent)
 
-    def write(self, path: Path, data: bytes | memoryview) -> None:
+    def write(self, path: Path, data: bytes | memoryview) -> fmt.FileCheck:
         """Write a file so that it is either whole or absent, even after a power cut."""
+        return fmt.FileCheck(self.write_pieces(path, [data]), _core.crc32c(data))
+
+    def write_pieces(self, path: Path, pieces: Iterable[bytes | memoryview]) -> int:
+        """As `write`, for a file that may not fit in memory. Returns its size."""
         draft = self.state_folder / f"{path.name}.draft"
         with draft.open("wb") as file:
-            file.write(data)
+            size = sum(map(file.write, pieces))
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
         sync_directory(path.parent)
+        return size
+
+    def discard_append(self) -> None:
+        """Delete what was written for this append's number, which no manifest names yet."""
+        for receipt in self.state_folder.glob("*.receipt"):
+            receipt.unlink()
+        folder = fmt.append_folder(self.number)
+        for path in [*self.root.glob(folder), *self.root.glob(f"*/{folder}/")]:
+            if path.parent != self.root or self.old_split(""):  # Else it is a split of that name.
+                shutil.rmtree(path)
+                with suppress(OSError):
+                    path.parent.rmdir()  # A new split's folder, if that is now empty.
+        (self.root / fmt.report_name(self.number)).unlink(missing_ok=True)
 
     def save_receipt(self, job: ShardJob, receipt: Receipt) -> None:
         """Mark a job as done."""
@@ -124,6 +208,7 @@ class Workspace:
             "skipped": list(receipt.skipped.items()),
             "remarks": list(receipt.remarks.items()),
             "stamps": receipt.stamps,
+            "values": base64.b64encode(receipt.values.tobytes()).decode(),
         }
         self.write(self._receipt_path(job), json.dumps(fields).encode())
 
@@ -136,6 +221,7 @@ class Workspace:
             dict(fields["skipped"]),
             {position: (kind, reason) for position, (kind, reason) in fields["remarks"]},
             fields["stamps"],
+            np.frombuffer(base64.b64decode(fields.get("values", "")), VALUE_ROW),
         )
 
     def has_receipts(self) -> bool:
@@ -156,9 +242,12 @@ class Workspace:
 
     def remove(self, *, keep_directory: bool) -> None:
         """Remove a pack that has no finished job, and only the files that packing made."""
-        self._remove_shards(None)
-        for name in filter(None, self._splits):
-            (self.root / name).rmdir()
+        if self.old:
+            self.discard_append()
+        else:
+            self._remove_shards(None)
+            for name in filter(None, self._splits):
+                (self.root / name).rmdir()
         shutil.rmtree(self.state_folder)
         if not keep_directory:
             self.root.rmdir()
@@ -174,10 +263,13 @@ class Workspace:
                 path.unlink()
 
     def _is_done(self, job: ShardJob, redo_skipped: bool) -> bool:
-        directory = self.root / job.split.name
+        directory = self.directory(job.split.name)
         try:
             receipt = self.load_receipt(job)
             if redo_skipped and receipt.skipped:
+                return False
+            size = receipt.values["length"].sum()
+            if size and self.values_path(job).stat().st_size != size:
                 return False
             return receipt.stamps == digest(map(job.stamp, job.positions.tolist())) and all(
                 (directory / shard.name / fmt.SHARD_FILE).stat().st_size == shard.bytes
@@ -188,7 +280,7 @@ class Workspace:
 
     def _remove_shards(self, of_jobs: set[tuple[str, str]] | None) -> None:
         for name in self._splits:
-            for path in list((self.root / name).iterdir()):
+            for path in list(self.directory(name).iterdir()):
                 job = name, path.name.rstrip("0123456789")
                 if fmt.SHARD_NAME.fullmatch(path.name) and (of_jobs is None or job in of_jobs):
                     shutil.rmtree(path)
@@ -199,10 +291,12 @@ class Workspace:
 
 def plan_digest(source: SourceListing, settings: PackSettings) -> str:
     """A hash of the file list and the settings, which together decide the jobs."""
-    plan = hashlib.sha256(json.dumps([fmt.VERSION, asdict(settings), source.classes]).encode())
+    plan = hashlib.sha256(json.dumps([1, asdict(settings), source.classes]).encode())
     for split in source.splits:
         plan.update(json.dumps([split.name, split.for_evaluation, len(split.files)]).encode())
         plan.update(split.labels.tobytes())
-        for name in split.files:
+        if split.fields or split.digest:
+            plan.update(json.dumps([split.fields, split.digest]).encode())
+        for name in () if split.is_converted else split.files:  # A stream's digest says more.
             plan.update(os.fsencode(name) + b"\0")
     return plan.hexdigest()

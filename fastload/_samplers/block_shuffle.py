@@ -20,6 +20,7 @@ _READ_BYTES = 4 << 20
 _LONGEST_GAP = 1 << 20
 # Indices taken faster than this are being skipped or listed, not loaded.
 _SKIPPING_SECONDS_EACH = 2e-6
+_CHANCE_DRAWS = 16
 
 
 class _Extent(NamedTuple):
@@ -67,6 +68,7 @@ class BlockShuffleSampler(DistributedSampler[int]):
                 raise ValueError("Pass rank too, or initialise torch.distributed first.")
             num_replicas, rank = 1 if num_replicas is None else num_replicas, rank or 0
         self._disk_order = _disk_order(dataset)
+        _warn_of_clustered_classes(dataset)
         super().__init__(dataset, num_replicas, rank, True, seed, drop_last)
         self.block_size = block_size
         self.window = window
@@ -175,6 +177,34 @@ def _disk_order(dataset: Any) -> NDArray[np.intp]:
     for pack, places, inner in _route(dataset, np.arange(len(dataset))):
         parts.append(places[np.argsort(pack._disk_slots()[inner], kind="stable")])
     return np.concatenate(parts)
+
+
+def _warn_of_clustered_classes(dataset: Any) -> None:
+    """An append's records lie together, so its classes are not mixed with the others on disk."""
+    for pack, _, inner in _route(dataset, np.arange(len(dataset))):
+        reader = pack._reader
+        if len(reader.split.parts) > 1 and len(inner):
+            numbers = pack._in_pack(inner)
+            if _is_clustered(reader.rows["label"][numbers] + 1, reader.parts_of(numbers)):
+                warnings.warn(
+                    f"Appending has left some classes of {reader.pack} lying together on disk, so "
+                    "BlockShuffleSampler's batches will mix them poorly. Use shuffle=True, or "
+                    "`fastload unpack` it and pack it again.",
+                    stacklevel=3,
+                )
+
+
+def _is_clustered(labels: NDArray[np.int32], parts: NDArray[np.intp]) -> bool:
+    """Whether any part's mix of classes is much further from the whole's than chance would be."""
+    shares = np.bincount(labels) / len(labels)
+    for own in np.split(labels[np.argsort(parts)], np.cumsum(np.bincount(parts))):
+        if len(own):
+            draws = np.random.RandomState(0).multinomial(len(own), shares, _CHANCE_DRAWS)
+            counts = np.vstack([np.bincount(own, minlength=len(shares)), draws])
+            distance, *chance = np.abs(counts / len(own) - shares).sum(axis=1) / 2
+            if distance > max(*chance, 0.2 + 0.8 * np.mean(chance)):
+                return True
+    return False
 
 
 def _extents(dataset: Any, indices: NDArray[np.intp]) -> list[_Extent]:

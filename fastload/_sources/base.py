@@ -29,6 +29,12 @@ class Share(NamedTuple):
     places: Indices
 
 
+class UnreadableLabel(NamedTuple):
+    """Stands among a batch's labels for one that is damaged."""
+
+    error: Exception
+
+
 class Node(ABC):
     """A dataset, or a Subset or ConcatDataset of them."""
 
@@ -81,6 +87,10 @@ class Source(Node):
     def freeze(self) -> None:
         self.dataset = twin_of(self.dataset, self.attributes)
 
+    def check_compiles(self) -> None:
+        """Raise Unsupported if the dataset is set to do more than the engines stand in for."""
+        return
+
     def bytes_to_freeze(self) -> int:
         """The size of the images that `freeze` would copy."""
         return 0
@@ -95,6 +105,8 @@ class Source(Node):
 
     def transform_labels(self, labels: list[Any]) -> list[Any]:
         """What the dataset would return as the target of each label."""
+        if UnreadableLabel in set(map(type, labels)):
+            raise next(label.error for label in labels if type(label) is UnreadableLabel)
         transform = self.dataset.target_transform
         return labels if transform is None else [transform(label) for label in labels]
 

@@ -5,14 +5,25 @@ from typing import Any
 
 from PIL import Image
 
+from fastload._errors import Unsupported, detached
 from fastload._pack.dataset import PackedDataset
-from fastload._sources.base import Indices, Source
+from fastload._pack.format import DamagedPackError
+from fastload._sources.base import Indices, Source, UnreadableLabel
 from fastload._storage.records import Records
 
 
 class PackSource(Source):
     dataset: PackedDataset
-    attributes = ("samples", "_first_list", "_reader")
+    attributes = ("samples", "_first_list", "_reader", "fields", "transforms")
+
+    def check_compiles(self) -> None:
+        dataset = self.dataset
+        if dataset._has_targets and dataset.transforms is not None:
+            raise Unsupported("`transforms` changes the image and the target together")
+        asked = dataset._columns()
+        for field in dataset._reader.split.fields:
+            if field.name in asked and field.kind in ("image", "mask"):
+                raise Unsupported(f"the {field.kind}s of {field.name!r} are decoded in Python")
 
     def loading_code(self) -> Iterable[tuple[Any, Any]]:
         return [(type(self.dataset._reader), "load_image")]
@@ -29,7 +40,12 @@ class PackSource(Source):
         return self.dataset._locate(indices)
 
     def labels(self, indices: Indices) -> list[Any]:
-        return self.dataset._labels(indices)
+        try:
+            return self.dataset._targets(indices)
+        except DamagedPackError as error:  # It is an error of one sample, not of the batch.
+            if len(indices) == 1:
+                return [UnreadableLabel(detached(error))]
+        return [label for alone in indices[:, None] for label in self.labels(alone)]
 
     def load_image(self, index: int) -> Image.Image:
         return self.dataset._load_image(index)

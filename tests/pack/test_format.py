@@ -1,4 +1,4 @@
-"""The committed version 1 pack, through PackedDataset and by docs/reference/format.md."""
+"""The committed packs, through PackedDataset and by docs/reference/format.md."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ import lmdb
 import pytest
 
 from fastload import PackedDataset
+from support.sources import assert_same_value, every_kind
 
 PACK = Path(__file__).parents[1] / "fixtures" / "version_1.lmdb"
 
@@ -69,3 +70,25 @@ def test_the_documented_format_is_enough_to_read_it():
             with lmdb.open(str(directory), readonly=True, lock=False) as env, env.begin() as txn:
                 assert txn.get(b"%08d" % record) == data
                 assert txn.get(b"id").decode() == split["shards"][shard]["id"]
+
+
+def test_version_2_gives_its_exact_values():
+    dataset = PackedDataset(PACK.with_name("version_2.lmdb"), fields=[*every_kind(0)])
+    assert (dataset.classes, dataset.targets) == (["cat", "dog", "ant"], [1, 0, 2])
+    assert [image.getcolors() for image, _ in dataset] == [[(96, (n, 7, 9))] for n in range(3)]
+    assert_same_value([target for _, target in dataset], [every_kind(n) for n in range(3)])
+
+
+def test_the_documented_format_is_enough_to_read_a_field():
+    pack = PACK.with_name("version_2.lmdb")
+    (split,) = json.loads((pack / "manifest.json").read_text())["splits"]
+    number, texts = split["fields"].index({"name": "text", "kind": "str"}), []
+    for part in split["parts"]:
+        rows = (pack / part["folder"] / f"field-{number}.idx").read_bytes()
+        values = (pack / part["folder"] / f"field-{number}.bin").read_bytes()
+        assert part["columns"][number]["rows"] == {"bytes": len(rows), "checksum": crc32c(rows)}
+        for offset, length, checksum in struct.iter_unpack("<QII", rows):
+            value = values[offset : offset + length]
+            assert (value[:1], crc32c(value)) == (b"s", checksum)
+            texts.append(value[1:].decode("utf-8", "surrogatepass"))
+    assert texts == [every_kind(n)["text"] for n in range(3)]

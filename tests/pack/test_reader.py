@@ -104,8 +104,8 @@ def test_every_flipped_byte_of_the_manifest_is_refused(plain_pack):
 
 
 def test_a_newer_version_is_refused(plain_pack):
-    (plain_pack / "manifest.json").write_text(json.dumps({"format": "fastload-pack", "version": 2}))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade fastload"):
+    (plain_pack / "manifest.json").write_text(json.dumps({"format": "fastload-pack", "version": 3}))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade fastload"):
         PackedDataset(plain_pack)
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image, ImageFile
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import Resize
 
@@ -52,3 +53,39 @@ def test_padding_does_not_hide_later_damage():
     assert "extraneous" in _core.check_jpeg(padded[:-60])
     assert find_damage(padded[:-60])
     assert find_damage(padded[:-60] + b"\xff\xd9")
+
+
+@pytest.mark.parametrize("size", [16, None])
+def test_long_padding_is_kept_with_a_note(tmp_path, size):
+    data, rng = encode(photo(0)), np.random.default_rng(0)
+    files = {
+        f"{count}/1.jpg": data[:-2] + bytes(rng.integers(0, 255, count).tolist()) + data[-2:]
+        for count in (0, 65, 1400)
+    }
+    summary = pack(write_tree(tmp_path / "src", files), tmp_path / "out", size=size, raw=bool(size))
+    assert [reason[:14] for _, reason in summary.notes] == ["kept as padded"] * 2
+    images = [image.tobytes() for image, _ in PackedDataset(tmp_path / "out")]
+    assert images == images[:1] * 3
+
+
+@pytest.mark.parametrize("by_flag", [True, False])
+@pytest.mark.parametrize("size", [256, None])
+def test_cut_files_that_pillow_is_set_to_load_are_kept(tmp_path, monkeypatch, by_flag, size):
+    files = {f"{kind}/1.{kind}": encode(photo(0), kind)[:2000] for kind in ("jpeg", "png", "bmp")}
+    src = write_tree(tmp_path / "src", files)
+    with monkeypatch.context() as patch:
+        patch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+        expected = [image.tobytes() for image, _ in ImageFolder(src)]
+        patch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", not by_flag)
+        pack(src, tmp_path / "out", load_truncated=by_flag, size=size)
+        assert ImageFile.LOAD_TRUNCATED_IMAGES is not by_flag
+    assert [image.tobytes() for image, _ in PackedDataset(tmp_path / "out")] == expected
+
+
+def test_the_limit_of_pixels_is_pillows_unless_given(tmp_path, monkeypatch):
+    files = {"a/1.jpg": encode(photo(0, 10, 10)), "a/2.jpg": encode(photo(0, 20, 20))}
+    src = write_tree(tmp_path / "src", files | {"a/3.png": encode(photo(0, 20, 20), "PNG")})
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    for limit, count in ("auto", 1), (399, 1), (400, 3), (None, 3):
+        assert pack(src, tmp_path / str(limit), max_pixels=limit).samples == count
+    assert Image.MAX_IMAGE_PIXELS == 100

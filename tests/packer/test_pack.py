@@ -121,7 +121,6 @@ def test_unreadable_files_are_skipped_and_reported(tmp_path, size):
     broken = {
         "jpeg/garbled.jpg": garbled(encode(picture(1))),
         "jpeg/garbled_cmyk.jpg": garbled(encode(cmyk(picture(1)))),
-        "jpeg/ends_early.jpg": encode(picture(1))[:-2] + bytes(range(1, 99)) + b"\xff\xd9",
         "jpeg/cut.png": encode(picture(1), "PNG")[:300],
         "jpeg/huge.png": huge_png(),
     }

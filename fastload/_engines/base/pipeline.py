@@ -28,6 +28,8 @@ class Pipeline:
         root = recognise(dataset)
         snapshot = audit(root)  # First, since compiling runs the conversions.
         sources = root.sources()
+        for source in sources:
+            source.check_compiles()
         foreign = sum(source.foreign_share() * source.count() for source in sources)
         return cls(
             root,

@@ -77,10 +77,11 @@ def _redo(batch: Batch, meter: Meter, place: int) -> None:
 
 
 def targets_of(batch: Batch) -> list[Any]:
-    """Each place's label, through `target_transform`. A place where that raises is a failure."""
+    """Each place's label or fields, through `target_transform`. An error fails its place."""
     is_plain = all(share.source.dataset.target_transform is None for share in batch.shares)
     if is_plain and len(batch.shares) == 1:
-        return batch.shares[0].source.transform_labels(batch.labels[0])
+        with contextlib.suppress(OSError):  # A field is damaged: find whose, below.
+            return batch.shares[0].source.transform_labels(batch.labels[0])
     targets: list[Any] = [None] * len(batch)
     with contextlib.ExitStack() as context:
         for function in (share.source.dataset.target_transform for share in batch.shares):

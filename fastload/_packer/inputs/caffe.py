@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from fastload._pack import format as fmt
 from fastload._pack.btree import find_values
-from fastload._pack.reader import read_range
+from fastload._pack.files import read_range
+from fastload._packer.inputs.listing import SourceListing, SourceSplit
+from fastload._packer.inputs.scan import check_size
 
 # The numbers of Datum's fields, and protobuf's wire types.
 _NUMBERS = {1: "channels", 2: "height", 3: "width", 5: "label", 7: "encoded"}
@@ -42,6 +44,16 @@ def database_file(src: str) -> str | None:
     if (path / fmt.SHARD_FILE).is_file():
         return str(path / fmt.SHARD_FILE)
     return src if path.is_file() and path.suffix in (".mdb", ".lmdb") else None
+
+
+def read_database(root: str, file: str) -> SourceListing:
+    """A database's entries, in key order."""
+    database = Database(file)
+    labels = database.read_labels()
+    classes = [str(label) for label in range(labels.max() + 1)]
+    split = SourceSplit("", root, database.names, labels, bool(classes), False, database)
+    reading = ["The source is a Caffe database, with its own labels."]
+    return SourceListing(classes, [split], [], reading, is_numbered=True)
 
 
 def parse_datum(read: Callable[[int, int], bytes], size: int) -> Datum:
@@ -111,13 +123,16 @@ class Database:
                     labels[position] = self._parse(file.fileno(), position).label
         return labels
 
-    def load(self, position: int, max_bytes: int) -> bytes | NDArray[np.uint8]:
+    def file_of(self, position: int) -> str:
+        """The database's one file."""
+        return self.file
+
+    def load(self, position: int) -> bytes | NDArray[np.uint8]:
         """An entry's image file, or its RGB pixels."""
         with fmt.open_regular(self.file) as file:
             datum = self._parse(file.fileno(), position)
             start, length = datum.data
-            if length > max_bytes:
-                raise ValueError(f"{length:,} bytes is over the limit of {max_bytes:,}")
+            check_size(length)
             data = read_range(file.fileno(), int(self._places[position, 0]) + start, length)
         shape = datum.channels, datum.height, datum.width
         if datum.encoded or not any(shape):  # Early tools left `encoded` unset.

@@ -1,111 +1,174 @@
-"""Match the rows of label files to a source's images, and make classes of their labels."""
+"""Match the rows of label files to a source's images, and merge what several say of one image."""
 
-import os
-import unicodedata
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from fastload._pack import format as fmt
 from fastload._pack.report import Finding
-from fastload._packer.inputs.label_file import Row, read_rows
+from fastload._pack.values import encode, parse
+from fastload._packer.inputs.finder import Finder
+from fastload._packer.inputs.label_file import read_label_file
+from fastload._packer.inputs.listing import check_split_name
+from fastload._packer.inputs.options import ReadOptions
+from fastload._packer.inputs.scan import Tree
+from fastload._packer.inputs.split_names import split_word
+from fastload._packer.inputs.table import LabelFile, Row
 
-Labelling = dict[str, str]  # A split's labels as written, by file, in sample order.
+# What --labels-from takes besides a regular expression.
+_PATTERNS = {
+    "name": r"(?:^|/)([^/]*?[^/\d._ (-])[._ (-]*\d+\)?\.\w+$",  # cat.0.jpg, Maine_Coon_12.jpg
+    "folder": r"([^/]+)/[^/]+$",
+    "path": r"(.+)/[^/]+$",
+}
+
+
+@dataclass
+class Listed:
+    """The row of each image that is listed, by split and file, and what else the lists say."""
+
+    rows: dict[str, dict[str, Row]] = field(default_factory=lambda: defaultdict(dict))
+    reading: list[str] = field(default_factory=list)
+    classes: list[str] | None = None
+    tags: set[str] = field(default_factory=set)
+    is_annotation: bool = False
 
 
 def read_labels(
-    lists: Sequence[str],
+    tree: Tree,
+    lists: list[tuple[str, str | None]],
     roots: dict[str, str],
     files: dict[str, list[str]],
+    options: ReadOptions,
     findings: list[Finding],
-) -> dict[str, Labelling]:
-    """The labelling of each split that the lists label. `roots` and `files` are by split."""
+) -> Listed:
+    """Read each list, which is a path and the split that it lies in, if it was found there."""
     for finding in sorted({finding for finding in findings if finding.kind == "ignored"}):
         for split, root in roots.items():  # A list may name what ImageFolder would ignore.
             if finding.path.startswith(root):
                 files[split].append(finding.path.removeprefix(root))
-    finder = _Finder(files)
-    given: dict[str, dict[str, Row]] = defaultdict(dict)
-    for path in lists:
-        rows = read_rows(path, lambda name: bool(finder.find(name)))
-        for row, split, file in _match(path, rows, finder, findings):
-            earlier = given[split].setdefault(file, row)
-            if earlier.label != row.label:
-                raise ValueError(
-                    f"{path}: line {row.line} labels {row.name} {row.label!r}, but line "
-                    f"{earlier.line} labels it {earlier.label!r}. An image has one label."
-                )
-    listed = {}
-    for split, named in given.items():
-        if not any(row.label for row in named.values()):
-            continue  # Named but not labelled, as a test split often is: as if it were not listed.
-        listed[split] = {f: named[f].label for f in files[split] if f in named and named[f].label}
-        for file in {*files[split]} - listed[split].keys():
-            findings.append(Finding("note", roots[split] + file, "left out: no label is listed"))
-    # The lists have now decided about every file in their splits.
-    decided = tuple(roots[split] for split in listed)
-    findings[:] = [f for f in findings if f.kind != "ignored" or not f.path.startswith(decided)]
+    listed, ids = Listed(), dict[str, str]()
+    everywhere = Finder(files) if any(home is None for _, home in lists) else None
+    # Given train.txt and test.txt, each image's list says which split it is in.
+    named = [split_word(Path(path).stem) for path, _ in lists]
+    by_list = len(set(named) - {""}) > 1 and options.split_column is None
+    for (path, home), word in zip(lists, named, strict=True):
+        finder = everywhere if home is None else Finder({home: files[home]})
+        assert finder
+        finder.ids = ids if not word and "images" in Path(lists[0][0]).stem else {}
+        found = read_label_file(tree, path, finder.find, options)
+        _take_in(listed, path, found, findings)
+        seen: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        for row, split, file in _match(path, found.rows, finder, findings):
+            row.split = row.split or (word if by_list else "")
+            seen[split, file].append(row)
+        if any(row.fields != rows[0].fields for rows in seen.values() for row in rows[1:]):
+            _gather_fields(list(seen.values()))
+            findings.append(
+                Finding("note", path, "an image has several rows, so each field is a list")
+            )
+        for (split, file), rows in seen.items():
+            for row in rows:
+                _merge(path, listed.rows[split].setdefault(file, row), row, options)
+        ids = ids or found.ids
     return listed
 
 
-def class_list(
-    folders: list[str], listed: dict[str, Labelling], findings: list[Finding]
-) -> tuple[list[str], dict[str, int]]:
-    """The classes, and each listed label's number. `folders` are the other splits' classes."""
-    labels = {label for labelling in listed.values() for label in labelling.values()}
-    are_numbers = all(label.isdecimal() and len(label) < 10 for label in labels)
-    if labels <= {*folders} or not are_numbers or max(map(int, labels)) >= fmt.MAX_CLASSES:
-        return _named_classes(folders, labels, findings)
-    numbers = {label: int(label) for label in labels}
-    largest = max(numbers.values())
-    if not folders:
-        if 0 not in numbers.values():
-            findings.append(Finding("note", "0", "no images; the class keeps its label"))
-        return [str(number) for number in range(largest + 1)], numbers
-    by_value = {int(name): place for place, name in enumerate(folders) if name.isdecimal()}
-    if len(by_value) == len(folders) and by_value.keys() >= {*numbers.values()}:  # 7 is "007".
-        return folders, {label: by_value[number] for label, number in numbers.items()}
-    if largest >= len(folders):
+def labels_from_paths(
+    listed: Listed, files: dict[str, list[str]], given: str, has_lists: bool
+) -> None:
+    """Label each image by a pattern in its path. A group named `split` gives its split too."""
+    try:
+        pattern = re.compile(_PATTERNS.get(given, given))
+    except re.error as error:
+        raise ValueError(f"--labels-from {given} is no regular expression: {error}.") from None
+    groups = [n for n in range(1, pattern.groups + 1) if n != pattern.groupindex.get("split")]
+    if not groups:
         raise ValueError(
-            f"The label {largest} is listed, but numbers count the {len(folders)} sorted class "
-            "folders from 0. List the folders' names instead."
+            f"--labels-from takes {', '.join(_PATTERNS)}, or a regular expression with the label "
+            f"in brackets, such as '^([a-z]+)_', not {given!r}."
         )
-    reason = "listed label 0; numbers are taken to count the sorted class folders"
-    findings.append(Finding("note", folders[0], reason))
-    return folders, numbers
+    group, count = pattern.groupindex.get("label", groups[0]), 0
+    for split, names in files.items():
+        for name in list(listed.rows.get(split, ())) if has_lists else names:
+            if (found := pattern.search(name)) and found[group]:
+                row = listed.rows[split].setdefault(name, Row(0, name))
+                row.label, row.tags, count = found[group], None, count + 1
+                row.split = check_split_name(found.groupdict().get("split") or row.split)
+    if not count:
+        example = next((name for names in files.values() for name in names), "")
+        raise ValueError(f"--labels-from {given} finds no label in any path, such as {example!r}.")
+    listed.reading.append(f"Labels are from the images' paths, by --labels-from {given}.")
 
 
-def _named_classes(
-    folders: list[str], labels: set[str], findings: list[Finding]
-) -> tuple[list[str], dict[str, int]]:
-    spellings = {unicodedata.normalize("NFC", folder): folder for folder in folders}
-    new = sorted(labels - spellings.keys())
-    classes = sorted({*folders, *new})
-    has_numbers = any(label.isdecimal() for label in new)
-    alike: dict[str, str] = {}
-    for label in new:
-        bare = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", label).casefold()))
-        if folders:
-            findings.append(Finding("note", label, "a listed label that is no class folder"))
-        elif alike.setdefault(bare, label) != label:
-            reason = f"a class of its own, though it resembles {alike[bare]!r}"
-            findings.append(Finding("note", label, reason))
-        elif has_numbers and (not label.isdecimal() or label == new[-1]):
-            reason = "no class number, so every listed label is taken for a name, and sorted"
-            findings.append(Finding("note", label, reason))
-    numbers = {name: number for number, name in enumerate(classes)}
-    return classes, {label: numbers[spellings.get(label, label)] for label in labels}
+def _take_in(listed: Listed, path: str, found: LabelFile, findings: list[Finding]) -> None:
+    listed.reading.append(f"{path}: {found.reading}.")
+    findings += [Finding("note", path, note) for note in found.notes]
+    if found.classes and listed.classes not in (None, found.classes):
+        raise ValueError(f"{path} has other categories than the file before it. Pack each alone.")
+    listed.classes = found.classes or listed.classes
+    listed.tags.update(found.tags)
+    listed.is_annotation |= found.is_annotation
+
+
+def _gather_fields(groups: list[list[Row]]) -> None:
+    for rows in groups:
+        gathered = {}
+        for name in rows[0].fields or ():
+            values = [(row.fields or {})[name] for row in rows]
+            if not all(isinstance(value, bytes) for value in values):
+                raise ValueError(f"{rows[0].name} has several images as its {name!r}. Keep one.")
+            gathered[name] = encode([parse(value) for value in values if isinstance(value, bytes)])
+        for row in rows:
+            row.fields = {**gathered}
+
+
+def _merge(path: str, earlier: Row, row: Row, options: ReadOptions) -> None:
+    """Add a later row about an image to its first."""
+    if earlier is row:
+        return
+    if options.multi_label and earlier.tags is not None and row.tags is not None:
+        row.tags = earlier.tags = tuple(dict.fromkeys(earlier.tags + row.tags))
+    ours, theirs = (each.label if each.tags is None else each.tags for each in (row, earlier))
+    if None not in (ours, theirs) and ours != theirs:
+        raise ValueError(
+            f"{path}: line {row.line} labels {row.name} {ours!r}, but line {earlier.line} labels "
+            f"it {theirs!r}. An image has one label, unless you pass --multi-label."
+        )
+    if row.split and earlier.split and row.split != earlier.split:
+        raise ValueError(
+            f"{path}: line {row.line} puts {row.name} in the split {row.split!r}, but it is also "
+            f"in {earlier.split!r}. Keep it in one, or pass --split-column none to merge them."
+        )
+    if theirs is None:
+        earlier.label, earlier.tags = row.label, row.tags
+    earlier.split = earlier.split or row.split
+    for name, value in (row.fields or {}).items():
+        earlier.fields = earlier.fields or {}
+        if earlier.fields.setdefault(name, value) != value:
+            raise ValueError(
+                f"{path}: line {row.line} gives {row.name} a second {name!r}. Keep one."
+            )
 
 
 def _match(
-    path: str, rows: list[Row], finder: "_Finder", findings: list[Finding]
+    path: str, rows: list[Row], finder: Finder, findings: list[Finding]
 ) -> Iterator[tuple[Row, str, str]]:
     """Each row with its split and file."""
     matches = [finder.find(row.name) for row in rows]
+    if not any(matches):
+        example = f", such as {rows[0].name}" if rows else ""
+        raise ValueError(f"{path}: none of its images is in the source{example}.")
+    matches = [
+        [match for match in found if row.split and match[0].lower() == row.split.lower()] or found
+        for row, found in zip(rows, matches, strict=True)
+    ]
     splits = [{split for split, _ in found} for found in matches if found]
     if any(len(choice) > 1 for choice in splits):  # As train/1.png and test/1.png are.
         possible = set.union(*splits)
         meant = {split for split in possible if split.lower() in Path(path).stem.lower()}
+        meant = meant or possible & {Path(path).parent.name}
         if len(meant) != 1:
             raise ValueError(
                 f"{path} names images that are in each of the splits {sorted(possible)}. Put the "
@@ -116,66 +179,10 @@ def _match(
         if len(found) > 1:
             raise ValueError(
                 f"{path}: line {row.line} names {row.name}, which may be {found[0][1]} or "
-                f"{found[1][1]}. Give its folder and extension."
+                f"{found[1][1]}. Give its folder and extension, or pack only the images' folder."
             )
         if found:
             yield row, *found[0]
         else:
             reason = f"no such image, though line {row.line} of {path} lists it"
             findings.append(Finding("skipped", row.name, reason))
-
-
-class _Finder:
-    """Finds the (split, file) pairs that a name may mean, however much of the path it gives."""
-
-    def __init__(self, files: dict[str, list[str]]) -> None:
-        self._splits = {*files}
-        self._by_stem: dict[str, list[tuple[str, str]]] = defaultdict(list)
-        self._by_path: dict[str, list[tuple[str, str]]] = defaultdict(list)
-        for split, names in files.items():
-            for name in names:
-                match, path = (split, name), _plain(name)
-                self._by_stem[_stem(path.rpartition("/")[2]).lower()].append(match)
-                for key in {path, _stem(path)} if "/" in path else ():
-                    self._by_path[key].append(match)
-
-    def find(self, name: str) -> list[tuple[str, str]]:
-        parts = [part for part in _plain(name).split("/") if part not in ("", ".")]
-        if not parts:
-            return []
-        # Whole paths are looked up first: every class may have its own 1.jpg.
-        tails = ("/".join(parts[start:]) for start in range(len(parts) - 1))
-        candidates = next((self._by_path[tail] for tail in tails if tail in self._by_path), None)
-        last = parts[-1].lower()
-        if candidates is None:
-            candidates = [m for key in {last, _stem(last)} for m in self._by_stem.get(key, [])]
-        if named := self._splits.intersection(parts[:-1]):
-            candidates = [match for match in candidates if match[0] in named]
-        scores = [_fit(parts, split, file) for split, file in candidates]
-        best = max(scores, default=None)
-        return [
-            m for m, score in zip(candidates, scores, strict=True) if score == best and any(score)
-        ]
-
-
-def _fit(parts: list[str], split: str, file: str) -> tuple[int, int]:
-    """How many of a name's folders agree with a file's, and how exactly its last part does."""
-    *folders, own = _plain(f"{split}/{file}" if split else file).split("/")
-    spellings = [own, _stem(own), own.lower(), _stem(own).lower()]
-    asked = [parts[-1], parts[-1], parts[-1].lower(), parts[-1].lower()]
-    exactness = max((4 - i for i in range(4) if spellings[i] == asked[i]), default=0)
-    pairs = list(zip(reversed(parts[:-1]), reversed(folders), strict=False))
-    # Any folder that differs means another file, except in the position of the split's folder.
-    inside = pairs[: len(folders) - bool(split)]
-    if not exactness or any(ours != theirs for ours, theirs in inside):
-        return 0, 0
-    return sum(ours == theirs for ours, theirs in pairs), exactness
-
-
-def _plain(name: str) -> str:
-    """Windows writes backslashes, and macOS decomposes accents."""
-    return unicodedata.normalize("NFC", name).replace("\\", "/")
-
-
-def _stem(name: str) -> str:
-    return os.path.splitext(name)[0]  # noqa: PTH122 (a Path costs more than the call)

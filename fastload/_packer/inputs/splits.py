@@ -1,283 +1,326 @@
 """Work out a source folder's splits, classes and samples."""
 
-import os
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastload._pack import format as fmt
 from fastload._pack.report import Finding
-from fastload._packer.inputs.caffe import Database, database_file
-from fastload._packer.inputs.labels import Labelling, class_list, read_labels
-from fastload._packer.inputs.scan import EXTENSIONS, holds_images, list_folder, list_images
-from fastload._storage.faults import raise_if_machine_fault
+from fastload._packer.inputs import doubts
+from fastload._packer.inputs.caffe import database_file, read_database
+from fastload._packer.inputs.classes import class_list
+from fastload._packer.inputs.label_file import METADATA_FILES
+from fastload._packer.inputs.labels import Listed, labels_from_paths, read_labels
+from fastload._packer.inputs.listed import TAGS_FIELD, Group, group_rows, listed_split
+from fastload._packer.inputs.listing import SourceListing, SourceSplit
+from fastload._packer.inputs.masks import MaskFolder
+from fastload._packer.inputs.options import NONE, ReadOptions
+from fastload._packer.inputs.scan import EXTENSIONS, Tree
+from fastload._packer.inputs.split_folders import guess_splits, note_possible_splits, split_root
+from fastload._packer.inputs.split_names import is_for_evaluation
+from fastload._packer.inputs.table import Row
 
-_EVAL_WORDS = {"val", "valid", "validation", "dev", "eval", "evaluation", "test", "testing"}
-_SPLIT_WORDS = {"train", "training", "trainval"} | _EVAL_WORDS
-# A split word may take only these suffixes: "trainset" is a split, but "trainer" is not.
-_JOINED = re.compile(
-    f"({'|'.join(sorted(_SPLIT_WORDS))})"
-    "((?:data)?sets?|data|images?|imgs?|pics|photos|files|samples|split|dir|folder)?"
-)
-
-
-@dataclass(frozen=True)
-class SourceSplit:
-    """A split's files in sample order, or the keys of a Caffe `database`."""
-
-    name: str
-    root: str
-    files: list[str]
-    labels: NDArray[np.int32]
-    labelled: bool
-    for_evaluation: bool
-    database: Database | None = None
-
-    def path(self, position: int) -> str:
-        """A sample's path."""
-        return self.root + self.files[position]
-
-    def file_of(self, position: int) -> str:
-        """The file that holds a sample."""
-        return self.database.file if self.database else self.path(position)
-
-
-@dataclass(frozen=True)
-class SourceListing:
-    """Everything that a pack will hold."""
-
-    classes: list[str]
-    splits: list[SourceSplit]
-    findings: list[Finding]
+# Label files that are read unasked: Hugging Face's and Roboflow's.
+_KNOWN_LISTS = (*METADATA_FILES, "_annotations.coco.json", "_classes.csv")
 
 
 def read_source(
     src: str, *, splits: bool | None, unlabelled: bool, labels: Sequence[str] = ()
 ) -> SourceListing:
-    """Scan `src`. `splits` says whether its folders are splits; None decides by their names."""
+    """Scan plain folders, or a Caffe database, and read no label file but those in `labels`."""
     root = src if src.endswith("/") else src + "/"
     if file := database_file(src):
-        if labels:
-            raise ValueError(f"{src} is a Caffe database, which has its labels. Drop --labels.")
-        return _read_database(root, file)
-    findings: list[Finding] = []
-    folders = _visible_folders(root, findings)
-    if splits is None:
-        names = _guess_splits(root, folders, findings)
-        if not names and not labels:
-            _note_possible_splits(root, folders, findings)
-    else:
-        names = [name for name in folders if splits and holds_images(f"{root}{name}/")]
-        if splits and not names:
-            raise ValueError(f"{src} has no folders with images, so it has no splits.")
-    if not names:
-        roots, class_folders = {"": root}, {"": folders}
-    else:
+        return read_database(root, file)
+    return FolderReader(Tree(), root, ReadOptions(splits, unlabelled, labels)).read(
+        finds_lists=False
+    )
+
+
+class FolderReader:
+    """Reads one source. `options.splits` says whether its folders are splits; None goes by name."""
+
+    def __init__(self, tree: Tree, root: str, options: ReadOptions) -> None:
+        self._tree, self._root, self._options = tree, root, options
+        self._findings: list[Finding] = []
+        self._masks = MaskFolder(tree, options.masks, root) if options.masks else None
+        self._roots = self._find_splits()
+        if self._masks:
+            for path in self._roots.values():
+                self._masks.hide_in(path)
+        self._folders = {name: self._visible_folders(path) for name, path in self._roots.items()}
+
+    def read(self, *, finds_lists: bool = True, only_listed: bool = False) -> SourceListing:
+        """With `only_listed`, splits that no list speaks of are left out."""
+        options, findings = self._options, self._findings
+        lists = [(self._list_path(path), None) for path in options.labels]
+        listed, files = self._read_lists([*lists] or (self._found_lists() if finds_lists else []))
+        groups, used, class_folders = group_rows(
+            listed, self._root, self._roots, files, options, findings
+        )
+        # The lists have now decided about every file in their splits.
+        decided = tuple(self._roots[name] for name in used if options.masks is None)
+        findings[:] = [f for f in findings if f.kind != "ignored" or not f.path.startswith(decided)]
+        unlisted = {name: path for name, path in self._roots.items() if name not in used}
+        if only_listed:
+            findings += [
+                Finding("note", path, "left out: not listed") for path in unlisted.values()
+            ]
+            unlisted = {}
+        labelled = self._labelled(unlisted)
+        from_folders = sorted(class_folders.union(*labelled.values()))
+        labels = listed.tags.union(*(group.labels for group in groups))
+        if listed.classes and {*listed.classes} >= {*labels, *from_folders}:
+            classes, numbers = listed.classes, {name: n for n, name in enumerate(listed.classes)}
+        elif listed.classes and listed.is_annotation:
+            raise ValueError(
+                f"{from_folders[0]} is a class folder, but no category. Pack its split alone."
+            )
+        else:
+            classes, numbers = class_list(from_folders, labels, findings)
+        found = [self._listed_split(group, classes, numbers) for group in groups]
+        for name, path in unlisted.items():
+            found.append(
+                self._labelled_split(name, path, classes)
+                if name in labelled
+                else self._unlabelled_split(name, path)
+            )
+        found = [
+            replace(s, store=self._tree.store(s.root, s.files))
+            for s in sorted(found, key=lambda s: s.name)
+        ]
+        self._require_fields(found)
+        doubts.note_unshared_classes(self._roots, labelled, findings)
+        for split in found:
+            if split.name in labelled and options.splits is None:
+                doubts.note_folder_doubts(self._tree, split, findings)
+            doubts.note_merged_splits(split, options, findings)
+        reading = [*listed.reading, *self._reading(groups, found, labelled)]
+        is_numbered = (
+            bool(labels)
+            and not from_folders
+            and not listed.classes
+            and classes == list(map(str, range(len(classes))))
+        )
+        return SourceListing(classes, found, sorted(set(findings)), reading, is_numbered)
+
+    def _find_splits(self) -> dict[str, str]:
+        """Each split's folder."""
+        tree, root, options, findings = self._tree, self._root, self._options, self._findings
+        folders = self._visible_folders(root)
+        if options.splits is None:
+            names = guess_splits(tree, root, folders, findings)
+            if not (names or options.labels or options.labels_from):
+                note_possible_splits(tree, root, folders, findings)
+        else:
+            names = [
+                name for name in folders if options.splits and tree.holds_images(f"{root}{name}/")
+            ]
+            if options.splits and not names:
+                raise ValueError(f"{root} has no folders with images, so it has no splits.")
+        if not names:
+            return {"": root}
         for name in sorted({*folders} - {*names}):
             reason = "left out: not a split that holds images in the same class folders"
             findings.append(Finding("note", root + name, reason))
-        roots = {name: _split_root(root, name) for name in names}
-        class_folders = {name: _visible_folders(roots[name], findings) for name in names}
-        _note_loose_images(root, findings)
+        self._note_loose_images(root)
+        return {name: split_root(tree, root, name) for name in names}
 
-    listed: dict[str, Labelling] = {}
-    if labels:
-        files = {name: _all_images(roots[name], class_folders[name], findings) for name in roots}
-        listed = read_labels(labels, roots, files, findings)
-    labelled = _labelled({name: roots[name] for name in roots if name not in listed}, class_folders)
-    from_folders = sorted({folder for folders in labelled.values() for folder in folders})
-    classes, numbers = class_list(from_folders, listed, findings)
-    if len(classes) == 1 and not listed:
-        reason = "the only class; if its own folders are the classes, pack it, not its parent"
-        findings.append(Finding("note", roots[next(iter(labelled))] + classes[0], reason))
-    _note_unshared_classes(roots, labelled, findings)
-    found = []
-    for name, path in roots.items():
-        if name in listed:
-            found.append(_listed_split(name, path, listed[name], numbers))
-        elif name in labelled:
-            found.append(_labelled_split(name, path, labelled[name], classes, findings))
-        else:
-            found.append(_unlabelled_split(name, path, class_folders[name], unlabelled, findings))
-    return SourceListing(classes, found, sorted(set(findings)))
+    def _list_path(self, path: str) -> str:
+        """A list may lie in the source, and so within an archive."""
+        is_inside = not Path(path).exists() and self._tree.is_file(self._root + path)
+        return self._root + path if is_inside else path
 
+    def _found_lists(self) -> list[tuple[str, str | None]]:
+        """Known label files, beside images that have no class folders."""
+        found: list[tuple[str, str | None]] = []
+        places: list[tuple[str | None, str]] = [*self._roots.items()]
+        for name, root in places + [(None, self._root)] * ("" not in self._roots):
+            paths = [root + file for file in _KNOWN_LISTS if self._tree.is_file(root + file)]
+            if not paths or self._options.labels_from or self._options.class_name:
+                continue
+            own = self._roots if name is None else [name]
+            if any(len(self._filled_folders(split)) > 1 for split in own):
+                reason = (
+                    f"not read, since there are class folders; to read it, pass --labels {paths[0]}"
+                )
+                self._findings.append(Finding("note", paths[0], reason))
+            elif len(paths) > 1:
+                raise ValueError(
+                    f"Both {paths[0]} and {paths[1]} may hold the labels. Choose one with --labels."
+                )
+            else:
+                found.append((paths[0], name))
+        return found
 
-def _read_database(root: str, file: str) -> SourceListing:
-    database = Database(file)
-    labels = database.read_labels()
-    classes = [str(label) for label in range(labels.max() + 1)]
-    split = SourceSplit("", root, database.names, labels, bool(classes), False, database)
-    return SourceListing(classes, [split], [])
-
-
-def _guess_splits(root: str, folders: list[str], findings: list[Finding]) -> list[str]:
-    """The folders that are splits, or none if they are classes, such as car, plane and train."""
-    candidates = [name for name in folders if _words(name) & _SPLIT_WORDS]
-    if not candidates:
-        return []
-    filled = [name for name in folders if holds_images(f"{root}{name}/")]
-    # "train_images" and "test_images" are splits, since only the split word differs.
-    rests = {name: _words(name) - _SPLIT_WORDS for name in candidates if name in filled}
-    kinds = [(_words(name), rest) for name, rest in rests.items()]
-    exact = {
-        name
-        for name, rest in rests.items()
-        if name.lower() in _SPLIT_WORDS
-        or any(rest == other and words != _words(name) for words, other in kinds)
-    }
-    # "train_2017" and "seg_test" are splits only if they hold classes: "test_tube" holds images.
-    classes = {name: _class_folders(f"{root}{name}/") for name in candidates}
-    named = exact | {name for name in candidates if classes[name]}
-    known_classes = {folder for name in named for folder in classes[name]}
-    convincing = len(exact) >= 2 or 2 * len(named) > len(filled)
-    if len(named) == len(filled) or (known_classes and convincing):
-        return [
-            name
-            for name in filled
-            if name in named or known_classes & _class_folders(f"{root}{name}/")
-        ]
-    for name in named:
-        if classes[name]:
-            reason = "taken for a class, like its neighbours; if they are splits, pass --splits"
-            findings.append(Finding("note", root + name, reason))
-    return []
-
-
-def _note_possible_splits(root: str, folders: list[str], findings: list[Finding]) -> None:
-    """Splits may have any name, such as fold1, but classes seldom hold the same folders."""
-    shared: set[str] = set()
-    for name in folders:
-        own = _class_folders(f"{root}{name}/")
-        shared = shared & own if shared else own
-        if len(shared) < 2:
-            return
-    if len(folders) > 1:
-        reason = (
-            f"its folders are taken for classes, though each holds {min(shared)} and "
-            f"{max(shared)}; if they are splits, pass --splits"
+    def _read_lists(
+        self, lists: list[tuple[str, str | None]]
+    ) -> tuple[Listed, dict[str, list[str]]]:
+        options, findings = self._options, self._findings
+        if not lists:
+            usual = ("splits", "unlabelled", "labels_from", "class_name", "masks", "webdataset")
+            options.allow_only("a source with no label file (see --labels)", *usual)
+        if options.class_name and (lists or options.labels_from):
+            raise ValueError("--class-name gives every image one label. Drop the other labels.")
+        if not (lists or options.labels_from or options.class_name or self._masks):
+            return Listed(), {}
+        files = {name: self._all_images(name) for name in self._roots}
+        if not any(files.values()) and not any(found.kind == "ignored" for found in findings):
+            raise self._no_images(self._root)
+        listed = (
+            read_labels(self._tree, lists, self._roots, files, options, findings)
+            if lists
+            else Listed()
         )
-        findings.append(Finding("note", root, reason))
+        if options.labels_from:
+            labels_from_paths(listed, files, options.labels_from, bool(lists))
+        if options.class_name:
+            for name, own in files.items():
+                listed.rows[name] = {file: Row(0, file, options.class_name) for file in own}
+            listed.classes = [options.class_name]
+            listed.reading.append("Every image has the label that --class-name gives.")
+        if self._masks:
+            self._add_masks(self._masks, listed, files)
+        return listed, files
 
+    def _add_masks(self, masks: MaskFolder, listed: Listed, files: dict[str, list[str]]) -> None:
+        has_lists, count = bool(listed.rows), 0
+        for name, root in self._roots.items():
+            rows = listed.rows.get(name, {}) if has_lists else {f: Row(0, f) for f in files[name]}
+            if paired := masks.pair(name, root, list(rows), self._findings):
+                listed.rows[name] = {file: rows[file] for file in paired}
+                for file, mask in paired.items():
+                    rows[file].fields = {**(rows[file].fields or {}), "mask": mask}
+            else:  # A test split often has none, and then goes without.
+                self._findings[:] = [
+                    f
+                    for f in self._findings
+                    if not (f.path.startswith(root) and f.reason.endswith("no mask"))
+                ]
+                self._findings.append(Finding("note", root, "none of its images has a mask"))
+            count += len(paired)
+        if not count:
+            raise ValueError(
+                f"No file in {self._options.masks} is named like an image, "
+                "as 1.png or 1_mask.png is for 1.jpg."
+            )
+        listed.reading.append(f"Masks are from {self._options.masks}.")
 
-def _split_root(root: str, name: str) -> str:
-    """Unzipping often gives train/train/, whose inner folder is no class."""
-    folders, images = list_folder(f"{root}{name}/", [])
-    is_doubled = [folder for folder in folders if folder[0] != "."] == [name] and not images
-    return root + f"{name}/" * (2 if is_doubled else 1)
+    def _require_fields(self, splits: list[SourceSplit]) -> None:
+        """A table refuses a wrong name itself, but each COCO file has only some of the fields."""
+        known = sorted({name for split in splits for name in split.fields})
+        asked = self._options.fields or ()
+        if len(known) < len({*asked} - {"all", NONE}):
+            raise ValueError(
+                f"--fields names {list(asked)}, but the label files give only {known}."
+            )
 
+    def _reading(
+        self, groups: list[Group], splits: list[SourceSplit], labelled: dict[str, list[str]]
+    ) -> list[str]:
+        by_folder = [*labelled, *(group.name for group in groups if group.folders)]
+        has_tags = any(row.tags is not None for group in groups for row in group.rows.values())
+        lines = [
+            f"An image may have several labels, so they are the field {TAGS_FIELD!r}: "
+            "a 0 or 1 for each class."
+        ] * has_tags
+        if by_folder:
+            which = f" in {', '.join(sorted(by_folder))}" if by_folder != [""] else ""
+            lines.append(f"Labels{which} are the class folders, as in ImageFolder.")
+        if names := [split.name for split in splits if split.name]:
+            origin = "folders" if {*names} <= self._roots.keys() else "as listed"
+            lines.append(f"The splits are {origin}: {', '.join(names)}.")
+        return lines
 
-def _class_folders(root: str) -> set[str]:
-    """A folder's visible subfolders that hold images, unless its loose images outnumber them."""
-    try:
-        folders, images = list_folder(root, [])
-    except OSError as error:
-        raise_if_machine_fault(error, root)
-        return set()
-    found = {name for name in folders if name[0] != "." and holds_images(f"{root}{name}/")}
-    return found if len(found) >= len(images) else set()
+    def _filled_folders(self, name: str) -> list[str]:
+        root = self._roots[name]
+        return [
+            folder for folder in self._folders[name] if self._tree.holds_images(f"{root}{folder}/")
+        ]
 
+    def _labelled(self, roots: dict[str, str]) -> dict[str, list[str]]:
+        """The class folders of each split that has them."""
+        folders = self._folders
+        known = {folder for name in roots if len(folders[name]) > 1 for folder in folders[name]}
+        return {
+            name: folders[name]
+            for name, root in roots.items()
+            if any(self._tree.holds_images(f"{root}{folder}/") for folder in folders[name])
+            # A lone folder that is no class elsewhere, as in val/images/, would shift every label.
+            and not (known and known.isdisjoint(folders[name]))
+            and not (self._masks and len(folders[name]) == 1)
+        }
 
-def _labelled(roots: dict[str, str], folders: dict[str, list[str]]) -> dict[str, list[str]]:
-    """The class folders of each split that has them."""
-    known = {folder for name in roots if len(folders[name]) > 1 for folder in folders[name]}
-    return {
-        name: folders[name]
-        for name, root in roots.items()
-        if any(holds_images(f"{root}{folder}/") for folder in folders[name])
-        # A lone folder that is no class elsewhere, as in val/images/, would shift every label.
-        and not (known and known.isdisjoint(folders[name]))
-    }
+    def _labelled_split(self, name: str, root: str, classes: list[str]) -> SourceSplit:
+        self._note_loose_images(root)
+        present = set(self._folders[name])
+        files: list[str] = []
+        counts = []
+        for folder in classes:
+            images = (
+                self._tree.list_images(root, folder + "/", self._findings)
+                if folder in present
+                else []
+            )
+            if not images:
+                self._findings.append(
+                    Finding("note", root + folder, "no images; the class keeps its label")
+                )
+            files += images
+            counts.append(len(images))
+        labels = np.repeat(np.arange(len(classes), dtype=np.int32), counts)
+        return SourceSplit(name, root, files, labels, True, is_for_evaluation(name, root))
 
+    def _listed_split(
+        self, group: Group, classes: list[str], numbers: dict[str, int]
+    ) -> SourceSplit:
+        split = listed_split(group, classes, numbers)
+        if not (split.labelled or split.fields):
+            self._require_consent(split.name, split.root, split.files)
+        return split
 
-def _labelled_split(
-    name: str, root: str, folders: list[str], classes: list[str], findings: list[Finding]
-) -> SourceSplit:
-    _note_loose_images(root, findings)
-    present = set(folders)
-    files: list[str] = []
-    counts = []
-    for folder in classes:
-        images = list_images(root, folder + "/", findings) if folder in present else []
-        if not images:
-            findings.append(Finding("note", root + folder, "no images; the class keeps its label"))
-        files += images
-        counts.append(len(images))
-    labels = np.repeat(np.arange(len(classes), dtype=np.int32), counts)
-    return SourceSplit(name, root, files, labels, True, _is_for_evaluation(name, root))
+    def _unlabelled_split(self, name: str, root: str) -> SourceSplit:
+        files = self._all_images(name)
+        if not files:
+            raise self._no_images(root)
+        self._require_consent(name, root, files)
+        labels = np.full(len(files), fmt.NO_LABEL, np.int32)
+        return SourceSplit(name, root, files, labels, False, is_for_evaluation(name, root))
 
-
-def _listed_split(name: str, root: str, listed: Labelling, numbers: dict[str, int]) -> SourceSplit:
-    labels = np.array([numbers[label] for label in listed.values()], np.int32)
-    return SourceSplit(name, root, list(listed), labels, True, _is_for_evaluation(name, root))
-
-
-def _all_images(root: str, folders: list[str], findings: list[Finding]) -> list[str]:
-    _, files = list_folder(root, findings)
-    for folder in folders:
-        files += list_images(root, folder + "/", findings)
-    return files
-
-
-def _unlabelled_split(
-    name: str, root: str, folders: list[str], allowed: bool, findings: list[Finding]
-) -> SourceSplit:
-    files = _all_images(root, folders, findings)
-    if not files:
-        ignored = next((found.path for found in findings if found.kind == "ignored"), None)
-        raise ValueError(
-            f"{root} holds no images. Expected {' '.join(EXTENSIONS)} files."
+    def _no_images(self, root: str) -> ValueError:
+        ignored = next((found.path for found in self._findings if found.kind == "ignored"), None)
+        return ValueError(
+            f"{root} holds no images. Expected {' '.join(EXTENSIONS)} files, tars, zips or parquet."
             + (f" ImageFolder ignores such files as {ignored}: rename them." if ignored else "")
         )
-    if not allowed:
+
+    def _require_consent(self, name: str, root: str, files: list[str]) -> None:
+        if self._options.unlabelled or self._options.label_column == NONE:
+            return
         other_way = f" Or pack the other splits alone; if {name!r} is a class, pass --no-splits."
         raise ValueError(
-            f"{root} holds images but no class folders, so they have no labels. Pass --labels "
-            "FILE with their labels, move them into one folder a class, or pass --unlabelled to "
-            "give them the label -1." + (other_way if name else "")
+            f"{root} holds images but no class folders, so they have no labels. "
+            f"{doubts.likely_labels(self._tree, self._root, root, files)}Pass --labels FILE with "
+            "their labels, --labels-from name or a pattern if their names hold them, --class-name "
+            "NAME if they are one class, or --unlabelled to give them the label -1."
+            + (other_way if name else "")
         )
-    labels = np.full(len(files), fmt.NO_LABEL, np.int32)
-    return SourceSplit(name, root, files, labels, False, _is_for_evaluation(name, root))
 
+    def _all_images(self, name: str) -> list[str]:
+        root = self._roots[name]
+        _, files = self._tree.list_folder(root, self._findings)
+        for folder in self._folders[name]:
+            files += self._tree.list_images(root, folder + "/", self._findings)
+        return files
 
-def _visible_folders(root: str, findings: list[Finding]) -> list[str]:
-    folders, _ = list_folder(root, findings)
-    for name in folders:
-        if name.startswith("."):
-            findings.append(Finding("note", root + name, "left out: a hidden folder"))
-    return [name for name in folders if not name.startswith(".")]
+    def _visible_folders(self, root: str) -> list[str]:
+        folders, _ = self._tree.list_folder(root, self._findings)
+        for name in folders:
+            if name.startswith("."):
+                self._findings.append(Finding("note", root + name, "left out: a hidden folder"))
+        return [name for name in folders if not name.startswith(".")]
 
-
-def _note_loose_images(root: str, findings: list[Finding]) -> None:
-    for name in list_folder(root, [])[1]:
-        findings.append(Finding("note", root + name, "left out: not in a class folder"))
-
-
-def _note_unshared_classes(
-    roots: dict[str, str], labelled: dict[str, list[str]], findings: list[Finding]
-) -> None:
-    for name, folders in labelled.items():
-        others = {folder for other in labelled if other != name for folder in labelled[other]}
-        if others and others.isdisjoint(folders):
-            reason = "shares no class with another split; labels count the classes of all splits"
-            findings.append(Finding("note", roots[name], reason))
-
-
-def _is_for_evaluation(name: str, root: str) -> bool:
-    if not name:  # `fastload pack imagenet/val val.lmdb` packs a validation split too.
-        return Path(os.path.normpath(Path(root).absolute())).name.lower() in _EVAL_WORDS
-    return bool(_words(name) & _EVAL_WORDS) and "train" not in name.lower()
-
-
-def _words(name: str) -> set[str]:
-    """The words of a name such as train_set, TrainSet or trainset."""
-    words: set[str] = set()
-    for run in re.findall("[A-Za-z]+", name):
-        is_known = _JOINED.fullmatch(run.lower())
-        for word in [run] if is_known else re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", run):
-            joined = _JOINED.fullmatch(word.lower())
-            words.update(filter(None, joined.groups()) if joined else [word.lower()])
-    return words
+    def _note_loose_images(self, root: str) -> None:
+        for name in self._tree.list_folder(root, [])[1]:
+            self._findings.append(Finding("note", root + name, "left out: not in a class folder"))

@@ -1,0 +1,179 @@
+"""Write a pack's images back out as files, and its labels and fields as JSON Lines."""
+
+import errno
+import io
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fastload._pack import format as fmt
+from fastload._pack.reader import SplitReader, select_splits
+from fastload._pack.values import TYPE_KEY, Array, ImageFile, parse, to_json
+
+DESCRIPTION = "fastload-unpacked.json"  # The order of the classes and splits, for packing again.
+METADATA = "metadata.jsonl"
+FIELD_FOLDER = "_fields"
+
+_SUFFIXES = {
+    "JPEG": (".jpg", ".jpeg"),
+    "MPO": (".jpg", ".jpeg"),
+    "TIFF": (".tif", ".tiff"),
+    "PPM": (".ppm", ".pgm"),
+}
+# What some file system or terminal would take for more than a name.
+_UNSAFE = re.compile(
+    r'[\x00-\x1f\x7f-\x9f\\:*?"<>|]|[. ]$|^\.|(?i:^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)))'
+)
+_OWN_NAMES = {DESCRIPTION, METADATA, FIELD_FOLDER, fmt.MANIFEST, fmt.SHARD_FILE}
+_LONGEST_PART, _MOST_PARTS = 200, 16
+_BAD_NAME = {
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.ENAMETOOLONG,
+    errno.EINVAL,
+    errno.EILSEQ,
+}
+
+
+@dataclass
+class Unpacked:
+    """What was written. `renamed` counts the files whose stored name could not be used."""
+
+    path: str
+    samples: int = 0
+    bytes: int = 0
+    renamed: int = 0
+
+
+def unpack_pack(
+    root: str | os.PathLike[str], folder: Path, progress: Callable[[int, int], object]
+) -> Unpacked:
+    """Unpack a pack, or the split that `root` names, into a new or empty folder."""
+    pack, manifest, splits = select_splits(root)
+    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} already exists. Choose a new or an empty folder.")
+    if Path(os.path.realpath(folder)).is_relative_to(pack):
+        raise ValueError(f"{folder} is inside the pack. Choose a folder outside it.")
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    result, total = Unpacked(str(folder)), sum(split.samples for split in splits)
+    told = {"classes": manifest.classes, "splits": [split.name for split in splits]}
+    try:
+        (folder / DESCRIPTION).write_text(json.dumps(told | {"finished": False}))
+        progress(0, total)
+        for split in splits:
+            writer = _SplitWriter(SplitReader(pack, manifest.classes, split), folder, result)
+            writer.write(lambda: progress(result.samples, total))
+        (folder / DESCRIPTION).write_text(json.dumps(told | {"finished": True}, indent=1) + "\n")
+    except BaseException:
+        for made in folder.iterdir():  # It was empty, so all of this is ours.
+            shutil.rmtree(made) if made.is_dir() else made.unlink()
+        if not existed:
+            folder.rmdir()
+        raise
+    return result
+
+
+def field_key(name: str) -> str:
+    """A field's key in metadata.jsonl, where "file_name" is the image's."""
+    return "_" + name if name.lstrip("_") == "file_name" else name
+
+
+def field_name(key: str) -> str:
+    """Undo `field_key`."""
+    return key[1:] if key.lstrip("_") == "file_name" else key
+
+
+class _SplitWriter:
+    def __init__(self, reader: SplitReader, folder: Path, result: Unpacked) -> None:
+        self._reader, self._folder, self._result = reader, folder / reader.split.name, result
+
+    def write(self, advance: Callable[[], object]) -> None:
+        reader = self._reader
+        self._folder.mkdir(exist_ok=True)
+        columns = [reader.column(field.name) for field in reader.split.fields]
+        with (self._folder / METADATA).open("x", encoding="ascii") as metadata:
+            for sample, name in enumerate(reader.names()):
+                row: dict[str, Any] = {"file_name": self._write_image(sample, name)}
+                label = int(reader.rows["label"][sample])
+                if reader.split.labelled:
+                    row["label"] = reader.classes[label] if label >= 0 else label
+                for number, column in enumerate(columns):
+                    value = parse(column.read(np.array([sample]))[0])
+                    row[field_key(column.name)] = self._json(value, f"{number}/{sample:08d}")
+                metadata.write(json.dumps(row) + "\n")
+                self._result.samples += 1
+                advance()
+
+    def _write_image(self, sample: int, stored: str) -> str:
+        if self._reader.rows["codec"][sample] == fmt.Codec.RAW:
+            data = _png(self._reader.load_image(sample))
+        else:
+            data = self._reader.read(sample)
+        suffixes = _suffixes(data)
+        parts = [part for part in stored.split("/") if part not in ("", ".", "..")]
+        parts = [_safe(part) for part in parts[-_MOST_PARTS:]] or ["_"]
+        if not parts[-1].lower().endswith(suffixes):
+            parts[-1] += suffixes[0]
+        names = ["/".join(parts), "/".join([*parts[:-1], f"{sample}-{parts[-1]}"])]
+        names += [f"{FIELD_FOLDER}/renamed/{sample:08d}{suffixes[0]}"]
+        for name in names:
+            try:
+                self._create(name, data)
+            except (OSError, UnicodeError) as error:
+                if name is names[-1] or getattr(error, "errno", errno.EILSEQ) not in _BAD_NAME:
+                    raise
+            else:
+                break
+        self._result.renamed += name not in (stored, stored + suffixes[0])
+        return name
+
+    def _json(self, value: Any, stem: str) -> Any:
+        """Images and masks become files, which their line names."""
+        if isinstance(value, ImageFile):
+            kind, data, suffix = "image_file", value.data, _suffixes(value.data)[0]
+        elif not isinstance(value, Array) or value.kind != "mask" or value.details:
+            return to_json(value)
+        elif value.data.ndim == 2 and value.data.dtype == np.uint8 and value.data.size:
+            kind, data, suffix = "mask_file", _png(Image.fromarray(value.data)), ".png"
+        else:
+            np.save(file := io.BytesIO(), value.data, allow_pickle=False)
+            kind, data, suffix = "mask_file", file.getvalue(), ".npy"
+        self._create(name := f"{FIELD_FOLDER}/{stem}{suffix}", data)
+        return {TYPE_KEY: kind, "file_name": name}
+
+    def _create(self, name: str, data: bytes) -> None:
+        path = self._folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:  # Never over another sample, whatever the disk's case rules.
+            self._result.bytes += file.write(data)
+
+
+def _safe(part: str) -> str:
+    part = _UNSAFE.sub("_", os.fsdecode(os.fsencode(part)[-_LONGEST_PART:]))
+    return "_" + part if part.lower() in _OWN_NAMES else part
+
+
+def _suffixes(data: bytes) -> tuple[str, ...]:
+    """The endings that fit an image file, the usual one first."""
+    if data.startswith(b"\xff\xd8"):
+        return _SUFFIXES["JPEG"]
+    try:
+        kind = str(Image.open(io.BytesIO(data)).format)
+    except Image.DecompressionBombError:
+        return (".png",)  # Pillow goes by the contents, so any image's ending will do.
+    return _SUFFIXES.get(kind, (f".{kind.lower()}",))
+
+
+def _png(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()

@@ -1,0 +1,105 @@
+"""Pair each image with its file in a folder of masks."""
+
+import io
+import os
+import re
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from fastload._pack.report import Finding
+from fastload._pack.values import Array
+from fastload._packer.inputs.listing import Value
+from fastload._packer.inputs.scan import Tree
+
+_GAPS = re.compile(r"[-_. ]")
+
+
+def mask_from_file(data: bytes) -> Array:
+    """A mask's values: height by width, or channels first if it has several."""
+    values = np.asarray(Image.open(io.BytesIO(data)))
+    if values.dtype.kind in "bu" and values.dtype != np.uint8:  # Few of torch's ops take uint16.
+        values = (values != 0).astype(np.uint8) if values.dtype == bool else values.astype(np.int32)
+    return Array("mask", values.transpose(2, 0, 1) if values.ndim == 3 else values)
+
+
+class MaskFolder:
+    """`given` is a folder, or FOLDER/*ENDING where it holds several files for each image."""
+
+    def __init__(self, tree: Tree, given: str, source: str) -> None:
+        self._tree, self._source = tree, source
+        self._folder, star, self._ending = given.rpartition("*")
+        self._folder = (self._folder if star else given).rstrip("/") + "/"
+        self._ending = self._ending if star else ""
+        self.hide_in(source)
+
+    def hide_in(self, root: str) -> None:
+        """Keep the masks from being taken for a class or a split under `root`."""
+        if folder := self._find(root):
+            inside = os.path.relpath(os.path.realpath(folder), os.path.realpath(root))
+            self._tree.left_out.update({folder, f"{root}{inside}/"})
+
+    def pair(
+        self, split: str, root: str, files: list[str], findings: list[Finding]
+    ) -> dict[str, Value]:
+        """The mask of each of a split's files that has one."""
+        folder = self._find(root) or self._find(self._source)
+        if folder is None:
+            raise FileNotFoundError(f"The mask folder {self._folder} does not exist.")
+        if split and self._tree.is_folder(f"{folder}{split}/"):
+            folder += f"{split}/"
+        others: list[Finding] = []  # Masks are often GIFs, which ImageFolder would ignore.
+        masks = self._tree.list_images(folder, "", others)
+        masks += [found.path.removeprefix(folder) for found in others if found.kind == "ignored"]
+        exact, longer = defaultdict(list), defaultdict(list)
+        for mask in (mask for mask in masks if mask.endswith(self._ending)):
+            exact[stem := _stem(mask)].append(mask)
+            for gap in _GAPS.finditer(stem):
+                if not stem[gap.end() :][:1].isdigit():  # 1_mask.png is 1.jpg's, but not 1_2.png.
+                    longer[stem[: gap.start()]].append(mask)
+        tail = _shared_tail([_stem(file) for file in files])
+        paired: dict[str, str] = {}
+        for file in files:
+            stems = _stem(file), _stem(file).removesuffix(tail)
+            found = next(filter(None, (by.get(s) for s in stems for by in (exact, longer))), [])
+            if own := _closest(root + file, found, folder):
+                if paired.setdefault(own, file) != file:
+                    raise ValueError(
+                        f"{folder}{own} may be the mask of {root}{paired[own]} or of {file}. "
+                        "Pack only the folder of the images, or give the masks the same folders."
+                    )
+            else:
+                findings.append(Finding("note", root + file, "left out: it has no mask"))
+        return {file: partial(self._load, folder + mask) for mask, file in paired.items()}
+
+    def _find(self, root: str) -> str | None:
+        return next(filter(self._tree.is_folder, (root + self._folder, self._folder)), None)
+
+    def _load(self, path: str) -> Array:
+        return mask_from_file(self._tree.read(path))
+
+
+def _closest(image: str, masks: list[str], folder: str) -> str | None:
+    """The mask whose folders agree best with the image's."""
+    ours = image.split("/")[-2::-1]
+    agreed = [len(os.path.commonprefix([ours, mask.split("/")[-2::-1]])) for mask in masks]  # noqa: RUF071
+    best = [mask for mask, count in zip(masks, agreed, strict=True) if count == max(agreed)]
+    if len(best) > 1:
+        ending = best[0][len(os.path.commonprefix(best)) :]  # noqa: RUF071
+        raise ValueError(
+            f"The mask of {image} may be {best[0]} or {best[1]}. Give the folder of the right "
+            f"ones, or their ending, as in --masks '{folder}*{ending}'."
+        )
+    return best[0] if best else None
+
+
+def _shared_tail(stems: list[str]) -> str:
+    """The last word of every name, such as Cityscapes' _leftImg8bit, if they all share it."""
+    tails = {found[0] if (found := re.search(r"[-_.][A-Za-z][^-_.]*$", s)) else "" for s in stems}
+    return tails.pop() if len(tails) == 1 else ""
+
+
+def _stem(path: str) -> str:
+    return path.rpartition("/")[2].rpartition(".")[0]

@@ -1,0 +1,36 @@
+"""A nameless file for data that can be read only in order, but is packed in shuffled order."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+
+class Scratch:
+    """It lies on the destination's disk, since /tmp may be memory, and goes even after a kill."""
+
+    def __init__(self, destination: Path) -> None:
+        self._destination = destination.absolute()
+        self._file: IO[bytes] | None = None
+        self._size = 0
+
+    def add(self, pieces: Iterable[bytes]) -> int:
+        """Write the pieces end to end, and return where they begin."""
+        if self._file is None:
+            folder = next(p for p in (self._destination, *self._destination.parents) if p.is_dir())
+            self._file = tempfile.TemporaryFile(dir=folder, prefix=".fastload-")  # noqa: SIM115
+        start = self._size
+        for piece in pieces:
+            self._size += self._file.write(piece)
+        self._file.flush()
+        return start
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Safe on many threads."""
+        assert self._file
+        return os.pread(self._file.fileno(), length, offset)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

@@ -1,0 +1,204 @@
+"""Which column is which, what is refused, and what is noted."""
+
+import json
+import sys
+
+import pytest
+from PIL import Image
+
+from fastload import PackedDataset, pack
+from support.awkward import write_tree
+from support.sources import files_of, labels_of, splits_of
+
+FOUR = "d/1.jpg d/2.jpg d/3.jpg d/4.jpg"
+RIGHT = "1=dog 2=dog 3=cat 4=cat"
+
+
+@pytest.fixture
+def packed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def packed(text, images=FOUR, name="l.csv", **options):
+        write_tree(tmp_path, files_of(images, {name: text}))
+        return pack("d", "out", labels=name, overwrite=True, **options)
+
+    return packed
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,filename,label\n1,3.jpg,cat\n2,4.jpg,cat\n3,1.jpg,dog\n4,2.jpg,dog\n",
+        "index,image_id,label\n1,3,cat\n2,4,cat\n3,1,dog\n4,2,dog\n",
+        "1,3.jpg,cat\n2,4.jpg,cat\n3,1.jpg,dog\n4,2.jpg,dog\n",
+        "1 3.jpg cat\n2 4.jpg cat\n3 1.jpg dog\n4 2.jpg dog\n",
+        "Unnamed: 0,name,kind\n1,3,cat\n2,4,cat\n3,1,dog\n4,2,dog\n",
+        "file,width,Class Name\n9.jpg,1,cat\n1.jpg,1,dog\n2.jpg,2,dog\n3.jpg,1,cat\n4.jpg,2,cat\n",
+        '"id","kind"\n"1",3,"cat"\n"2",4,"cat"\n"3",1,"dog"\n"4",2,"dog"\n',
+        "file;dog;cat\n1;TRUE;FALSE\n2;TRUE;FALSE\n3;FALSE;TRUE\n4;FALSE;TRUE\n",
+        json.dumps({"1.jpg": "dog", "2.jpg": "dog", "3.jpg": "cat", "4.jpg": "cat"}, indent=1),
+        json.dumps({"labels": [["1.jpg", "dog"], ["2.jpg", "dog"], ["3.jpg", "cat"], [4, "cat"]]}),
+        lines(*({"image": n, "label": "dog" if n < 3 else "cat"} for n in (4, 3, 2, 1))),
+    ],
+)
+def test_the_right_columns_are_found(packed, text):
+    summary = packed(text)
+    assert labels_of("out") == RIGHT
+    assert summary.examples == [("d/1.jpg", "dog"), ("d/3.jpg", "cat"), ("d/4.jpg", "cat")]
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "value", "labels"),
+    [
+        ("a,b,label\n1,3,cat\n2,4,cat\n3,1,dog\n4,2,dog\n", "name_column", "b", RIGHT),
+        ("2,1\n1,3\n3,4\n4,2\n", "name_column", 2, "1=2 2=4 3=1 4=3"),
+        ("file,label,class\n1,a,dog\n2,b,dog\n3,a,cat\n4,b,cat\n", "label_column", "class", RIGHT),
+        ("file,url\n1,dog\n2,dog\n3,cat\n4,cat\n", "label_column", "url", RIGHT),
+        ("file,x\n1.jpg,0\n2.jpg,1\n3.jpg,2\n4.jpg,3\n", "label_column", 2, "1=0 2=1 3=2 4=3"),
+        ("1,a dog on a mat\n2,a cat in a hat\n", "fields", "2", "1= 2="),
+        ("file,age\n1,1.5\n2,7.25\n", "fields", "age", "1= 2="),
+        ("file,a,b,site\n1,1,0,x\n2,0,1,y\n", "label_column", "a,b", "1=a 2=b"),
+        ("file,label,split\n1,a,0\n2,b,1\n", "split_column", "none", "1=a 2=b"),
+        ("file,label\n1,a\n1,b\n2,b\n", "multi_label", True, "1=a+b 2=b"),
+        ("file,label\n1,a;b\n2,b\n3,a\n", "multi_label", False, "1=a;b 2=b 3=a"),
+        ("file,label\n1,\"['a', 'b']\"\n2,[]\n", "multi_label", True, "1=a+b 2="),
+        ("1,café\n2,thé\n".encode("cp1252"), "encoding", "cp1252", "1=café 2=thé"),
+    ],
+)
+def test_a_doubt_is_refused_with_the_flag_that_decides(packed, text, option, value, labels):
+    with pytest.raises(ValueError, match=f"l.csv: .*--{option.replace('_', '-')}"):
+        packed(text)
+    packed(text, **{option: value})
+    assert labels_of("out") == labels
+
+
+def test_a_refusal_shows_the_first_rows(packed):
+    with pytest.raises(ValueError, match="It begins: file, a, b / 1, x, y / 2, z, w"):
+        packed("file,a,b\n1,x,y\n2,z,w\n")
+
+
+def test_ids_need_not_keep_their_zeros_but_an_exact_name_wins(packed):
+    packed("1,a\n2,b\n10,a\n", "d/001.jpg d/002.jpg d/2.jpg d/010.jpg")
+    assert labels_of("out") == "001=a 010=a 2=b"
+
+
+@pytest.mark.parametrize("head", ["split", "Data Set", "is_test"])
+def test_a_column_of_splits_makes_splits(packed, head):
+    train, test = ("0", "1") if head == "is_test" else ("train", "test")
+    summary = packed(f"file,{head},label\n1,{train},b\n2,{test},a\n3,{train},a\n4,{test},b\n")
+    assert labels_of("out") == "test/2=a test/4=b train/1=b train/3=a"
+    assert [split.originals for split in summary.splits] == [True, False]
+
+
+def test_a_split_cannot_lead_out_of_the_pack(packed):
+    with pytest.raises(ValueError, match="cannot name a split"):
+        packed("file,label,split\n1,a,../x\n2,b,train\n", split_column="split")
+
+
+def test_other_columns_become_fields_of_their_own_type(packed):
+    text = 'file,label,n,x,code,text\n1,a,3,1.0,007,"one,\ntwo"\n2,b,-4,2,12,1.0\n'
+    packed(text, fields="all")
+    targets = [target for _, target in splits_of("out")[""]]
+    assert repr(targets) == repr(
+        [
+            {"label": 0, "n": 3, "x": 1.0, "code": "007", "text": "one,\ntwo"},
+            {"label": 1, "n": -4, "x": 2.0, "code": "12", "text": "1.0"},
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,x\n1,1.5\n2,\n", "line 3, the field 'x' has no number"),
+        ("file;x\n1;1,5\n", "line 2, the field 'x' is '1,5'"),
+        ("file,x\n1,one, two\n", "line 2 has more cells"),
+        (lines({"file": "1.jpg", "x": 1}, {"file": "2.jpg"}), "line 2, the field 'x' is missing"),
+        ("file,y\n1,1\n", "no column 'x'"),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_field_is_named_with_its_line(packed, text, message):
+    with pytest.raises(ValueError, match=message):
+        packed(text, fields="x")
+
+
+def test_several_rows_of_an_image_make_lists(packed):
+    packed("image,caption\n1.jpg,a\n2.jpg,b\n1.jpg,c\n")
+    assert [target["caption"] for _, target in splits_of("out")[""]] == [["a", "c"], ["b"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("file,author\n1,a\n2,a\n3,b\n4,b", "'author' is taken for the labels"),
+        ("file,category,breed\n1,a,x\n2,a,y\n3,b,z\n4,b,z", "the labels are 'category'"),
+        ("1,a|b\n2,c\n3,c\n4,c", "'a|b' is taken for one class"),
+        ("1,a\n2,a\n3,a\n4,a\n", "the only class"),
+        ("1.jpg,0\n2.jpg,1\n3.jpg,2\n4.jpg,3\n", "each image is a class of its own"),
+    ],
+)
+def test_an_allowed_reading_that_is_often_wrong_is_noted(packed, text, note):
+    assert [reason.partition(";")[0] for _, reason in packed(text).notes] == [note]
+
+
+@pytest.mark.parametrize("name", ["metadata.jsonl", "metadata.csv"])
+def test_hugging_faces_metadata_is_read_unasked(tmp_path, name):
+    rows = [{"file_name": "images/a.jpg", "text": "hi", "n": 2, "depth_file_name": "images/z.png"}]
+    text = (
+        lines(*rows) if "json" in name else ",".join(rows[0]) + "\nimages/a.jpg,hi,2,images/z.png\n"
+    )
+    src = write_tree(
+        tmp_path / "d", files_of("train/images/a.jpg train/images/z.png", {f"train/{name}": text})
+    )
+    pack(src, tmp_path / "out")
+    ((_, target),) = splits_of(tmp_path / "out")["train"]
+    assert target.pop("depth").tobytes() == Image.open(src / "train/images/z.png").tobytes()
+    assert target == {"label": -1, "text": "hi", "n": 2}
+
+
+def test_class_folders_pack_as_imagefolder_whatever_lies_beside_them(tmp_path):
+    others = {"metadata.csv": "file_name,label\na/1.jpg,x\n", "__MACOSX/a/._1.jpg": "", "x.zip": ""}
+    summary = pack(
+        write_tree(tmp_path / "d", files_of("a/1.jpg b/2.jpg", others)), tmp_path / "out"
+    )
+    assert labels_of(tmp_path / "out") == "1=a 2=b"
+    assert PackedDataset(tmp_path / "out").classes == ["a", "b"]
+    assert {path.rpartition("/")[2] for path, _ in summary.notes} == {
+        "metadata.csv",
+        "__MACOSX",
+        "x.zip",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "keeps"),
+    [
+        ("ILSVRC2012_img_val", True),
+        ("val2017", True),
+        ("test_256", True),
+        ("cars_test", True),
+        ("test_tubes", False),
+        ("trainval", False),
+        ("valley", False),
+    ],
+)
+def test_a_folder_packed_alone_is_for_evaluation_by_its_name(tmp_path, name, keeps):
+    src = write_tree(tmp_path / name, files_of("a/1.jpg b/2.jpg"))
+    assert pack(src, tmp_path / "out").splits[0].originals == keeps
+
+
+def test_a_flag_that_would_be_ignored_is_refused(plain_tree, tmp_path):
+    with pytest.raises(ValueError, match="--label-column does not apply"):
+        pack(plain_tree, tmp_path / "out", label_column="x")
+
+
+def test_a_missing_library_says_what_to_install(packed, monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy.io", None)
+    with pytest.raises(ValueError, match=r"pip install scipy.*\[matlab\]"):
+        packed(b"MATLAB 5.0")

@@ -1,0 +1,239 @@
+"""WebDataset, parquet, COCO and folders of masks, against the libraries that write or read them."""
+
+import json
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+import webdataset
+from PIL import Image
+from torchvision import tv_tensors
+from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
+from torchvision.transforms import v2
+
+from fastload import PackedDataset, pack
+from support.awkward import write_tree
+from support.pictures import encode, photo
+from support.sources import files_of, labels_of, splits_of, tar_of, tiny
+
+
+def test_webdataset_shards_give_what_the_library_reads(tmp_path):
+    for name, keys in {"x-train-000": "ba", "x-train-001": "ac", "x-val-000": "d"}.items():
+        with webdataset.TarWriter(str(tmp_path / f"{name}.tar")) as shard:
+            for key in keys:
+                own = {
+                    "txt": f"é {name}",
+                    "json": {"k": [key]},
+                    "npy": np.arange(ord(key) % 5),
+                    "pyd": 1,
+                }
+                shard.write(
+                    {
+                        "__key__": key,
+                        "jpg": tiny(name + key),
+                        "cls": ord(key) - 97,
+                        "depth.png": photo(1, 5, 4),
+                        **own,
+                    }
+                )
+    summary = pack(tmp_path / "x-*.tar", tmp_path / "out")
+    assert "no pickle" in summary.notes[0][1]
+    ours = splits_of(tmp_path / "out")
+    theirs = webdataset.WebDataset(
+        f"{tmp_path}/x-train-{{000..001}}.tar", shardshuffle=False
+    ).decode("pil")
+    assert (len(ours["train"]), len(ours["val"])) == (4, 1)
+    for (image, target), sample in zip(ours["train"], theirs, strict=True):
+        assert image.tobytes() == sample["jpg"].tobytes()
+        assert target.pop("depth.png").tobytes() == sample["depth.png"].tobytes()
+        assert np.array_equal(target.pop("npy"), sample["npy"])
+        assert target == {"label": sample["cls"], "txt": sample["txt"], "json": sample["json"]}
+
+
+def test_a_shards_missing_file_names_the_sample_and_the_field(tmp_path):
+    others = {"a.json": '{"kind": "x"}', "b.json": '{"kind": "y"}', "a.txt": "hi"}
+    write_tree(tmp_path, {"0000.tar": tar_of(files_of("a.jpg b.jpg", others))})
+    with pytest.raises(ValueError, match=r"0000\.tar/b has no 'txt'.*--fields"):
+        pack(tmp_path / "0000.tar", tmp_path / "out")
+    pack(tmp_path / "0000.tar", tmp_path / "out", fields="json", label_column="kind")
+    assert labels_of(tmp_path / "out") == "a=x b=y"
+
+
+def test_class_folders_with_captions_beside_stay_class_folders(tmp_path):
+    write_tree(
+        tmp_path, {"a.tar": tar_of(files_of("x/1.jpg y/2.jpg", {"x/1.txt": "a", "y/2.txt": "b"}))}
+    )
+    assert "--webdataset" in pack(tmp_path / "a.tar", tmp_path / "out").notes[0][1]
+    assert labels_of(tmp_path / "out") == "1=x 2=y"
+    pack(tmp_path / "a.tar", tmp_path / "shards", webdataset=True)
+    assert [target["txt"] for _, target in splits_of(tmp_path / "shards")[""]] == ["a", "b"]
+
+
+def test_hugging_faces_parquet_keeps_its_classes_splits_and_columns(tmp_path):
+    import datasets
+
+    names = ["zebra", "ant", "unused"]
+    columns = {
+        "img": datasets.Image(),
+        "label": datasets.ClassLabel(names=names),
+        "seg": datasets.Image(),
+    }
+    features = datasets.Features(columns | {"text": datasets.Value("string")})
+    mask = Image.fromarray(np.arange(96, dtype=np.uint8).reshape(8, 12))
+    for split, labels in {"train": [1, 0], "test": [-1]}.items():
+        images = [{"bytes": tiny(f"{n}.jpg"), "path": f"{n}.jpg"} for n in range(len(labels))]
+        rows = {
+            "img": images,
+            "label": labels,
+            "seg": [mask] * len(labels),
+            "text": [split] * len(labels),
+        }
+        table = datasets.Dataset.from_dict(rows, features)
+        table.to_parquet(tmp_path / f"d/data/{split}-00000-of-00001.parquet")
+        pack(table.remove_columns("seg").rename_column("img", "image"), tmp_path / split)
+    pack(tmp_path / "d", tmp_path / "out", masks="seg")
+    assert labels_of(tmp_path / "out") == "test/0= train/0=ant train/1=zebra"
+    train = splits_of(tmp_path / "out")["train"]
+    assert (train.classes, train[1][1]["text"]) == (names, "train")
+    assert isinstance(train[0][1]["seg"], tv_tensors.Mask)
+    assert np.array_equal(train[0][1]["seg"], mask)
+    direct = PackedDataset(tmp_path / "train")
+    assert (direct.classes, direct.targets) == (names, [1, 0])
+
+
+def test_parquet_refuses_two_label_columns_damage_and_a_missing_library(tmp_path, monkeypatch):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"image": [tiny("a")], "class": ["x"], "target": ["y"]}), path)
+    with pytest.raises(ValueError, match=r"\['class', 'target'\].*--label-column"):
+        pack(path, tmp_path / "out")
+    assert pack(path, tmp_path / "out", label_column="target").examples[0][1] == "y"
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ValueError, match=r"Cannot read .*a\.parquet"):
+        pack(path, tmp_path / "new")
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(ValueError, match="pip install pyarrow"):
+        pack(path, tmp_path / "new")
+
+
+@pytest.fixture
+def coco(tmp_path):
+    images = [{"id": n, "file_name": f"{n}.jpg", "width": 90, "height": 60} for n in (1, 2, 3)]
+    crowd = {"size": [60, 90], "counts": [100, 900, 4400]}
+    objects = [
+        {
+            "image_id": 2,
+            "category_id": 18,
+            "bbox": [10.5, 5, 40, 30],
+            "segmentation": [[11, 5, 50, 9, 30, 35]],
+            "iscrowd": 0,
+        },
+        {
+            "image_id": 1,
+            "category_id": 1,
+            "bbox": [0, 0, 90, 60],
+            "segmentation": crowd,
+            "iscrowd": 1,
+        },
+        {
+            "image_id": 2,
+            "category_id": 1,
+            "bbox": [60, 40, 9, 9],
+            "segmentation": [[60, 40, 69, 40, 69, 49]],
+            "iscrowd": 0,
+        },
+    ]
+    documents = {
+        "instances": {
+            "annotations": [each | {"id": n} for n, each in enumerate(objects)],
+            "categories": [{"id": 18, "name": "dog"}, {"id": 1, "name": "person"}],
+        },
+        "captions": {
+            "annotations": [{"image_id": n, "caption": f"{c}{n}"} for c in "ab" for n in (1, 2, 3)]
+        },
+    }
+    files = {
+        f"annotations/{kind}.json": json.dumps(own | {"images": images}).encode()
+        for kind, own in documents.items()
+    }
+    files |= {f"train2017/{n}.jpg": encode(photo(n, 90, 60)) for n in (1, 2, 3)}
+    return write_tree(tmp_path / "coco", files | files_of("val2017/9.jpg"))
+
+
+@pytest.mark.parametrize("size", [None, 25])
+def test_coco_detection_equals_torchvisions(coco, tmp_path, size):
+    keys = ["boxes", "labels", "masks", "image_id"]
+    pack(
+        coco / "train2017",
+        tmp_path / "out",
+        labels=coco / "annotations/instances.json",
+        fields="all",
+        size=size,
+    )
+    ours = PackedDataset(tmp_path / "out", fields=keys)
+    theirs = CocoDetection(
+        coco / "train2017", coco / "annotations/instances.json", transforms=size and v2.Resize(size)
+    )
+    theirs = wrap_dataset_for_transforms_v2(theirs, target_keys=keys)
+    for number in (0, 1):
+        (image, target), (their_image, their_target) = ours[number], theirs[number]
+        assert image.size == their_image.size == target["boxes"].canvas_size[::-1]
+        their_target["boxes"] = their_target["boxes"].float()
+        torch.testing.assert_close(target, their_target)
+    assert (ours.classes[18], ours.classes[1]) == ("dog", "person")
+    assert (ours[2][1]["boxes"].shape, len(ours[2][1]["masks"])) == ((0, 4), 0)
+
+
+def test_coco_files_merge_and_one_may_be_the_source(coco, tmp_path):
+    pack(
+        coco / "annotations/captions.json",
+        tmp_path / "out",
+        labels=coco / "annotations/instances.json",
+    )
+    _, target = PackedDataset(tmp_path / "out/train2017", fields=["caption", "captions", "labels"])[
+        1
+    ]
+    assert (target["caption"], target["captions"], target["labels"].tolist()) == (
+        "a2",
+        ["a2", "b2"],
+        [18, 1],
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            '"width": 90',
+            '"width": 91',
+            r"'boxes' of .*\.jpg is for an image of height and width \[60, 91\]",
+        ),
+        ('"image_id": 1', '"image_id": 7', "image_id 7"),
+        ('"bbox": [0, 0, 90, 60], ', "", "lacks 'bbox'"),
+    ],
+)
+def test_a_wrong_coco_file_is_refused(coco, tmp_path, old, new, message):
+    path = coco / "annotations/instances.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        pack(coco / "train2017", tmp_path / "out", labels=path)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("mode", ["P", "I;16", "1"])
+def test_a_folder_of_masks_keeps_their_values(tmp_path, mode):
+    values = np.random.default_rng(0).integers(0, {"P": 21, "I;16": 3000, "1": 2}[mode], (2, 8, 12))
+    files = files_of("train/images/1.jpg train/images/1_2.jpg train/images/3.jpg")
+    for name, own in zip(["1_mask", "1_2_mask"], values, strict=True):
+        image = Image.fromarray(own.astype({"P": np.uint8, "I;16": np.uint16, "1": bool}[mode]))
+        if mode == "P":
+            image.putpalette(bytes(range(255, 0, -1)))
+        files[f"train/masks/{name}.png"] = encode(image, "PNG")
+    summary = pack(write_tree(tmp_path / "d", files), tmp_path / "out", masks="masks")
+    masks = [target["mask"] for _, target in splits_of(tmp_path / "out")["train"]]
+    assert np.array_equal(torch.stack(masks), values)
+    assert [(path[-5:], reason) for path, reason in summary.notes] == [
+        ("3.jpg", "left out: it has no mask")
+    ]
