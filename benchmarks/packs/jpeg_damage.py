@@ -32,6 +32,9 @@ def alterations(data: bytes, rng: random.Random) -> dict[str, bytes]:
         "sound: 1 to 32 random bytes before the end": data[:end]
         + junk(rng.randint(1, 32))
         + data[end:],
+        "sound: 33 to 4,096 random bytes before the end": data[:end]
+        + junk(rng.randint(33, 4096))
+        + data[end:],
         "damaged: cut": data[:at],
         "damaged: 4,096 bytes zeroed": data[:at]
         + bytes(min(4096, end - at))
@@ -53,8 +56,10 @@ def main(
     for path in sorted(folder.rglob("*")):
         if path.suffix.lower() in (".jpg", ".jpeg"):
             for name, data in alterations(path.read_bytes(), rng).items():
-                complains, refused = bool(_core.check_jpeg(data)), bool(find_damage(data))
+                complains, doubted = bool(_core.check_jpeg(data)), bool(find_damage(data))
+                refused = bool(find_damage(data, any_junk=True))
                 counts[name].update(files=1, libjpeg_complains=+complains, refused=+refused)
+                counts[name].update(kept_with_a_note=+(doubted and not refused))
     print_and_save(counts, results)
 
 
