@@ -49,8 +49,6 @@ def print_summary(summary: "PackSummary") -> None:
         say(line)
     for path, label in summary.examples:
         say(f"Example: {path} -> {label}")
-    if not summary.examples:
-        say("No image has a class: each label is -1.")
     report = Path(summary.path, report_name(len(manifest.appends)))
     print_findings(summary.skipped, summary.notes, summary.warnings, report)
     _print_usage(summary)

@@ -195,7 +195,7 @@ def pack(
             raise strict_error(*unreadable[0])
         plan = plan_digest(source, settings) + _pillow_plan() + (destination.name if old else "")
         if old:
-            source, destination = old.fit(source), destination.parent if old.named else destination
+            source, destination = old.fit(source), old.path if old.named else destination
         else:
             source = replace(source, findings=[*source.findings, *note_class_counts(source)])
         workspace = Workspace(
@@ -206,7 +206,9 @@ def pack(
         )
         run = _Run(workspace, source, settings, plan, threads, strict, progress)
         resumed = run.run(rank, overwrite)
-    return summarise(destination, source, time.perf_counter() - started, resumed, run.has_written)
+    return summarise(
+        destination, source.reading, time.perf_counter() - started, resumed, run.has_written
+    )
 
 
 @dataclass

@@ -1,15 +1,19 @@
 """What `pack` returns."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from fastload._pack import format as fmt
+from fastload._pack.reader import SplitReader
 from fastload._pack.report import Finding, of_kind, read_report, summarise_warnings
-from fastload._packer.inputs.listing import SourceListing
+from fastload._pack.values import Array, ImageFile, parse
+from fastload._packer.inputs.listed import TAGS_FIELD
 
 _EXAMPLES = 3
+_SHOWN = 80  # Characters of a value.
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class PackSummary:
 
 
 def summarise(
-    path: Path, source: SourceListing, seconds: float, resumed: int, has_written: bool = True
+    path: Path, reading: list[str], seconds: float, resumed: int, has_written: bool = True
 ) -> PackSummary:
     """Describe a pack, with the findings of the run that last wrote to it."""
     manifest = fmt.read_manifest(path.resolve())
@@ -79,25 +83,43 @@ def summarise(
         skipped=of_kind("skipped", findings),
         notes=of_kind("note", findings),
         added=sum(part.samples for part in parts),
-        reading=source.reading,
-        examples=_examples(source),
+        reading=reading,
+        examples=_examples(path.resolve(), manifest),
     )
 
 
-def _examples(source: SourceListing) -> list[tuple[str, str]]:
-    """The first, middle and last samples' labels, from different splits if there are several."""
-    splits = [split for split in source.splits if split.labelled or split.label_text]
-    found = {}
+def _examples(pack: Path, manifest: fmt.Manifest) -> list[tuple[str, str]]:
+    """The first, middle and last of the newest samples, from different splits if there are any."""
+    folder = fmt.append_folder(len(manifest.appends))
+    splits = [
+        split
+        for split in manifest.splits
+        if (split.labelled or split.fields)
+        and split.all_parts[-1].folder == folder
+        and split.all_parts[-1].samples
+    ]
+    found, reader = {}, None
     for number in range(_EXAMPLES if splits else 0):
         split = splits[number * len(splits) // _EXAMPLES]
-        at = int(np.ceil(number * (len(split.files) - 1) / (_EXAMPLES - 1)))
-        label = split.labels[at]
-        text = (
-            split.label_text(at)
-            if split.label_text
-            else source.classes[label]
-            if label >= 0
-            else ""
-        )
-        found[split.path(at)] = text or "no label"
+        if reader is None or reader.split is not split:
+            reader = SplitReader(pack, manifest.classes, split)
+        count = split.all_parts[-1].samples
+        sample = split.samples - count + math.ceil(number * (count - 1) / (_EXAMPLES - 1))
+        found[reader.path(sample)] = _label_text(reader, sample)
     return list(found.items())
+
+
+def _label_text(reader: SplitReader, sample: int) -> str:
+    """A sample's class or classes, or else its first field."""
+    label, names = int(reader.rows["label"][sample]), [each.name for each in reader.split.fields]
+    if reader.split.labelled:
+        return reader.classes[label] if label >= 0 else "no label"
+    name = TAGS_FIELD if TAGS_FIELD in names else names[0]
+    value = parse(reader.column(name).read(np.array([sample]))[0])
+    if not isinstance(value, Array):
+        return f"{name}: {'an image' if isinstance(value, ImageFile) else repr(value)[:_SHOWN]}"
+    if name == TAGS_FIELD and reader.classes and value.data.ndim == 1:
+        numbers = np.flatnonzero(value.data) if value.data.dtype.kind == "f" else value.data
+        known = (reader.classes[n] for n in numbers.tolist() if n in range(len(reader.classes)))
+        return " + ".join(dict.fromkeys(known))[:_SHOWN] or "no label"
+    return f"{name}: {value.kind} of shape {value.data.shape}"

@@ -110,8 +110,9 @@ def test_names_and_links_reach_nothing_outside_the_archive(tmp_path):
     summary = pack(tmp_path / "in/a.tar", tmp_path / "in/out")
     assert labels_of(tmp_path / "in/out") == "1=a 2=a 1=b 2=b"
     assert [path.rpartition("a.tar/")[2] for path, _ in summary.skipped + summary.notes] == [
+        "../up.jpg",
+        "../x/3.jpg",
         "a/out.jpg",
-        "..",
     ]
     assert names_in(tmp_path) == ["in", "secret.jpg"]
 

@@ -39,6 +39,7 @@ def lines(*rows):
         "Unnamed: 0,name,kind\n1,3,cat\n2,4,cat\n3,1,dog\n4,2,dog\n",
         "file,width,Class Name\n9.jpg,1,cat\n1.jpg,1,dog\n2.jpg,2,dog\n3.jpg,1,cat\n4.jpg,2,cat\n",
         '"id","kind"\n"1",3,"cat"\n"2",4,"cat"\n"3",1,"dog"\n"4",2,"dog"\n',
+        "file,size,label\n,px,-\n1,1,dog\n2,1,dog\n3,1,cat\n4,1,cat\n",
         "file;dog;cat\n1;TRUE;FALSE\n2;TRUE;FALSE\n3;FALSE;TRUE\n4;FALSE;TRUE\n",
         json.dumps({"1.jpg": "dog", "2.jpg": "dog", "3.jpg": "cat", "4.jpg": "cat"}, indent=1),
         json.dumps({"labels": [["1.jpg", "dog"], ["2.jpg", "dog"], ["3.jpg", "cat"], [4, "cat"]]}),
@@ -62,6 +63,7 @@ def test_the_right_columns_are_found(packed, text):
         ("1,a dog on a mat\n2,a cat in a hat\n", "fields", "2", "1= 2="),
         ("file,age\n1,1.5\n2,7.25\n", "fields", "age", "1= 2="),
         ("file,a,b,site\n1,1,0,x\n2,0,1,y\n", "label_column", "a,b", "1=a 2=b"),
+        ("file,a,b\n1,1,\n2,,1\n", "label_column", "a,b", "1=a 2=b"),
         ("file,label,split\n1,a,0\n2,b,1\n", "split_column", "none", "1=a 2=b"),
         ("file,label\n1,a\n1,b\n2,b\n", "multi_label", True, "1=a+b 2=b"),
         ("file,label\n1,a;b\n2,b\n3,a\n", "multi_label", False, "1=a;b 2=b 3=a"),
@@ -92,6 +94,11 @@ def test_a_column_of_splits_makes_splits(packed, head):
     summary = packed(f"file,{head},label\n1,{train},b\n2,{test},a\n3,{train},a\n4,{test},b\n")
     assert labels_of("out") == "test/2=a test/4=b train/1=b train/3=a"
     assert [split.originals for split in summary.splits] == [True, False]
+
+
+def test_a_slip_in_a_splits_spelling_makes_no_split(packed):
+    packed("file,label,split\n1,a,Train.\n2,a,train\n3,b,train\n4,b,val\n")
+    assert labels_of("out") == "train/1=a train/2=a train/3=b val/4=b"
 
 
 def test_a_split_cannot_lead_out_of_the_pack(packed):
@@ -139,6 +146,10 @@ def test_several_rows_of_an_image_make_lists(packed):
         ("file,author\n1,a\n2,a\n3,b\n4,b", "'author' is taken for the labels"),
         ("file,category,breed\n1,a,x\n2,a,y\n3,b,z\n4,b,z", "the labels are 'category'"),
         ("1,a|b\n2,c\n3,c\n4,c", "'a|b' is taken for one class"),
+        (
+            "file,label,set\n1,a,1\n2,a,2\n3,b,1\n4,b,2",
+            "if 'set' parts the images into splits, pass --split-column",
+        ),
         ("1,a\n2,a\n3,a\n4,a\n", "the only class"),
         ("1.jpg,0\n2.jpg,1\n3.jpg,2\n4.jpg,3\n", "each image is a class of its own"),
     ],

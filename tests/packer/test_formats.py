@@ -94,6 +94,7 @@ def test_hugging_faces_parquet_keeps_its_classes_splits_and_columns(tmp_path):
         table = datasets.Dataset.from_dict(rows, features)
         table.to_parquet(tmp_path / f"d/data/{split}-00000-of-00001.parquet")
         pack(table.remove_columns("seg").rename_column("img", "image"), tmp_path / split)
+    (tmp_path / "d/teaser.jpg").write_bytes(tiny("teaser"))
     pack(tmp_path / "d", tmp_path / "out", masks="seg")
     assert labels_of(tmp_path / "out") == "test/0= train/0=ant train/1=zebra"
     train = splits_of(tmp_path / "out")["train"]
@@ -106,7 +107,12 @@ def test_hugging_faces_parquet_keeps_its_classes_splits_and_columns(tmp_path):
 
 def test_parquet_refuses_two_label_columns_damage_and_a_missing_library(tmp_path, monkeypatch):
     path = tmp_path / "a.parquet"
-    pq.write_table(pa.table({"image": [tiny("a")], "class": ["x"], "target": ["y"]}), path)
+    pq.write_table(
+        pa.table(
+            {"image": [tiny("a")], "class": ["x"], "target": pa.array(["y"]).dictionary_encode()}
+        ),
+        path,
+    )
     with pytest.raises(ValueError, match=r"\['class', 'target'\].*--label-column"):
         pack(path, tmp_path / "out")
     assert pack(path, tmp_path / "out", label_column="target").examples[0][1] == "y"
@@ -184,6 +190,22 @@ def test_coco_detection_equals_torchvisions(coco, tmp_path, size):
         torch.testing.assert_close(target, their_target)
     assert (ours.classes[18], ours.classes[1]) == ("dog", "person")
     assert (ours[2][1]["boxes"].shape, len(ours[2][1]["masks"])) == ((0, 4), 0)
+
+
+def test_the_summarys_examples_name_the_objects(coco, tmp_path):
+    summary = pack(coco / "train2017", tmp_path / "out", labels=coco / "annotations/instances.json")
+    assert [text for _, text in summary.examples] == ["person", "dog + person", "no label"]
+
+
+def test_coco_key_points_shrink_with_the_image(coco, tmp_path):
+    path = coco / "annotations/instances.json"
+    path.write_text(path.read_text().replace('"iscrowd": 1', '"keypoints": [10, 20, 2, 0, 0, 0]'))
+    pack(coco / "train2017", tmp_path / "out", labels=path, size=30)
+    _, target = PackedDataset(tmp_path / "out", fields=["keypoints", "visibility"])[0]
+    assert (target["keypoints"].tolist(), target["visibility"].tolist()) == (
+        [[[5, 10], [0, 0]]],
+        [[2, 0]],
+    )
 
 
 def test_coco_files_merge_and_one_may_be_the_source(coco, tmp_path):

@@ -6,7 +6,7 @@ from torchvision.transforms import Resize
 
 from fastload import PackedDataset, _core, pack
 from fastload._packer.jpeg_damage import find_damage
-from support.awkward import encode, odd_jpegs, write_tree
+from support.awkward import encode, odd_jpegs, read_tree, write_tree
 from support.pictures import photo
 
 
@@ -89,3 +89,10 @@ def test_the_limit_of_pixels_is_pillows_unless_given(tmp_path, monkeypatch):
     for limit, count in ("auto", 1), (399, 1), (400, 3), (None, 3):
         assert pack(src, tmp_path / str(limit), max_pixels=limit).samples == count
     assert Image.MAX_IMAGE_PIXELS == 100
+
+
+@pytest.mark.parametrize("size", [256, None])
+def test_loading_cut_files_changes_nothing_for_sound_ones(awkward_tree, tmp_path, size):
+    for flag in True, False:
+        pack(awkward_tree, tmp_path / str(flag), load_truncated=flag, size=size)
+    assert read_tree(tmp_path / "True") == read_tree(tmp_path / "False")

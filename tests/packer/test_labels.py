@@ -111,7 +111,7 @@ def test_what_does_not_match_is_reported(tmp_path):
     ("text", "message"),
     [
         ("", "no line names an image"),
-        ("a.jpg\nb.jpg\n", "no class folders, so they have no labels"),
+        ("a.jpg\nb.jpg\n", "no label, and they have no class folders"),
         ("a.jpg,1\nb.jpg,1\na.jpg,2", "line 3 labels a.jpg '2', but line 1"),
         ("id,cat,dog\na,0,2\nb,1,0", "which column"),
         ('a,1\nb,"1,200"', "line 2 has the label '1,200'"),

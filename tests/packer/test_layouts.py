@@ -402,4 +402,4 @@ def test_a_download_packs_rightly_or_names_the_flag_that_works(layout, tmp_path,
     result = run(f"{layout.command} out {flags}")
     assert result.exit_code == 0, result.output
     assert labels_of("out") == layout.labels
-    assert "Example: " in result.stdout or "No image has a class" in result.stdout
+    assert "Example: " in result.stdout or "have no labels" in result.stdout

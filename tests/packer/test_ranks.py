@@ -137,3 +137,9 @@ def test_a_batch_script_is_one_process(monkeypatch):
     monkeypatch.setenv("SLURM_PROCID", "0")
     monkeypatch.setenv("SLURM_NTASKS", "8")
     assert ranks.launched_rank() == ranks.ALONE
+
+
+def test_ranks_share_an_append(plain_tree, start, tmp_path):
+    pack([(plain_tree / "cat/0.jpg", "zebra")], tmp_path / "out")
+    assert said(start(0, append=True), start(1, append=True)) == ["16 25", "8 25"]
+    assert PackedDataset(tmp_path / "out").targets == [0] + [1] * 8 + [2] * 8 + [3] * 8

@@ -108,12 +108,14 @@ class ArchiveReader:
                 magic = file.read(6)
                 file.seek(0)
                 if magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-                    return self._zip(file, place)
+                    return self._inside(self._zip(file, place), name)
                 for start, decompress in _DECOMPRESSORS.items():
                     if magic.startswith(start) and not _is_plain_tar(file):
                         with decompress(io.BufferedReader(file, _PIECE)) as stream:
-                            return self._tar(_Limited(stream, self._spend), None, name)
-                return self._tar(file, place, name)
+                            return self._inside(
+                                self._tar(_Limited(stream, self._spend), None, name), name
+                            )
+                return self._inside(self._tar(file, place, name), name)
         except (*_DAMAGE, RuntimeError) as error:  # zipfile raises the last for a password.
             raise_if_machine_fault(error, name)
             if isinstance(error, OSError) and error.errno:
@@ -122,6 +124,13 @@ class ArchiveReader:
                 f"Cannot read the archive {name}: {error}. Download it again, or unpack it and "
                 "pack the folder."
             ) from None
+
+    def _inside(self, members: Members, path: str) -> Members:
+        for name in [name for name in members if name.startswith("../")]:
+            if members.pop(name):
+                reason = "its name leads out of the archive"
+                self._findings.append(Finding("skipped", f"{path}/{name}", reason))
+        return members
 
     def _tar(self, file: Any, place: Place | None, path: str) -> Members:
         members: Members = {}

@@ -53,10 +53,13 @@ def one_hot_tags(table: Table, columns: list[int]) -> list[tuple[str, ...]]:
     tags: list[list[str]] = [[] for _ in table.lines]
     for column in columns:
         name = table.name_of(column)
-        for own, (line, _), cell in zip(tags, table.lines, table.texts(column), strict=True):
+        cells = table.texts(column)
+        # Where no cell says 0, a blank does. Beside a 0 it may mean "unknown".
+        false = FALSE if FALSE.intersection(map(str.lower, cells)) else {""}
+        for own, (line, _), cell in zip(tags, table.lines, cells, strict=True):
             if cell.lower() in TRUE:
                 own.append(name)
-            elif cell.lower() not in FALSE:
+            elif cell.lower() not in false:
                 raise ValueError(
                     f"line {line} has {cell!r} under {name!r}, where several label columns must "
                     "each hold 0 or 1. Name one with --label-column, or keep them with --fields."
@@ -131,7 +134,7 @@ def _tags(text: str, separator: str) -> tuple[str, ...]:
 
 
 def field_values(
-    table: Table, column: int, tree: Tree, folder: str | None
+    table: Table, column: int, tree: Tree, folder: str | None, notes: list[str]
 ) -> tuple[str, list[Value]]:
     """A field's name and values. Given a `folder`, a column X_file_name names images."""
     name = table.name_of(column)
@@ -143,6 +146,10 @@ def field_values(
         return name.removesuffix("_file_name"), loads
     values: list[Value] = []
     parse = (lambda cell: cell) if table.is_typed else _parser(cells)
+    if parse is str:
+        words = [cell for cell in cells if cell and not _FLOAT.fullmatch(cell)]
+        if 0 < 4 * len(words) <= sum(map(bool, cells)):
+            notes.append(f"the field {name!r} is text, since {words[0][:40]!r} is no number")
     for (line, _), cell in zip(table.lines, cells, strict=True):
         try:
             if cell is ABSENT:

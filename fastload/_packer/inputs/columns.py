@@ -4,6 +4,7 @@ A column gets a role only if its cells or its heading prove it. Otherwise the er
 rows, and names the flag that decides.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 from fastload._packer.inputs import headings as heads
@@ -62,7 +63,9 @@ def read_columns(
         for row, split in zip(rows, roles.split_names(), strict=True):
             row.split = split
     for column in roles.fields:
-        name, values = field_values(table, column, tree, folder if is_metadata else None)
+        name, values = field_values(
+            table, column, tree, folder if is_metadata else None, result.notes
+        )
         for row, value in zip(rows, values, strict=True):
             row.fields = row.fields or {}
             row.fields[name] = value
@@ -121,6 +124,7 @@ class _Roles:
         # Metadata's columns are asked for by their own names, so only "label" is not also a field.
         if not (is_metadata and is_wanted) or "label" in map(table.name_of, self.labels):
             self._left = sorted({*self._left} - {*self.labels})
+        self._note_possible_splits()
         if is_wanted or (not self.labels and options.fields is None and self._are_captions()):
             self.fields, self._left = self._left, []
         if (
@@ -156,10 +160,10 @@ class _Roles:
             raise ValueError(f"line {line} has no split. Fill it in, or pass --split-column none.")
         if meaning := self._flag_meaning(self.split):
             return [meaning[name.lower() not in TRUE] for name in names]
-        spellings: dict[str, str] = {}
-        for name in self._cells[self.split]:
-            spellings.setdefault(name.lower(), check_split_name(name))
-        return [spellings.get(name.lower(), name) for name in names]
+        spellings: dict[str, str] = {}  # "Train" and "train." go with the commoner "train".
+        for name, _ in Counter(self._cells[self.split]).most_common():
+            spellings.setdefault(name.lower().rstrip("."), check_split_name(name))
+        return [spellings.get(name.lower().rstrip("."), name) for name in names]
 
     def _given(self, flag: str, given: str | None) -> list[int]:
         if given is None or (given == NONE and NONE not in self._table.header):
@@ -215,6 +219,16 @@ class _Roles:
             )
         self.split = next(iter(proved), None)
         self._left = [column for column in self._left if column != self.split]
+
+    def _note_possible_splits(self) -> None:
+        """Such as a column "set" of 1 and 2, or one of "train" and "holdout"."""
+        for column in self._left if self.split is None and not self._options.split_column else ():
+            values, name = {*map(str.lower, self._cells[column])}, self._table.name_of(column)
+            if 1 < len(values) <= 3 and (
+                SPLIT_WORDS & (values | words(name))
+                or self._table.head(column) in ("set", "phase", "dataset")
+            ):
+                self.notes.append(f"if {name!r} parts the images into splits, pass --split-column")
 
     def _is_row_numbers(self, column: int) -> bool:
         cells, head = self._table.texts(column), self._table.head(column)
@@ -300,9 +314,15 @@ class _Roles:
 
     def _which_label(self, columns: list[int]) -> ValueError:
         names = list(map(self._table.name_of, columns))
+        flags = [
+            c
+            for c in columns
+            if self._table.head(c) and {*map(str.lower, self._cells[c])} <= {*TRUE, *FALSE, ""}
+        ]
+        example = ",".join(map(self._table.name_of, flags)) if 1 < len(flags) <= 64 else names[0]
         return self._table.doubt(
             f"cannot tell which column of {names[:12]} is the label",
-            f"Say which, as in --label-column {names[0]!r}, or keep them with --fields all",
+            f"Say which, as in --label-column {example!r}, or keep them with --fields all",
         )
 
 

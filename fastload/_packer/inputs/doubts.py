@@ -88,8 +88,10 @@ def note_folder_doubts(tree: Tree, split: SourceSplit, findings: list[Finding]) 
         below[top].add(rest.partition("/")[0])
     deep = sorted(top for top, inner in below.items() if len(inner) > 1 and "" not in inner)
     is_noted = any(found.path == split.root and "--splits" in found.reason for found in findings)
-    is_lettered = all(len(top) == 1 and "" not in inner for top, inner in below.items())
-    if len(below) > 1 and (2 * len(deep) >= len(below) or is_lettered) and not is_noted:
+    # One name within every class, as in Tiny ImageNet's n01443537/images/, is no deeper class.
+    inner_names = set().union(*(inner - {top} for top, inner in below.items()))
+    are_all_deep = len(inner_names) > 1 and "" not in inner_names
+    if len(below) > 1 and (2 * len(deep) >= len(below) or are_all_deep) and not is_noted:
         top = (deep or sorted(below))[0]
         reason = (
             f"taken for one class, though it holds only folders, such as {min(below[top])}; if "

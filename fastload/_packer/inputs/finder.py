@@ -13,6 +13,7 @@ class Finder:
         self._by_stem: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self._by_path: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self._by_number: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        self._found: dict[str, list[tuple[str, str]]] = {}
         # The names in an earlier file's numbered rows, as in CUB's images.txt.
         self.ids: dict[str, str] = {}
         for split, names in files.items():
@@ -27,7 +28,9 @@ class Finder:
     def find(self, name: str) -> list[tuple[str, str]]:
         """The pairs that fit best. A spreadsheet drops leading zeros, so 1 may mean 00001.jpg."""
         name = self.ids.get(name, name)
-        return self._find(name) or self._by_number.get(name, [])
+        if name not in self._found:  # Reading a table asks about each name several times.
+            self._found[name] = self._find(name) or self._by_number.get(name, [])
+        return self._found[name]
 
     def _find(self, name: str) -> list[tuple[str, str]]:
         parts = [part for part in _plain(name).split("/") if part not in ("", ".")]

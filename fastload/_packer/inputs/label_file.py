@@ -50,7 +50,7 @@ def read_label_file(tree: Tree, path: str, find: Find, options: ReadOptions) -> 
         if not table.header and (head := HEAD_BY_FILE.get(Path(path).stem)):
             table = replace(table, header=["image", head])
         # A CSV that --labels names is read like any other, whatever its own name.
-        is_metadata = Path(path).name in METADATA_FILES and "file_name" in table.header
+        is_metadata = Path(path).name.lower() in METADATA_FILES and "file_name" in table.header
         is_metadata &= table.is_typed or not options.labels or options.fields is not None
         return read_columns(table, find, options, tree, path[: path.rfind("/") + 1], is_metadata)
     except (ValueError, csv.Error) as error:

@@ -154,7 +154,6 @@ def listed_split(group: Group, classes: list[str], numbers: dict[str, int]) -> S
         for_evaluation=is_for_evaluation(group.name, group.root),
         fields=fields,
         values=values,
-        label_text=(lambda at: " + ".join(rows[at].tags or ())) if has_tags else None,
         digest=digest.hexdigest() if fields else "",
     )
 

@@ -42,7 +42,6 @@ class SourceSplit:
     values: Callable[[int], Sequence[Value]] = lambda position: ()  # One for each field.
     # A hash of whatever a change of the files' sizes and times would not show.
     digest: str = ""
-    label_text: Callable[[int], str] | None = None  # A sample's labels, if it may have several.
     is_converted: bool = False  # Whether `store` gives finished records, fields and all.
     # For an append: the label and checksums of each sample whose path the pack already has.
     packed: dict[int, tuple[int, ...]] = field(default_factory=dict)

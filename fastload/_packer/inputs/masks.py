@@ -59,15 +59,20 @@ class MaskFolder:
             for gap in _GAPS.finditer(stem):
                 if not stem[gap.end() :][:1].isdigit():  # 1_mask.png is 1.jpg's, but not 1_2.png.
                     longer[stem[: gap.start()]].append(mask)
+        by_path = defaultdict(list)  # Looked up first: every folder may have its own 1.png.
+        for own in exact.values():
+            for mask in own:
+                by_path[mask.rpartition(".")[0]].append(mask)
         tail = _shared_tail([_stem(file) for file in files])
         paired: dict[str, str] = {}
         for file in files:
             stems = _stem(file), _stem(file).removesuffix(tail)
             found = next(filter(None, (by.get(s) for s in stems for by in (exact, longer))), [])
-            if own := _closest(root + file, found, folder):
-                if paired.setdefault(own, file) != file:
+            found = by_path.get(file.rpartition(".")[0], found) if "/" in file else found
+            if chosen := _closest(root + file, found, folder):
+                if paired.setdefault(chosen, file) != file:
                     raise ValueError(
-                        f"{folder}{own} may be the mask of {root}{paired[own]} or of {file}. "
+                        f"{folder}{chosen} may be the mask of {root}{paired[chosen]} or of {file}. "
                         "Pack only the folder of the images, or give the masks the same folders."
                     )
             else:
@@ -85,7 +90,8 @@ def _closest(image: str, masks: list[str], folder: str) -> str | None:
     """The mask whose folders agree best with the image's."""
     ours = image.split("/")[-2::-1]
     agreed = [len(os.path.commonprefix([ours, mask.split("/")[-2::-1]])) for mask in masks]  # noqa: RUF071
-    best = [mask for mask, count in zip(masks, agreed, strict=True) if count == max(agreed)]
+    most = max(agreed, default=0)
+    best = [mask for mask, count in zip(masks, agreed, strict=True) if count == most]
     if len(best) > 1:
         ending = best[0][len(os.path.commonprefix(best)) :]  # noqa: RUF071
         raise ValueError(

@@ -1,6 +1,7 @@
 """Read Hugging Face's parquet files, whose rows hold the images' bytes."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from fastload._packer.inputs.split_names import shard_splits
 from fastload._packer.inputs.stream import Sample, Stream
 
 _ROWS_AT_ONCE = 32
+_SCALAR = re.compile("u?int|bool|(large_)?string|dictionary")
 _IMAGE_HEADS = ("image", "img", "pixelvalues", "jpg", "photo")
 
 
@@ -77,12 +79,7 @@ class _Table:
                 f"{path} has no column of images, only {self._names}. If one holds their paths, "
                 "name it with --name-column."
             )
-        scalars = [
-            c.name
-            for c in schema
-            if any(k in str(c.type)[:12] for k in ("int", "string", "bool"))
-            and "<" not in str(c.type)
-        ]
+        scalars = [column.name for column in schema if _SCALAR.match(str(column.type))]
         named = [n for n in scalars if isinstance(features.get(n), dict) and "names" in features[n]]
         headed = [name for name in scalars if heading(name) in LABEL_HEADS]
         exact = [name for name in scalars if name == "label"]

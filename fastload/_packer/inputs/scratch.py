@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -22,8 +23,12 @@ class Scratch:
             self._file = tempfile.TemporaryFile(dir=folder, prefix=".fastload-")  # noqa: SIM115
         start = self._size
         for piece in pieces:
-            self._size += self._file.write(piece)
-        self._file.flush()
+            try:
+                self._size += self._file.write(piece)
+                self._file.flush()
+            except OSError as error:
+                where = f"in the temporary copy beside {self._destination}"
+                raise OSError(error.errno, f"{error.strerror} {where}") from error
         return start
 
     def read(self, offset: int, length: int) -> bytes:
@@ -33,4 +38,5 @@ class Scratch:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # A full disk has been reported already.
+                self._file.close()

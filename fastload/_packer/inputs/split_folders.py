@@ -52,7 +52,8 @@ def note_possible_splits(
     if len(folders) > 1 and not shared <= SPLIT_WORDS:  # `doubts` speaks of cat/train/.
         reason = (
             f"its folders are taken for classes, though each holds {min(shared)} and "
-            f"{max(shared)}; if they are splits, pass --splits"
+            f"{max(shared)}; if they are splits, pass --splits, and if those are the classes, "
+            f"--labels-from folder"
         )
         findings.append(Finding("note", root, reason))
 

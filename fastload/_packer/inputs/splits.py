@@ -141,7 +141,8 @@ class FolderReader:
             if not paths or self._options.labels_from or self._options.class_name:
                 continue
             own = self._roots if name is None else [name]
-            if any(len(self._filled_folders(split)) > 1 for split in own):
+            is_asked_for = self._options.fields or self._options.label_column
+            if not is_asked_for and any(len(self._filled_folders(split)) > 1 for split in own):
                 reason = (
                     f"not read, since there are class folders; to read it, pass --labels {paths[0]}"
                 )
@@ -228,6 +229,9 @@ class FolderReader:
         if by_folder:
             which = f" in {', '.join(sorted(by_folder))}" if by_folder != [""] else ""
             lines.append(f"Labels{which} are the class folders, as in ImageFolder.")
+        for split in splits:
+            if not (split.labelled or split.fields):
+                lines.append(f"The images in {split.root} have no labels.")
         if names := [split.name for split in splits if split.name]:
             origin = "folders" if {*names} <= self._roots.keys() else "as listed"
             lines.append(f"The splits are {origin}: {', '.join(names)}.")
@@ -276,8 +280,13 @@ class FolderReader:
         self, group: Group, classes: list[str], numbers: dict[str, int]
     ) -> SourceSplit:
         split = listed_split(group, classes, numbers)
-        if not (split.labelled or split.fields):
-            self._require_consent(split.name, split.root, split.files)
+        may_lack_labels = self._options.unlabelled or self._options.label_column == NONE
+        if not (split.labelled or split.fields or may_lack_labels):
+            raise ValueError(
+                f"{' and '.join(self._options.labels) or 'The list'} gives images such as "
+                f"{split.path(0)} no label, and they have no class folders. Pass --label-column "
+                "if a column holds the labels, --labels-from if the names do, or --unlabelled."
+            )
         return split
 
     def _unlabelled_split(self, name: str, root: str) -> SourceSplit:

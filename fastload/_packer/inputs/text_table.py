@@ -74,7 +74,9 @@ def _header(
 ) -> list[str]:
     """The last line of text above the samples that fits them. `is_numbered` if rows may be."""
     width, is_spaced = min(map(len, below)), separator in (_IN_TWO, _AT_GAPS)
-    for cells in reversed(texts):
+    # A row of units may lie between the headings and the samples.
+    headed = [cells for cells in texts if not FILE_HEADS.isdisjoint(map(heading, cells))]
+    for cells in reversed(texts + headed):
         header = [cells[0].lstrip("# "), *cells[1:]]
         heads = list(map(heading, header))
         if cells[0].startswith("#") and (FILE_HEADS.isdisjoint(heads) or len(header) != width):

@@ -21,7 +21,7 @@ from fastload._packer.inputs.scan import EXTENSIONS, LITTER, OTHER_IMAGES
 from fastload._packer.inputs.split_names import is_for_evaluation, shard_splits
 
 _IMAGES = (*EXTENSIONS, *OTHER_IMAGES)
-_CLASS_KEYS = ("cls", "cls2", "class")
+_CLASS_KEYS = ("cls", "cls2", "class", "label")
 _NUMBER_KEYS = (*_CLASS_KEYS, "index", "inx", "id", "count")
 _TEXT_KEYS = ("txt", "text", "transcript", "caption")
 _DATA_KEYS = (*_NUMBER_KEYS, *_TEXT_KEYS, "json", "npy")
@@ -139,6 +139,8 @@ def _choose(
             findings.append(Finding("note", root, reason))
     offered = [e for e in endings if e not in (*images, label) and _last(e) not in _PICKLES]
     fields = options.choose_fields(sorted(offered), root)
+    if "label" in fields:
+        raise ValueError("No field may be named 'label'. Name the fields to keep with --fields.")
     if options.masks and options.masks not in fields:
         raise ValueError(f"--masks takes one of the shards' endings, {fields}.")
     needed = [*fields, *filter(None, [group.image]), *({label} & {*endings})]
