@@ -56,7 +56,7 @@ class _Rehearsal(pickle.Pickler):
         if any(name in vars(each) for each in owners for name in _PICKLING):
             return tuple, ()
         if kind.__module__ == "fastload._pack.dataset":  # Its own way is slow, and always works.
-            return tuple, ((item.transform, item.target_transform),)
+            return tuple, ((item.transform, item.target_transform, item.transforms),)
         return NotImplemented
 
 
