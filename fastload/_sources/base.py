@@ -135,6 +135,10 @@ class Source(Node):
     def describe(self, index: int) -> str:
         """The sample's path, for messages."""
 
+    def load_colours(self, index: int) -> NDArray[np.uint8]:
+        """With `loads_tensors`: the loader's image as height x width x 3, if it has that form."""
+        raise NotImplementedError
+
     @abstractmethod
     def foreign_share(self) -> float:
         """An estimate of the fraction of samples that only Pillow can decode, such as TIFFs."""

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 import torchvision
+from numpy.typing import NDArray
 from PIL import Image
 from torchvision.datasets import folder
 from torchvision.io import ImageReadMode, decode_image, read_image
@@ -90,9 +92,15 @@ class TensorFolderSource(FolderSource):
         return [(None, getattr(loader, "func", loader))]
 
     def freeze(self) -> None:
-        """The dataset itself loads and transforms what the core refuses."""
+        """The dataset itself loads and transforms whatever is not 8-bit colour."""
         super().freeze()
         self.dataset.transform = copy.deepcopy(self.dataset.transform)
+
+    def load_colours(self, index: int) -> NDArray[np.uint8]:
+        image = self.dataset.loader(self._samples[index][0])
+        if (image.dtype, image.shape[:-2]) != (torch.uint8, (3,)):
+            raise Unsupported("it is not an 8-bit colour image")
+        return np.ascontiguousarray(image.permute(1, 2, 0).numpy())
 
     def foreign_share(self) -> float:
         by_name = super().foreign_share()

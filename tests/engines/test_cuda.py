@@ -1,6 +1,7 @@
 """decode="cuda" gives the CPU engine's bytes: on a GPU, and with its kernels run on the host."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -193,6 +194,15 @@ def test_the_cpus_share_changes_no_byte(photo_folder, check, jpegs, monkeypatch,
     assert jpegs == [10, 5, 0]
 
 
+def test_fields_come_with_their_images(tmp_path, on_kernels):
+    samples = [{"image": photo(n), "caption": f"photo {n}", "score": n / 4} for n in range(10)]
+    pack(samples, tmp_path / "pack")
+    dataset = PackedDataset(tmp_path / "pack", TRAIN, fields=["caption", "score"])
+    for (images, fields), theirs in zip(on_kernels(dataset, 4), seeded(dataset, 4), strict=True):
+        assert fields.pop("caption") == theirs[1].pop("caption")
+        assert_same_bytes([[images, fields]], [theirs])
+
+
 def test_images_that_keep_their_size(tmp_path, check, on_kernels):
     dataset = ImageFolder(write_folder(tmp_path, 6, (33, 21)), v1.ToTensor())
     check(dataset, 4)
@@ -201,18 +211,20 @@ def test_images_that_keep_their_size(tmp_path, check, on_kernels):
         list(on_kernels(dataset, 6))
 
 
-def test_torchvisions_loader_keeps_what_is_not_a_colour_jpeg(tmp_path, check):
-    transform = v2.Compose([v2.RandomCrop(32), v2.ToDtype(torch.float32, scale=True)])
+def test_torchvisions_loader_draws_alike_whichever_decoder_refuses_a_file(tmp_path, check):
+    transform = v2.Compose([v2.RandomCrop((58, 32)), v2.ToDtype(torch.float32, scale=True)])
     dataset = ImageFolder(write_folder(tmp_path, 12), transform, loader=decode_image)
     photo(0).save(dataset.samples[3][0], "PNG")
+    # Libjpeg warns of the extra bytes, so the CPU's decoder may refuse what the GPU's serves.
+    for path, _ in dataset.samples[4:]:
+        Path(path).write_bytes(Path(path).read_bytes()[:-2] + bytes(9) + b"\xff\xd9")
     check(dataset, 4, dtype=torch.float16)
 
 
 def test_a_garbled_scan_gives_the_cpu_engines_pixels(tmp_path, check, redone):
     dataset = ImageFolder(write_folder(tmp_path, 4), floats(v1.Resize((20, 20))))
     data = encode(photo(0))
-    with open(dataset.samples[1][0], "wb") as file:  # noqa: PTH123
-        file.write(data[:-600].rstrip(b"\xff") + b"\xff\xd9")
+    Path(dataset.samples[1][0]).write_bytes(data[:-600].rstrip(b"\xff") + b"\xff\xd9")
     check(dataset, 4, memory_format=torch.channels_last)
     assert len(redone) == 2  # By each engine.
 

@@ -60,11 +60,15 @@ def redo(batch: Batch, refused: list[int], request: Request) -> None:
 
 def _redo(batch: Batch, meter: Meter, place: int) -> None:
     source, index = batch.sample_at(place)
-    if source.loads_tensors:
-        batch.left_to_dataset.add(place)
-        return
     began = time.perf_counter()
     run, position = batch.programs[source].run, batch.task.first_position + place
+    if source.loads_tensors:
+        # Decoders refuse different files. Keeping the core's draws for them hides that.
+        try:
+            batch.redone[place] = run(source.load_colours(index), batch.key, position)
+        except Exception:
+            batch.left_to_dataset.add(place)
+        return
     try:
         if (given := source.stand_in(index)) != index:
             share, row = batch.find(place)

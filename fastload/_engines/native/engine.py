@@ -8,12 +8,13 @@ from fastload._device.transfer import placed
 from fastload._engines.base.contract import Batches, Order, Request
 from fastload._engines.base.edits import open_epoch, up_to_date
 from fastload._engines.base.rehearsal import Rehearsal
+from fastload._engines.base.samples import check_compiles
 from fastload._engines.base.user_code import Insulated, asks_for_its_worker
 from fastload._engines.base.workers.ability import lack_of_workers, start_method
 from fastload._engines.base.workers.launcher import Launcher
 from fastload._engines.native.as_written import SamplesOf
 from fastload._engines.native.in_workers import WorkerBatches
-from fastload._engines.native.threads import check_compiles, open_stretch
+from fastload._engines.native.threads import open_stretch
 from fastload._errors import Altered, Unsupported
 from fastload._memory.buffers import BufferRing
 from fastload._recipe.compiler import name_of

@@ -1,6 +1,5 @@
 """C++ threads write each sample straight into its place in the batch."""
 
-import contextlib
 import time
 from functools import partial
 from typing import Any, Protocol
@@ -12,12 +11,10 @@ from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Order, Request
 from fastload._engines.base.edits import Stretch
 from fastload._engines.base.prefetch import Poll, Prefetcher
-from fastload._engines.base.repair import with_sample
+from fastload._engines.base.samples import check_compiles, size_of
 from fastload._engines.native.as_written import AsWritten, SamplesOf
 from fastload._engines.native.assembly import Assembler
 from fastload._engines.native.throttle import Throttle
-from fastload._errors import Unsupported
-from fastload._recipe.compiler import name_of
 
 # Small batches need more of them in flight to keep every thread busy.
 _SAMPLES_PER_THREAD = 16
@@ -28,15 +25,6 @@ class Buffers(Protocol):
 
     def take(self, size: int, *, pinned: bool = False) -> torch.Tensor: ...
     def usage(self) -> tuple[int, int]: ...
-
-
-def check_compiles(request: Request) -> None:
-    """Raise Unsupported unless the core can make all of the loader's images."""
-    request.pipeline.check_complete(request.loader)
-    sizes = {recipe.size for recipe in request.pipeline.recipes}
-    if request.custom_collate is not None and (len(sizes) > 1 or None in sizes):
-        name = name_of(request.custom_collate)
-        raise Unsupported(f"collate_fn {name} may be given images of different sizes")
 
 
 def open_stretch(ring: Buffers, samples_of: SamplesOf, request: Request, order: Order) -> Stretch:
@@ -62,7 +50,7 @@ class _NativeBatches(Prefetcher):
         return max(samples, batches) < _SAMPLES_PER_THREAD * self._request.threads
 
     def _submit(self, batch: Batch) -> Poll:
-        batch.size = size = self._size_of(batch)
+        batch.size = size = size_of(batch, self._request)
         length = len(batch) * self._assembler.layout.sample_bytes(size)
         batch.images = self._ring.take(length, pinned=self._request.pinned)
         position = batch.task.first_position
@@ -82,21 +70,3 @@ class _NativeBatches(Prefetcher):
                 meter.workers = threads
         self._last_ready = now
         return self._assembler.finish(batch)
-
-    def _size_of(self, batch: Batch) -> tuple[int, int]:
-        """The size of the batch's first good sample, which the others must share."""
-        fixed_size = self._request.pipeline.compiled[batch.shares[0].source].recipe.size
-        if fixed_size is not None:
-            return fixed_size
-        for place in range(len(batch) if self._request.skips_errors else 0):
-            with contextlib.suppress(Exception):
-                return _measure(batch, place)
-        return _measure(batch, 0)
-
-
-def _measure(batch: Batch, place: int) -> tuple[int, int]:
-    source, index = batch.sample_at(place)
-    measure, position = batch.programs[source].measure, batch.task.first_position + place
-    return with_sample(
-        source, source.stand_in(index), lambda sample: measure(sample, batch.key, position)
-    )
