@@ -48,8 +48,7 @@ target_include_directories(_core PRIVATE csrc "${CMAKE_CURRENT_BINARY_DIR}")
 include(cmake/kernels.cmake)
 
 include(cmake/link_by_path.cmake)
-target_include_directories(_core SYSTEM PRIVATE ${JPEG_INCLUDE_DIRS})
-link_by_path(jpeg "${JPEG_LIBRARIES}")
+include(cmake/jpeg.cmake)
 include(cmake/formats.cmake)
 
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

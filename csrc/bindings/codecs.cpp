@@ -3,6 +3,7 @@
 #include "codecs/decoder.h"
 #include "io/crc32c.h"
 #include "jpeg/encoder.h"
+#include "jpeg/library.h"
 
 namespace fastload {
 namespace {
@@ -125,6 +126,9 @@ void bind_codecs(nb::module_& module) {
   module.def("check_jpeg", check_jpeg, "data"_a, "What is wrong with a JPEG's data, if anything.");
   module.def("decode_jpeg", decode, "data"_a, "width"_a, "height"_a,
              "RGB, resized as by `resize`.");
+  module.def("libjpeg_version", libjpeg_version, "The library that the core was built for.");
+  module.def("has_own_huffman", HuffmanDecoder::suits_libjpeg,
+             "Whether our entropy decoder can stand in for that library's.");
   module.def("png_rows", png_rows, "data"_a,
              "A PNG's samples, not filtered or interlaced, as height x the bytes of a row.");
   module.def("formats", formats, "The formats that the core decodes, by Pillow's names.");

@@ -49,7 +49,14 @@ inline std::vector<uint8_t> encode_jpeg(const uint8_t* rgb, Size size, int quali
     info.image_height = size.height;
     info.input_components = 3;
     info.in_color_space = JCS_RGB;
+#ifdef JPEG_C_PARAM_SUPPORTED
+    // mozjpeg's own defaults are progressive and slow, and change what a quality means.
+    jpeg_c_set_int_param(&info, JINT_COMPRESS_PROFILE, JCP_FASTEST);
+#endif
     jpeg_set_defaults(&info);
+    // One scan, even if mozjpeg stands in for the library that a linked build was made for.
+    info.scan_info = nullptr;
+    info.num_scans = 0;
     jpeg_set_quality(&info, quality, TRUE);
     info.comp_info[0].h_samp_factor = chroma_block.width;
     info.comp_info[0].v_samp_factor = chroma_block.height;

@@ -12,7 +12,7 @@ struct jpeg_entropy_decoder {
   boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW*);
 };
 constexpr bool kKnowsLayout =
-    LIBJPEG_TURBO_VERSION_NUMBER >= 2001000 && LIBJPEG_TURBO_VERSION_NUMBER < 4000000;
+    LIBJPEG_TURBO_VERSION_NUMBER >= 2000000 && LIBJPEG_TURBO_VERSION_NUMBER < 4000000;
 
 namespace fastload {
 namespace {
@@ -171,6 +171,8 @@ bool HuffmanDecoder::unstuff(const uint8_t* scan, size_t size) {
   }
   return false;
 }
+
+bool HuffmanDecoder::suits_libjpeg() { return kKnowsLayout; }
 
 bool HuffmanDecoder::take_over(jpeg_decompress_struct& info, int left, int right) {
   if (!kKnowsLayout || info.restart_interval || info.src->bytes_in_buffer < kMinScanBytes ||

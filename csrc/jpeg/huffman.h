@@ -15,6 +15,9 @@ namespace fastload {
 
 class HuffmanDecoder {
  public:
+  // False beside a version of libjpeg-turbo from which it never takes over.
+  static bool suits_libjpeg();
+
   // Call after jpeg_start_decompress, on a plain baseline JPEG. Only pixel columns from `left` up
   // to `right` will be right. False, with nothing changed, if libjpeg-turbo should do the work.
   bool take_over(jpeg_decompress_struct& info, int left, int right);

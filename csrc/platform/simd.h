@@ -33,6 +33,17 @@ inline std::atomic<bool> avx2_in_use{cpu_has_avx2()};
 
 inline bool use_avx2() { return avx2_in_use.load(std::memory_order_relaxed); }
 
+inline const char* why_no_avx2() {
+  if (use_avx2()) return "";
+#ifdef FASTLOAD_X86
+  return cpu_has_avx2() ? "they were turned off" : "the CPU lacks AVX2, FMA or BMI2";
+#elif defined(__x86_64__)
+  return "fastload was built with FASTLOAD_PORTABLE";
+#else
+  return "the CPU is not x86-64";
+#endif
+}
+
 // Turns the AVX2 kernels off, or back on where the CPU has them.
 inline void allow_simd(bool allowed) { avx2_in_use = allowed && cpu_has_avx2(); }
 
