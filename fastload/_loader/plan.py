@@ -1,10 +1,11 @@
 """Chooses the engine for a loader, and says why. It loads no sample and changes nothing."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fastload._engines import Engines, decodes_on_gpu
 from fastload._engines.base.contract import Request
 from fastload._errors import Altered, Unsupported
+from fastload._loader import fast_paths
 from fastload._recipe.compiler import name_of
 
 
@@ -16,16 +17,41 @@ class Plan:
     reason: str
     _native_steps: tuple[str, ...] = field(default=(), compare=False, repr=False)
     _defers_pixels: bool = field(default=False, compare=False, repr=False)
+    # Whether the loader's settings may start workers, and may have their batches pinned.
+    _has_workers: bool = field(default=False, compare=False, repr=False)
+    _pins: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         lines = [f"engine: {self.engine}", f"reason: {self.reason}"]
         if self._defers_pixels:
             lines.append("pixels: deferred, wherever the dataset calls Pillow or torchvision")
-        return "\n".join([*lines, *(f"native: {steps}" for steps in self._native_steps)])
+        lines += [f"native: {steps}" for steps in self._native_steps]
+        return "\n".join([*lines, *(f"slower: {why}" for why in self._paths_off())])
+
+    def _paths_off(self) -> list[str]:
+        """Looked up only for printing, since every epoch makes a plan."""
+        off = fast_paths.in_workers(pins=self._pins) if self._has_workers else []
+        if self.engine == "inline":
+            off += fast_paths.in_inline_engine()
+        if self._defers_pixels or self.engine not in ("workers", "inline"):
+            off += fast_paths.in_kernels()
+        if self._defers_pixels:
+            off += fast_paths.in_formats() + fast_paths.in_deferral()
+        return off
 
 
 def make_plan(engines: Engines, names: tuple[str, ...], request: Request) -> Plan:
     """Take the first of the named engines that can serve."""
+    plan, loader = _choose(engines, names, request), request.loader
+    has_functions = request.custom_collate is not None or loader.worker_init_fn is not None
+    has_workers = plan.engine == "workers" or (
+        plan.engine == "native" and loader.num_workers > 0 and has_functions
+    )
+    pins = loader.pin_memory or request.placement.on_gpu
+    return replace(plan, _has_workers=has_workers, _pins=pins)
+
+
+def _choose(engines: Engines, names: tuple[str, ...], request: Request) -> Plan:
     obstacles: list[str] = []
     keyword = "decode" if decodes_on_gpu(names[0]) else "engine"
     for name in names:

@@ -14,11 +14,13 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
-import psutil
+import torch
 
 from fastload._device.driver import Driver, DriverError, Fence
+from fastload._device.graph_capture import driver_library
 from fastload._device.pinning import warn_unpinned
 from fastload._platform import forks
+from fastload._platform.cores import memory_share
 from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, round_up
 
 BUDGET_VARIABLE = "FASTLOAD_RING_BYTES"
@@ -33,9 +35,7 @@ def ring_budget() -> int:
         if not given.isdecimal():
             raise ValueError(f"{BUDGET_VARIABLE} must be a whole number of bytes, not {given!r}")
         return int(given)
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    local_ranks = max(1, int(ranks)) if ranks.isdecimal() else 1
-    return min(4 << 30, psutil.virtual_memory().total // (8 * local_ranks))
+    return min(4 << 30, memory_share() // 8)
 
 
 class Slot:
@@ -199,6 +199,16 @@ def plain_ring() -> SlotRing | None:
     """A new ring, or None where memory cannot be shared this way."""
     arena = Arena.create()
     return None if arena is None else SlotRing(arena)
+
+
+def why_no_fence() -> str | None:
+    """What keeps a GPU that is present from having a `locked_ring`. It opens no context."""
+    if torch.version.hip:
+        return "ROCm cannot fence all of a GPU's streams"
+    if torch.version.cuda and torch.cuda.device_count():
+        if not hasattr(driver_library(), "cuCtxRecordEvent"):
+            return "the NVIDIA driver is older than CUDA 12.5"
+    return None
 
 
 _LOCKED_RINGS: dict[int, SlotRing | None] = {}

@@ -2,58 +2,53 @@
 
 import math
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
+from fastload._platform import launchers
+
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
-# Set by torchrun, Open MPI, and MPICH or Intel MPI.
-_LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 def usable_cores() -> int:
-    """The cores that the affinity mask and any cgroup quota allow."""
-    return max(1, math.ceil(min(_allowed_cores(), _cgroup_quota())))
+    """The cores that the affinity mask, any cgroup quota and any Slurm job allow."""
+    allocated = launchers.slurm_cores() or math.inf
+    return max(1, math.ceil(min(_allowed_cores(), _cgroup_quota(), allocated)))
 
 
 def core_share() -> int:
     """This process's fair share of the cores, when several ranks run on the machine."""
-    ranks = _number_in(*_LOCAL_RANK_COUNTS)
-    if ranks is None and (per_task := _number_in("SLURM_CPUS_PER_TASK")) and _is_slurm_rank():
-        return min(per_task, usable_cores())
-    ranks = ranks or _guess_local_ranks()
+    ranks = launchers.local_ranks()
     # A launcher may have bound each rank, or each group of ranks, to some of its own cores.
-    machine = max(_allowed_cores(), _launcher_cores())
-    return max(1, math.floor(min(usable_cores(), machine / ranks, _cgroup_quota() / ranks)))
+    pool = min(max(_allowed_cores(), _launcher_cores()), launchers.slurm_cores() or math.inf)
+    if (per_task := launchers.slurm_cores_per_task()) is None:
+        share = pool / ranks.total
+    else:
+        share = min(pool, per_task) / ranks.per_task
+    return max(1, math.floor(min(_allowed_cores(), share, _cgroup_quota() / ranks.total)))
 
 
-def cgroup_memory_limits() -> Iterator[int]:
+def memory_limit() -> int:
+    """The machine's memory, or the tightest limit that a cgroup or a Slurm job sets."""
+    limits = *_cgroup_memory_limits(), *launchers.slurm_memory_limits()
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def memory_share() -> int:
+    """This process's fair share of that, when several ranks run on the machine."""
+    return memory_limit() // launchers.local_ranks().total
+
+
+def _cgroup_memory_limits() -> Iterator[int]:
     """The limits, in bytes, on this process's cgroups and those above them."""
     for _, group in _cgroups():
         for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # No such controller here, or the limit is "max".
                 yield int((_CGROUP_ROOT / file).read_text())
-
-
-def _number_in(*variables: str) -> int | None:
-    values = (os.environ.get(name, "") for name in variables)
-    return next((int(value) for value in values if value.isdecimal() and int(value)), None)
-
-
-def _is_slurm_rank() -> bool:
-    """Whether srun started the ranks, and not one task that then started them itself."""
-    return (_number_in("SLURM_NTASKS") or 1) > 1
-
-
-def _guess_local_ranks() -> int:
-    """Assume one rank a GPU: Lightning and `torch.multiprocessing.spawn` set no variable."""
-    torch = sys.modules.get("torch")
-    if not (torch and torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return 1
-    ranks: int = torch.distributed.get_world_size()
-    return min(ranks, torch.cuda.device_count() or ranks)
 
 
 def _allowed_cores(pid: int = 0) -> int:

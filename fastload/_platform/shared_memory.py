@@ -20,6 +20,7 @@ Bytes = NDArray[np.uint8]
 HUGE_PAGE = 2 << 20
 _REGION_BYTES = 1 << 38
 _FILE_BYTES = 1 << 62
+_MFD_CLOEXEC = 0x01
 _MAP_FIXED = 0x10
 _PUNCH_HOLE = 0x03
 _REMAP_FIXED = 0x03
@@ -121,16 +122,11 @@ class Arena:
 
     @classmethod
     def create(cls) -> "Arena | None":
-        """None where the system has no `memfd`, or refuses it."""
-        if not hasattr(os, "memfd_create") or sys.maxsize < _FILE_BYTES:
-            return None
+        """None where the system has no `memfd`, or refuses it; see `why_no_arena`."""
         try:
-            arena = cls(os.memfd_create("fastload"))
-            os.ftruncate(arena._descriptor, _FILE_BYTES)
-            arena.map(1, mmap.PAGESIZE)
+            return _new_arena()
         except OSError:
             return None
-        return arena
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _adopt, (reduction.DupFd(self._descriptor),)
@@ -144,6 +140,29 @@ class Arena:
     def erase(self, region: int) -> None:
         """Give a region's pages back to the system, in every process."""
         self._fallocate(self._descriptor, _PUNCH_HOLE, region * _REGION_BYTES, _REGION_BYTES)
+
+
+def why_no_arena() -> str | None:
+    try:
+        _new_arena()
+    except OSError as error:
+        return str(error)
+    return None
+
+
+def _new_arena() -> Arena:
+    # Not `os.memfd_create`, which a Python built for an old glibc lacks, as conda's and uv's are.
+    if sys.platform != "linux" or sys.maxsize < _FILE_BYTES or not hasattr(_libc(), "memfd_create"):
+        raise OSError("it needs 64-bit Linux and a C library with memfd_create (glibc 2.27)")
+    if (descriptor := _libc().memfd_create(b"fastload", _MFD_CLOEXEC)) == -1:
+        raise OSError(f"the system refuses memfd_create ({os.strerror(ctypes.get_errno())})")
+    arena = Arena(descriptor)
+    try:
+        os.ftruncate(descriptor, _FILE_BYTES)
+    except OSError as error:
+        raise OSError(f"files are limited in size ({error.strerror}; see `ulimit -f`)") from None
+    arena.map(1, mmap.PAGESIZE)
+    return arena
 
 
 def _adopt(duplicate: Any) -> Arena:

@@ -1,9 +1,10 @@
 """Checks that torch has the private names on which the inline and workers engines are built."""
 
 import inspect
+import pkgutil
 from functools import cache
 
-from fastload._torch_private import find, warn_missing
+from fastload._torch_private import warn_missing
 
 _LOADER = "torch.utils.data.dataloader"
 _WORKER = "torch.utils.data._utils.worker"
@@ -39,14 +40,21 @@ WORKERS = {
 
 def are_met(requirements: dict[str, str], consequence: str) -> bool:
     """Warns of the first name that is missing."""
+    if (missing := first_missing(requirements)) is not None:
+        warn_missing(missing, consequence)
+    return missing is None
+
+
+def first_missing(requirements: dict[str, str]) -> str | None:
     for name, used in requirements.items():
-        if (found := find(name, consequence)) is None:
-            return False
+        try:
+            found = pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            return name.replace(":", ".")
         for member in used.split():
             if not hasattr(found, member) and member not in _names_within(found):
-                warn_missing(f"{name.replace(':', '.')}.{member}", consequence)
-                return False
-    return True
+                return f"{name.replace(':', '.')}.{member}"
+    return None
 
 
 @cache

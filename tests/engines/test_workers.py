@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, WeightedRandomSampler, get_worker_info
 
 from fastload import FastLoader
+from fastload._platform.shared_memory import Arena
 from support.toy_data import (
     LARGE,
     Drawing,
@@ -76,7 +77,7 @@ def test_other_start_methods(method, has_memfd, monkeypatch):
     options = {"batch_size": 2, "num_workers": 1, "shuffle": True, "persistent_workers": True}
     theirs = two_epochs(DataLoader, Drawing(9), options)
     if not has_memfd:
-        monkeypatch.delattr(os, "memfd_create", raising=False)
+        monkeypatch.setattr(Arena, "create", lambda: None)
     ours = two_epochs(FastLoader, Drawing(9), options | {"multiprocessing_context": method})
     assert_identical(ours, theirs)
 

@@ -149,9 +149,10 @@ def test_a_dead_worker_is_an_error_that_says_why(die, cause):
     assert cause in f"{caught.value} {caught.value.__cause__}"
 
 
-@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs memfd")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
 @pytest.mark.parametrize("collate", [None, lambda batch: default_collate(batch)])
 def test_torchs_shared_memory_is_never_used(collate, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # As in conda's and uv's Pythons.
     for name in ("_new_shared", "_share_fd_cpu_", "_share_filename_cpu_"):
         monkeypatch.setattr(torch.UntypedStorage, name, None)
     assert len(list(FastLoader(Filled(6), 2, num_workers=1, collate_fn=collate))) == 3

@@ -18,5 +18,6 @@ def examine(path: Path | None) -> list[CheckResult]:
         host.simd(),
         decoders.formats(),
         host.pillow(),
+        host.paths_off(),
         *gpu.findings(),
     ]

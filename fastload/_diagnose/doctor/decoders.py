@@ -6,8 +6,8 @@ from fastload._storage.formats import LIBRARIES, PILLOW_FAULTS, formats_off
 
 
 def formats() -> CheckResult:
-    found, off = f"{', '.join(_core.formats())} natively", formats_off()
-    if not off:
+    found = f"{', '.join(_core.formats())} natively, with {_core.libjpeg_version()}"
+    if not (off := formats_off()):
         return CheckResult("Formats", found)
     # A note and not a problem: the batches are the same, and most datasets hold only JPEGs.
     notes = [f"{name} is left to Pillow, since {why}." for name, why in off.items()]

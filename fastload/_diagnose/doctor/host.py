@@ -6,14 +6,14 @@ import shutil
 from pathlib import Path
 
 import PIL
-import psutil
 import torch
 from PIL import features
 
 from fastload import _core
 from fastload._diagnose.doctor.result import CheckResult, amount
 from fastload._diagnose.measure.machine import has_pillow_simd
-from fastload._platform.cores import cgroup_memory_limits, core_share, usable_cores
+from fastload._loader import fast_paths
+from fastload._platform.cores import core_share, memory_limit, usable_cores
 
 _CORES_A_GPU = 4
 _CACHEABLE = 0.8  # The share of memory that can cache data. Training needs the rest.
@@ -27,8 +27,8 @@ def cores() -> CheckResult:
     fixes = []
     if usable < visible:
         fixes.append(
-            f'A quota or an affinity mask hides the rest. Pass num_workers="auto" or {usable}, '
-            "not os.cpu_count()."
+            "A quota, an affinity mask or Slurm withholds the rest. "
+            f'Pass num_workers="auto" or {usable}, not os.cpu_count().'
         )
     if usable < _CORES_A_GPU * gpus:
         fixes.append(
@@ -50,11 +50,6 @@ def memory(data_size: int | None) -> CheckResult:
         "pack is too large as well, read it with fastload.BlockShuffleSampler."
     )
     return CheckResult("Memory", found, fix=fix)
-
-
-def memory_limit() -> int:
-    """The machine's memory, or the tightest limit on this process's cgroups."""
-    return min([psutil.virtual_memory().total, *cgroup_memory_limits()])
 
 
 def shared_memory() -> CheckResult:
@@ -93,10 +88,22 @@ def simd() -> CheckResult:
     if off := sorted(name for name in os.environ if name.startswith("JSIMD_FORCE")):
         fix = f"Unset {' and '.join(off)}, which can slow JPEG decoding down."
         return CheckResult("SIMD", found, fix=fix)
-    if _core.simd_level() == "portable":
-        note = "Resizing is faster with AVX2. A virtual machine's CPU model may hide it."
-        return CheckResult("SIMD", found, note)
     return CheckResult("SIMD", found)
+
+
+def paths_off() -> CheckResult:
+    """A note and not a problem: the batches are the same, and few of the causes can be mended."""
+    off = [
+        *fast_paths.in_workers(pins=True),
+        *fast_paths.in_inline_engine(),
+        *fast_paths.in_kernels(),
+        *fast_paths.in_formats(),
+        *fast_paths.in_deferral(),
+    ]
+    if not off:
+        return CheckResult("Fast paths", "all on")
+    note = " ".join(f"{why[0].upper()}{why[1:]}." for why in off)
+    return CheckResult("Fast paths", f"{len(off)} off", note)
 
 
 def pillow() -> CheckResult:

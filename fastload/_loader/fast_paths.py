@@ -1,0 +1,52 @@
+"""Which fast paths are off in this process, and why. `explain()` and `fastload doctor` print it.
+
+Each function gives a sentence for each path that is off. None of them changes anything.
+"""
+
+from fastload import _core
+from fastload._lazy import checks, targets
+from fastload._memory.ring import why_no_fence
+from fastload._platform.shared_memory import why_no_arena
+from fastload._storage.formats import formats_off
+from fastload._torch_private import requirements
+
+
+def in_kernels() -> list[str]:
+    if not (why := _core.why_no_simd()):
+        return []
+    off = [f"the AVX2 kernels and our JPEG decoder are off, since {why}"]
+    if not _core.has_own_huffman():
+        off.append(f"our Huffman decoder is off, since it does not know {_core.libjpeg_version()}")
+    return off
+
+
+def in_formats() -> list[str]:
+    return [f"native {name} is off, since {why}" for name, why in formats_off().items()]
+
+
+def in_workers(*, pins: bool) -> list[str]:
+    if missing := requirements.first_missing(requirements.WORKERS):
+        return [f"our own workers are off, since this torch has no {missing}"]
+    if why := why_no_arena():
+        return [f"the shared ring is off, since {why}; batches go through torch's shared memory"]
+    if pins and (why := why_no_fence()):
+        return [f"page-locked slots are off, since {why}; a thread copies each batch to pin it"]
+    return []
+
+
+def in_inline_engine() -> list[str]:
+    if missing := requirements.first_missing(requirements.INLINE):
+        return [f"the inline engine is a plain DataLoader, since this torch has no {missing}"]
+    return []
+
+
+def in_deferral() -> list[str]:
+    patches = targets.image_access(), targets.functions()
+    replaced = [name for each in patches for name in each.replaced()]
+    return [
+        *(f"deferred pixels are off, since {name} has been replaced" for name in replaced[:1]),
+        *(
+            f"deferring {step} is off, since the installed library gives other bytes"
+            for step in checks.mismatches()
+        ),
+    ]
