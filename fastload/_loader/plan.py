@@ -1,12 +1,16 @@
 """Chooses the engine for a loader, and says why. It loads no sample and changes nothing."""
 
+import multiprocessing
 from dataclasses import dataclass, field, replace
 
-from fastload._engines import Engines, decodes_on_gpu
+from fastload._engines import Engines, decodes_on_gpu, import_engines
 from fastload._engines.base.contract import Request
 from fastload._errors import Altered, Unsupported
-from fastload._loader import fast_paths
-from fastload._recipe.compiler import name_of
+
+# A spawned worker imports the user's script, and so this module, but needs no engine. Any other
+# process imports them now, and not in the middle of training.
+if multiprocessing.current_process().name == "MainProcess":
+    import_engines()
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Plan:
 
     def _paths_off(self) -> list[str]:
         """Looked up only for printing, since every epoch makes a plan."""
+        from fastload._loader import fast_paths
+
         off = fast_paths.in_workers(pins=self._pins) if self._has_workers else []
         if self.engine == "inline":
             off += fast_paths.in_inline_engine()
@@ -80,6 +86,8 @@ def _choose(engines: Engines, names: tuple[str, ...], request: Request) -> Plan:
 
 
 def _native_steps(request: Request) -> tuple[str, ...]:
+    from fastload._recipe.compiler import name_of
+
     chains = (
         ", ".join(["decode", *map(name_of, compiled.native_steps)])
         for compiled in request.pipeline.compiled.values()

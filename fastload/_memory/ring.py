@@ -205,9 +205,9 @@ def why_no_fence() -> str | None:
     """What keeps a GPU that is present from having a `locked_ring`. It opens no context."""
     if torch.version.hip:
         return "ROCm cannot fence all of a GPU's streams"
-    if torch.version.cuda and torch.cuda.device_count():
-        if not hasattr(driver_library(), "cuCtxRecordEvent"):
-            return "the NVIDIA driver is older than CUDA 12.5"
+    has_gpu = torch.version.cuda and torch.cuda.device_count()
+    if has_gpu and not hasattr(driver_library(), "cuCtxRecordEvent"):
+        return "the NVIDIA driver is older than CUDA 12.5"
     return None
 
 

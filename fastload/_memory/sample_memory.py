@@ -6,6 +6,7 @@ last batch ended up, and if it ends up there again, stacking copies nothing. A w
 costs only the copy.
 """
 
+import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torchvision import tv_tensors
 
 from fastload import _core
 from fastload._platform.shared_memory import Bytes, Span, round_up
@@ -160,7 +160,9 @@ def plain_blocks(samples: Sequence[Any]) -> list[torch.Tensor] | None:
 
     They are then all contiguous, or all images of three channels with the channels last.
     """
-    tensors = [s.as_subclass(torch.Tensor) if type(s) is tv_tensors.Image else s for s in samples]
+    # Not imported, which would slow a spawned worker's start. Whoever has such an image has it.
+    image = getattr(sys.modules.get("torchvision.tv_tensors"), "Image", None)
+    tensors = [s.as_subclass(torch.Tensor) if type(s) is image else s for s in samples]
     first = tensors[0]
     for tensor in tensors:
         if type(tensor) is not torch.Tensor or not tensor.is_cpu or tensor.layout != torch.strided:

@@ -1,4 +1,7 @@
-"""Gets one batch's samples from a dataset, for the engines that run it in Python."""
+"""Gets one batch's samples from a dataset, for the engines that run it in Python.
+
+A spawned worker imports this module, so all that needs torchvision is imported where it is used.
+"""
 
 import inspect
 import traceback
@@ -7,15 +10,17 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import repeat
 from types import GeneratorType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastload._engines.base.contract import Request
-from fastload._engines.base.repair import causes_of, next_good_places
+from fastload._engines.python.libraries import is_deferral_due, may_be_known
 from fastload._errors import naming
-from fastload._lazy import Deferral
 from fastload._platform import interrupts
-from fastload._sources import Node, Source, recognise
 from fastload._stats.stage_timer import StageTimer
+
+if TYPE_CHECKING:
+    from fastload._lazy import Deferral
+    from fastload._sources import Node, Source
 
 _UNINTERRUPTED = nullcontext()
 
@@ -51,7 +56,8 @@ class Samples:
         fetcher.collate_fn = lambda samples: samples
         self._fetcher, self._dataset = fetcher, fetcher.dataset
         self._skips = options.skips_errors and fetcher.auto_collation
-        self._deferral = Deferral() if options.defers_pixels else None
+        self._deferral: Deferral | None = None
+        self._may_defer = options.defers_pixels
         self._has_known_files = _recognised(self._dataset) is not None
         self._own_stream = getattr(fetcher, "dataset_iter", None)
         if self.is_stream and self._skips:
@@ -65,6 +71,10 @@ class Samples:
 
         The user's code runs within `interruptible`.
         """
+        if self._may_defer and self._deferral is None and is_deferral_due():
+            from fastload._lazy import Deferral
+
+            self._deferral = Deferral()
         self.timer.start()
         self.skipped = []
         fetch = self._deferral.begin(self.allocate) if self._deferral else None
@@ -150,6 +160,10 @@ class Samples:
     def _mended(self, samples: list[Any]) -> list[Any]:
         """Put the next good sample, cyclically, in the place of each failure."""
         failures = {at: each for at, each in enumerate(samples) if isinstance(each, _Failure)}
+        if not failures:
+            return samples
+        from fastload._engines.base.repair import causes_of, next_good_places
+
         errors = {place: failure.error for place, failure in failures.items()}
         for place, good in next_good_places(len(samples), errors).items():
             samples[place] = samples[good]
@@ -183,14 +197,18 @@ def _survives(stream: Any, interrupt: BaseException) -> bool:
     return inspect.isfunction(type(stream).__next__) and not in_generator
 
 
-def _recognised(dataset: Any) -> Node | None:
+def _recognised(dataset: Any) -> "Node | None":
     try:
+        if not may_be_known(dataset):
+            return None
+        from fastload._sources import recognise
+
         return recognise(dataset, any_loader=True)
     except Exception:  # Unsupported, or a subclass that lacks its base's attributes.
         return None
 
 
-def _find(root: Node | None, index: Any) -> tuple[Source, int] | None:
+def _find(root: "Node | None", index: Any) -> "tuple[Source, int] | None":
     """None for an odd index, which the dataset will either understand or explain."""
     with suppress(Exception):
         if root is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import fastload._lazy  # noqa: F401 (or each forked worker would import it, in every epoch)
 from fastload._device.transfer import placed
 from fastload._engines.base.contract import Batches, Order, Request
 from fastload._engines.base.mixing import unpatched_mixers

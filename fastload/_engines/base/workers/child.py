@@ -38,6 +38,8 @@ class Setup:
     spare_bytes: int
     # Whether `default_collate` can be made to stack straight into a slot.
     replaces_stacking: bool
+    # The rank's share. A spawned worker has no process group from which to tell it.
+    cores: int
 
 
 def main(setup: Setup, arguments: dict[str, Any]) -> None:
@@ -64,7 +66,11 @@ class _Queues:
 
     def __init__(self, setup: Setup, tasks: Any) -> None:
         self.writer = SlotWriter(
-            setup.arena, self.acquire, self.granted, pinned=setup.slots_are_pinned
+            setup.arena,
+            self.acquire,
+            self.granted,
+            pinned=setup.slots_are_pinned,
+            cores=setup.cores,
         )
         self.seconds_waited = 0.0
         self._setup, self._tasks = setup, tasks

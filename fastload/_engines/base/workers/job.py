@@ -1,11 +1,11 @@
 """What an engine gives its workers to do."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from torch.utils.data import default_collate
 
-from fastload._engines.base.mixing import fuse_mixing
 from fastload._engines.base.workers.cuda_errors import is_cuda_after_fork
 from fastload._engines.base.workers.messages import Parcel
 from fastload._stats.stage_timer import StageTimer
@@ -52,7 +52,10 @@ class SampleFetcher:
         self._writer, self._outlet = outlet.writer, outlet
         self._collate, samples.collate = samples.collate, self._collate_into_slot
         samples.allocate = outlet.writer.sample_memory.allocate
-        if fuses_mixing:
+        # A spawned worker whose code has not imported the mixers is spared torchvision.
+        if fuses_mixing and "torchvision.transforms.v2" in sys.modules:
+            from fastload._engines.base.mixing import fuse_mixing
+
             fuse_mixing(outlet.writer.sample_memory.allocate)
 
     def fetch(self, task: Any) -> Parcel:

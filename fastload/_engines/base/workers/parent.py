@@ -26,6 +26,7 @@ from fastload._engines.base.workers.serialise import unpack
 from fastload._engines.base.workers.slot_schedule import SlotSchedule
 from fastload._memory.ring import SlotRing
 from fastload._platform import interrupts
+from fastload._platform.cores import core_share
 from fastload._torch_private import collate_functions
 from fastload._torch_private.worker_loop import Exhausted, Restart, caught, loop_arguments
 
@@ -51,7 +52,7 @@ class Parent:
         loader = request.loader
         self._timeout = loader.timeout
         self._context = loader.multiprocessing_context or torch.multiprocessing
-        self._job, self._meter = job, request.meter
+        self._job, self._meter, self._cores = job, request.meter, core_share()
         self._pins, self._pin_thread = request.pinned, pin_thread
         self._pin = Pinner(is_optional=not loader.pin_memory)
         self._prefetch = loader.prefetch_factor or 1
@@ -95,6 +96,7 @@ class Parent:
             schedule.spare_regions(self._prefetch) if schedule else [],
             self._spare_bytes,
             collate_functions() is not None,
+            self._cores,
         )
         arguments = loop_arguments(args, index_queue=self._task_queues[worker], data_queue=None)
         self._processes.append(self._context.Process(target=child.main, args=(setup, arguments)))

@@ -12,7 +12,6 @@ from fastload._engines.base.workers.serialise import INLINE_BYTES, is_ordinary, 
 from fastload._memory.buffers import BufferRing
 from fastload._memory.copying import Copier
 from fastload._memory.sample_memory import SampleMemory, plain_blocks, stack_as_planes
-from fastload._platform.cores import core_share
 from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, make_private, round_up
 
 _ALIGNMENT = 256
@@ -42,9 +41,10 @@ class SlotWriter:
         granted: Callable[[], int | None],
         *,
         pinned: bool,
+        cores: int,
     ) -> None:
         self._arena, self._acquire, self._granted, self._pinned = arena, acquire, granted, pinned
-        self._copier = Copier(core_share())
+        self._copier = Copier(cores)
         self._private = BufferRing()
         self._views: dict[int, _View] = {}
         self._region: int | None = None
