@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "jpeg/library.h"
 #include "platform/simd.h"
 
 // How libjpeg-turbo's private record of its entropy decoder begins. It has been so since 1998, but
@@ -188,7 +189,10 @@ bool HuffmanDecoder::take_over(jpeg_decompress_struct& info, int left, int right
     for (const int slot : {dc, ac}) {
       const JHUFF_TBL& table =
           *(slot < 2 ? info.dc_huff_tbl_ptrs : info.ac_huff_tbl_ptrs)[slot % 2];
-      if (!is_built[slot] && !(*codes_)[slot].build(table, slot < 2)) return false;
+      if (!is_built[slot] && !(*codes_)[slot].build(table, slot < 2)) {
+        if (kIsOldLibjpeg) throw Refusal("Corrupt JPEG data: an odd Huffman table");
+        return false;
+      }
       is_built[slot] = true;
     }
     blocks_[i] = {&(*codes_)[dc], &(*codes_)[ac], info.MCU_membership[i]};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jpeg/library.h"
 #include "jpeg/scan.h"
 
 namespace fastload {
@@ -99,7 +100,10 @@ void LibjpegDecoder::read_rows(View rows) {
 }
 
 View LibjpegDecoder::decode(Rect region, Buffer& buffer) {
-  if (!is_decodable()) throw Refusal("only Pillow decodes this kind of JPEG");
+  if (!is_decodable() ||
+      (kIsOldLibjpeg && info_.num_components > 1 && !has_common_sampling(info_))) {
+    throw Refusal("only Pillow decodes this kind of JPEG");
+  }
   // Checked first, since decoding only the top rows would never notice a truncated file.
   if (!has_end_marker(unread())) throw Refusal("Premature end of JPEG file");
   const Rect wanted = with_margin(info_, region);

@@ -2,8 +2,6 @@
 
 #include <stdexcept>
 
-#include "jpeg/errors.h"
-
 #ifdef FASTLOAD_JPEG_FILE
 #include <dlfcn.h>
 #endif
