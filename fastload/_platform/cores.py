@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from fastload._platform import launchers
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -34,6 +32,8 @@ def core_share() -> int:
 
 def memory_limit() -> int:
     """The machine's memory, or the tightest limit that a cgroup or a Slurm job sets."""
+    import psutil  # Here, since spawned workers import this module and never ask.
+
     limits = *_cgroup_memory_limits(), *launchers.slurm_memory_limits()
     return min([psutil.virtual_memory().total, *limits])
 
