@@ -15,6 +15,9 @@ _Parts: TypeAlias = Sequence[tuple[Program, Records, NDArray[int64]]]
 class Refusal(ValueError): ...
 
 def simd_level() -> str: ...
+def why_no_simd() -> str:
+    """Why the AVX2 kernels are off; empty if they are on."""
+
 def allow_simd(allowed: bool) -> None: ...
 def crc32c(data: bytes | memoryview) -> int: ...
 def jpeg_size(data: bytes) -> tuple[int, int] | None:
@@ -28,6 +31,12 @@ def check_jpeg(data: bytes) -> str | None:
 
 def decode_jpeg(data: bytes, width: int, height: int) -> NDArray[uint8]:
     """RGB, resized as by `resize`."""
+
+def libjpeg_version() -> str:
+    """The library that the core was built for."""
+
+def has_own_huffman() -> bool:
+    """Whether our entropy decoder can stand in for that library's."""
 
 def png_rows(data: bytes) -> NDArray[uint8]:
     """A PNG's samples, not filtered or interlaced, as height x the bytes of a row."""

@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader
 from fastload._epoch.generators import Generators, States
 from fastload._epoch.seeds import EpochSeed
 from fastload._old_names import RenamedAttributes
-from fastload._sources import recognise
 from fastload._torch_private import index_sampler
 
 VERSION = 1
@@ -181,6 +180,9 @@ def _length(items: Any) -> int | None:
 
 def _fingerprint(dataset: Any) -> str | None:
     """A checksum over a spread of samples, from the listing alone."""
+    # Imported here: it needs torchvision, and spawned workers import this module.
+    from fastload._sources import recognise
+
     try:
         count = len(dataset)
         spread = np.linspace(0, count - 1, min(count, _SAMPLES_IN_FINGERPRINT)).astype(np.int64)

@@ -162,6 +162,11 @@ class Patches:
             if self._users == 0 and self._kept is None:
                 self._remove()
 
+    def replaced(self) -> list[str]:
+        """The names of the functions that keep the wrappers out."""
+        touched = (place for place in self._places if not place.is_untouched())
+        return [f"{getattr(owner, '__name__', 'a kernel')}.{name}" for owner, name in touched]
+
     def _contents(self) -> list[Any]:
         """With the functions' code, which can be replaced in place."""
         held = [contents.get(name) for contents, name in self._entries]

@@ -14,7 +14,6 @@ from fastload._device.pinning import can_pin
 from fastload._device.placement import Placement
 from fastload._engines import Engines, candidates, decodes_on_gpu
 from fastload._engines.base.contract import Order, Request
-from fastload._engines.base.pipeline import Pipeline
 from fastload._epoch.progress import Progress
 from fastload._loader.iterator import LoaderIterator, OpenEpoch
 from fastload._loader.plan import Plan, make_plan
@@ -190,6 +189,9 @@ def _prepare_device(loader: FastLoader[Any], placement: Placement) -> None:
 
 
 def _plan(loader: FastLoader[Any]) -> tuple[Plan, Request]:
+    # Imported here: it needs torchvision, and spawned workers import this module.
+    from fastload._engines.base.pipeline import Pipeline
+
     names, collate = _candidates(loader), loader.collate_fn
     request = Request(
         weakref.proxy(loader),

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch.utils.data import DataLoader
 
 from fastload._device.placement import Placement
-from fastload._engines.base.pipeline import Pipeline
 from fastload._epoch.index_stream import IndexStream
 from fastload._epoch.tasks import TaskQueue
 from fastload._stats.meter import Meter
+
+if TYPE_CHECKING:  # It needs torchvision, which a spawned worker may not.
+    from fastload._engines.base.pipeline import Pipeline
 
 _SETTINGS = (
     *("dataset", "batch_sampler", "num_workers", "prefetch_factor", "pin_memory"),
@@ -29,7 +31,7 @@ class Request:
     # may keep its own iterator. Its sampler and its generator belong to the `Order`.
     loader: DataLoader[Any]
     # Compiles the dataset, once. An engine that runs it as written need not.
-    compile: Callable[[], Pipeline]
+    compile: Callable[[], "Pipeline"]
     placement: Placement
     meter: Meter
     # Whether the user named the engine. It then serves even where another would be faster.
@@ -49,12 +51,14 @@ class Request:
     skipped: list[str] | None = None
 
     @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> "Pipeline":
         """Its transforms may have compiled only in part. Raises Unsupported if there is none."""
         return self.compile()
 
     def recompiled(self) -> "Request":
         """For the dataset as it stands now."""
+        from fastload._engines.base.pipeline import Pipeline
+
         return replace(self, compile=cache(partial(Pipeline.of, self.loader.dataset)))
 
     def detached(self) -> "Request":
