@@ -1,4 +1,4 @@
-"""The usual ImageNet training transform, which is the work that most benchmarks time."""
+"""The usual ImageNet training transforms, which are the work that most benchmarks time."""
 
 from collections.abc import Iterator
 
@@ -16,3 +16,17 @@ def training_transform(raw: bool = False) -> transforms.Compose:
     crop = [transforms.RandomResizedCrop(SIZE), transforms.RandomHorizontalFlip()]
     floats = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     return transforms.Compose(crop + ([transforms.PILToTensor()] if raw else floats))
+
+
+def timm_rand_augment() -> transforms.Compose:
+    """The settings of DeiT, Swin and ConvNeXt."""
+    from timm.data import create_transform
+
+    return create_transform(
+        224,
+        is_training=True,
+        auto_augment="rand-m9-mstd0.5-inc1",
+        interpolation="bicubic",
+        re_prob=0.25,
+        re_mode="pixel",
+    )

@@ -25,7 +25,7 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator
 from torch.utils.data import RandomSampler
 from torchvision.datasets import ImageFolder
 
-from benchmarks.common.imagenet import MEAN, STD, Batches, training_transform
+from benchmarks.common.imagenet import MEAN, STD, Batches, timm_rand_augment, training_transform
 from benchmarks.common.reporting import ResultsFile, save
 from benchmarks.gpu.race import DaliSetting, Timing, race, race_dali
 from benchmarks.gpu.steps import Step, discard, training_step
@@ -154,13 +154,6 @@ def gpu_megabytes(dataset: Any, batch_size: int, decode: str) -> list[int]:
         added.append((free - torch.cuda.mem_get_info()[0]) // 10**6)
     torch.cuda.empty_cache()
     return added
-
-
-def timm_rand_augment() -> Any:
-    from timm.data import create_transform
-
-    options = {"interpolation": "bicubic", "re_prob": 0.25, "re_mode": "pixel"}
-    return create_transform(224, is_training=True, auto_augment="rand-m9-mstd0.5-inc1", **options)
 
 
 def seconds_to_first_batch(dataset: Any) -> float:

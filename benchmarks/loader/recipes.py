@@ -16,7 +16,7 @@ import typer
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from benchmarks.common.imagenet import MEAN, STD
+from benchmarks.common.imagenet import MEAN, STD, timm_rand_augment
 from benchmarks.common.reporting import ResultsFile, save
 from fastload import FastLoader
 from fastload._cli.bench import announce
@@ -40,20 +40,6 @@ def trivial_augment() -> Any:
             transforms.Normalize(MEAN, STD),
             transforms.RandomErasing(0.1),
         ]
-    )
-
-
-def timm_rand_augment() -> Any:
-    """The settings of DeiT, Swin and ConvNeXt."""
-    from timm.data import create_transform
-
-    return create_transform(
-        224,
-        is_training=True,
-        auto_augment="rand-m9-mstd0.5-inc1",
-        interpolation="bicubic",
-        re_prob=0.25,
-        re_mode="pixel",
     )
 
 
