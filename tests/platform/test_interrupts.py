@@ -5,7 +5,7 @@ import pytest
 from fastload._platform import interrupts
 
 
-def test_a_postponement_outlasts_the_last_listener(monkeypatch):
+def test_a_postponement_outlasts_the_last_listener(monkeypatch, default_sigint):
     """An epoch's workers, and with them its listener, end in the middle of a `next()`."""
     monkeypatch.setattr(interrupts, "_listeners", set())
     listener, steps = interrupts.Listener(), []
