@@ -213,3 +213,55 @@ def test_a_missing_library_says_what_to_install(packed, monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.io", None)
     with pytest.raises(ValueError, match=r"pip install scipy.*\[matlab\]"):
         packed(b"MATLAB 5.0")
+
+
+def test_a_row_for_each_label_keeps_labels_of_several_words_whole(packed):
+    packed("file,label\n1,black bear\n1,tree\n2,polar bear\n", multi_label=True)
+    assert labels_of("out") == "1=black bear+tree 2=polar bear"
+
+
+def test_json_of_names_by_split_makes_splits_and_not_classes(packed):
+    text = json.dumps({"train": ["cat/1.jpg", "dog/2.jpg"], "test": ["dog/3.jpg"]})
+    packed(text, "d/cat/1.jpg d/dog/2.jpg d/dog/3.jpg")
+    assert labels_of("out") == "test/3=dog train/1=cat train/2=dog"
+
+
+def test_lists_in_folders_named_for_splits_make_those_splits(tmp_path):
+    lists = {"train/l.csv": "1.jpg,dog\n3.jpg,cat\n", "test/l.csv": "2.jpg,dog\n4.jpg,cat\n"}
+    write_tree(tmp_path, files_of(FOUR, lists))
+    pack(tmp_path / "d", tmp_path / "out", labels=[tmp_path / name for name in lists])
+    assert labels_of(tmp_path / "out") == "test/2=dog test/4=cat train/1=dog train/3=cat"
+
+
+def test_a_test_list_that_is_merged_with_another_is_noted(tmp_path):
+    lists = {"l.csv": "1.jpg,dog\n3.jpg,cat\n", "test.csv": "2.jpg,dog\n4.jpg,cat\n"}
+    write_tree(tmp_path, files_of(FOUR, lists))
+    summary = pack(tmp_path / "d", tmp_path / "out", labels=[tmp_path / name for name in lists])
+    ((path, reason),) = summary.notes
+    assert path.endswith("test.csv")
+    assert "packed with the other lists'" in reason
+
+
+@pytest.mark.parametrize(
+    "captions", [['"Hi" he said', '"half a quote', "a, b", 'say "no"'], ["1.50", "2", "1e5", "7"]]
+)
+def test_captions_between_tabs_come_back_as_written(packed, captions):
+    rows = "".join(f"{n}.jpg\t{text}\tcat\n" for n, text in enumerate(captions, 1))
+    packed("file\tcaption\tlabel\n" + rows, fields="caption")
+    assert [target["caption"] for _, target in splits_of("out")[""]] == captions
+
+
+@pytest.mark.parametrize(
+    ("text", "fields", "message"),
+    [
+        ("file,a,b\n1,1,0\n2,-1,1\n3,0,1\n", None, "both 0 and -1"),
+        ("file,crane,crane\n1,1,0\n2,0,1\n", None, "2 columns are headed 'crane'"),
+        ("file,label,v,v\n1,cat,5,6\n2,dog,7,8\n", "all", "2 columns are headed 'v'"),
+        (f"file,label,v\n1,cat,{2**53 + 1}\n2,dog,nan\n", "v", "line 2.*a float would round"),
+        ('file,caption\n1.jpg,"a dog\n2.jpg,a cat\n', None, "Close the quote"),
+        ('{"1.jpg": "cat", "2.jpg": "dog", "1.jpg": "dog"}', None, "'1.jpg' two values"),
+    ],
+)
+def test_a_table_that_would_lose_something_is_refused(packed, text, fields, message):
+    with pytest.raises(ValueError, match=message):
+        packed(text, fields=fields)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from fastload._pack.values import ImageFile, encode
+from fastload._packer.inputs.headings import TEXT_HEADS
 from fastload._packer.inputs.listing import Value
 from fastload._packer.inputs.scan import Tree
 from fastload._packer.inputs.table import ABSENT, WITH_BOXES, Table, text_of
@@ -51,9 +52,16 @@ def label_cells(table: Table, column: int) -> list[str]:
 def one_hot_tags(table: Table, columns: list[int]) -> list[tuple[str, ...]]:
     """For each row, the headings of the columns in which it has a 1."""
     tags: list[list[str]] = [[] for _ in table.lines]
+    seen: set[str] = set()
     for column in columns:
         name = table.name_of(column)
         cells = table.texts(column)
+        seen.update(cells)
+        if seen >= {"0", "-1"}:
+            raise table.doubt(
+                "its label columns hold both 0 and -1, so one of them may mean 'uncertain'",
+                "Write only one for 'no', or keep the columns with --fields all",
+            )
         # Where no cell says 0, a blank does. Beside a 0 it may mean "unknown".
         false = FALSE if FALSE.intersection(map(str.lower, cells)) else {""}
         for own, (line, _), cell in zip(tags, table.lines, cells, strict=True):
@@ -68,7 +76,7 @@ def one_hot_tags(table: Table, columns: list[int]) -> list[tuple[str, ...]]:
 
 
 def tag_cells(
-    table: Table, column: int, multi_label: bool | None, notes: list[str]
+    table: Table, column: int, names: list[str], multi_label: bool | None, notes: list[str]
 ) -> list[tuple[str, ...]] | None:
     """Each row's labels, if its cell holds several. Raises if that is in doubt."""
     cells = [cells[column] if column < len(cells) else None for _, cells in table.lines]
@@ -85,9 +93,19 @@ def tag_cells(
         return None
     texts = table.texts(column)
     distinct = set(texts) - {""}
-    separator = next(
-        (mark for mark in _TAG_SEPARATORS if any(mark in text for text in distinct)), " "
-    )
+    marks = [mark for mark in _TAG_SEPARATORS if any(mark in text for text in distinct)]
+    separator = marks[0] if marks else " "
+    # A table with a row for each of an image's labels has no need to part "black bear".
+    has_row_each = len(set(zip(names, texts, strict=True))) > len(set(names))
+    if (
+        multi_label
+        and has_row_each
+        and separator in ", "
+        and not any(t[0] == "[" for t in distinct)
+    ):
+        if marks:
+            notes.append("an image has several rows, so each cell is taken for one label")
+        separator = "|"
     tags = {text: _tags(text, separator) for text in distinct}
     if multi_label:
         return [tags.get(text, ()) for text in texts]
@@ -145,7 +163,8 @@ def field_values(
         loads: list[Value] = [partial(_image, tree, f"{folder}{text_of(cell)}") for cell in cells]
         return name.removesuffix("_file_name"), loads
     values: list[Value] = []
-    parse = (lambda cell: cell) if table.is_typed else _parser(cells)
+    is_as_given = table.is_typed or table.head(column) in TEXT_HEADS
+    parse = (lambda cell: cell) if is_as_given else _parser(cells)
     if parse is str:
         words = [cell for cell in cells if cell and not _FLOAT.fullmatch(cell)]
         if 0 < 4 * len(words) <= sum(map(bool, cells)):
@@ -176,6 +195,11 @@ def _parser(cells: list[str]) -> Any:
             raise ValueError(
                 f"is {cell!r}, whose comma may mark decimals or thousands. Use a point for "
                 "decimals, and nothing for thousands"
+            )
+        if kind is float and _INT.fullmatch(cell) and float(cell) != int(cell):
+            raise ValueError(
+                f"is {cell}, which a float would round, among floats. Make every cell a whole "
+                "number, or give the table as JSON Lines"
             )
         return kind(cell)
 

@@ -44,6 +44,8 @@ def read_columns(
     names, lines = table.texts(roles.name), [line for line, _ in table.lines]
     rows = [Row(line, name) for line, name in zip(lines, names, strict=True)]
     result = LabelFile(rows, roles.describe(), roles.notes)
+    for columns in roles.labels, roles.fields:
+        _refuse_same_headings(table, columns)
     if roles.has_boxes:
         for row, (_, cells) in zip(rows, table.lines, strict=True):
             row.label = " ".join(map(text_of, cells[roles.name + 1 :])).strip().partition(" ")[0]
@@ -52,7 +54,7 @@ def read_columns(
         for row, tags in zip(rows, one_hot_tags(table, roles.labels), strict=True):
             row.tags = tags
     elif roles.labels and (
-        found := tag_cells(table, roles.labels[0], options.multi_label, result.notes)
+        found := tag_cells(table, roles.labels[0], names, options.multi_label, result.notes)
     ):
         for row, tags in zip(rows, found, strict=True):
             row.tags = tags
@@ -226,7 +228,7 @@ class _Roles:
             values, name = {*map(str.lower, self._cells[column])}, self._table.name_of(column)
             if 1 < len(values) <= 3 and (
                 SPLIT_WORDS & (values | words(name))
-                or self._table.head(column) in ("set", "phase", "dataset")
+                or self._table.head(column) in heads.UNSURE_SPLIT_HEADS
             ):
                 self.notes.append(f"if {name!r} parts the images into splits, pass --split-column")
 
@@ -324,6 +326,13 @@ class _Roles:
             f"cannot tell which column of {names[:12]} is the label",
             f"Say which, as in --label-column {example!r}, or keep them with --fields all",
         )
+
+
+def _refuse_same_headings(table: Table, columns: list[int]) -> None:
+    """One field would replace the other, and two one-hot classes would become one."""
+    for name, count in Counter(map(table.name_of, set(columns))).most_common(1):
+        if count > 1:
+            raise table.doubt(f"{count} columns are headed {name!r}", "Give each its own heading")
 
 
 def _count_rows(cells: list[str]) -> bool:

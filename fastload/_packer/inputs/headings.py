@@ -25,6 +25,7 @@ FLAG_HEADS = {
     "istest": ("test", "train"),
 }
 SPLIT_HEADS = {"split", "subset", "partition", "usage", "datasplit", *FLAG_HEADS}
+UNSURE_SPLIT_HEADS = {"set", "phase", "dataset"}
 ROW_NUMBER_HEADS = {"", "unnamed0", "id", "index", "idx", "no", "row", "rownumber", "n", "num"}
 TEXT_HEADS = {"caption", "captions", "text", "description", "prompt", "sentence", "comment", "alt"}
 NEVER_LABEL_HEADS = {

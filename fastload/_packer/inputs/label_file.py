@@ -16,6 +16,7 @@ from fastload._packer.inputs.headings import HEAD_BY_FILE
 from fastload._packer.inputs.listing import MAX_FIELDS
 from fastload._packer.inputs.options import ReadOptions
 from fastload._packer.inputs.scan import Tree
+from fastload._packer.inputs.split_names import split_word
 from fastload._packer.inputs.table import ABSENT, Find, LabelFile, Table
 from fastload._packer.inputs.text_table import read_text_table
 
@@ -43,6 +44,8 @@ def read_label_file(tree: Tree, path: str, find: Find, options: ReadOptions) -> 
                 document, lines = _parse_json(text)
                 if is_coco(document):
                     return read_coco(document, options)
+                if isinstance(document, dict):
+                    _refuse_repeated_keys(text)
                 table = _json_table(document, lines, find)
             else:
                 has_columns = any((options.label_column, options.split_column, options.fields))
@@ -93,6 +96,14 @@ def _parse_json(text: str) -> tuple[Any, list[int] | None]:
     return values, numbers
 
 
+def _refuse_repeated_keys(text: str) -> None:
+    """`json` keeps only the last value, which would hide an image's other label."""
+    seen: dict[str, Any] = {}
+    for key, value in json.loads(text, object_pairs_hook=list):
+        if (earlier := seen.setdefault(key, value)) is not value and earlier != value:
+            raise ValueError(f"it gives {key[:60]!r} two values. Keep one.")
+
+
 def _json_table(document: Any, lines: list[int] | None, find: Find) -> Table:
     if isinstance(document, dict):
         document = _rows_of(document, find)
@@ -108,7 +119,7 @@ def _json_table(document: Any, lines: list[int] | None, find: Find) -> Table:
 
 
 def _rows_of(document: dict[str, Any], find: Find) -> list[Any]:
-    """The rows in an object: by name, by class, under one key, or the object itself."""
+    """The rows in an object: by name, by class or split, under one key, or the object itself."""
     values = list(document.values())
     if any(map(find, document)):
         return [
@@ -123,7 +134,8 @@ def _rows_of(document: dict[str, Any], find: Find) -> list[Any]:
     if len(tables) == 1:
         return tables[0]
     if values and all(isinstance(each, list) for each in values) and not tables:
-        return [{"file_name": name, "label": key} for key in document for name in document[key]]
+        role = "split" if len({*map(split_word, document)} - {""}) > 1 else "label"
+        return [{"file_name": name, role: key} for key in document for name in document[key]]
     return [document]
 
 

@@ -13,7 +13,7 @@ from fastload._packer.inputs.label_file import read_label_file
 from fastload._packer.inputs.listing import check_split_name
 from fastload._packer.inputs.options import ReadOptions
 from fastload._packer.inputs.scan import Tree
-from fastload._packer.inputs.split_names import split_word
+from fastload._packer.inputs.split_names import EVAL_WORDS, SPLIT_WORDS, split_word
 from fastload._packer.inputs.table import LabelFile, Row
 
 # What --labels-from takes besides a regular expression.
@@ -51,18 +51,27 @@ def read_labels(
     listed, ids = Listed(), dict[str, str]()
     everywhere = Finder(files) if any(home is None for _, home in lists) else None
     # Given train.txt and test.txt, each image's list says which split it is in.
-    named = [split_word(Path(path).stem) for path, _ in lists]
+    named = [_list_split(path, home) for path, home in lists]
     by_list = len(set(named) - {""}) > 1 and options.split_column is None
     for (path, home), word in zip(lists, named, strict=True):
         finder = everywhere if home is None else Finder({home: files[home]})
         assert finder
-        finder.ids = ids if not word and "images" in Path(lists[0][0]).stem else {}
+        finder.ids = (
+            ids if "images" in Path(lists[0][0]).stem and not split_word(Path(path).stem) else {}
+        )
         found = read_label_file(tree, path, finder.find, options)
         _take_in(listed, path, found, findings)
         seen: dict[tuple[str, str], list[Row]] = defaultdict(list)
         for row, split, file in _match(path, found.rows, finder, findings):
             row.split = row.split or (word if by_list else "")
             seen[split, file].append(row)
+        is_unsplit = any(not (split or rows[0].split) for (split, _), rows in seen.items())
+        if word in EVAL_WORDS and "" in named and is_unsplit and options.split_column is None:
+            reason = (
+                "its images are packed with the other lists'; to part them, put a split in each "
+                "list's name, as in train.csv"
+            )
+            findings.append(Finding("note", path, reason))
         if any(row.fields != rows[0].fields for rows in seen.values() for row in rows[1:]):
             _gather_fields(list(seen.values()))
             findings.append(
@@ -100,6 +109,12 @@ def labels_from_paths(
         example = next((name for names in files.values() for name in names), "")
         raise ValueError(f"--labels-from {given} finds no label in any path, such as {example!r}.")
     listed.reading.append(f"Labels are from the images' paths, by --labels-from {given}.")
+
+
+def _list_split(path: str, home: str | None) -> str:
+    """The split that a list is named for, as train.csv and train/labels.csv are."""
+    folder = Path(path).parent.name.lower()
+    return split_word(Path(path).stem) or (folder if home is None and folder in SPLIT_WORDS else "")
 
 
 def _take_in(listed: Listed, path: str, found: LabelFile, findings: list[Finding]) -> None:

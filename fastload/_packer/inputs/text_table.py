@@ -6,7 +6,7 @@ The separator and the header are found by trial: the right reading names the mos
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -25,7 +25,8 @@ from fastload._packer.inputs.table import (
 
 # Two stand for ways to cut at spaces: once, into a name and a label, or at every gap.
 _IN_TWO, _AT_GAPS, _UNCUT = " ", "  ", ""
-_SEPARATORS = (",", ";", "\t", "|", _IN_TWO, _AT_GAPS, _UNCUT)
+_BARE_TABS = "\t\t"  # Captions between tabs are seldom quoted, so any quote is part of the text.
+_SEPARATORS = (",", ";", "\t", _BARE_TABS, "|", _IN_TWO, _AT_GAPS, _UNCUT)
 _NUMBER = re.compile(r"[-+]?[\d.]+")
 
 
@@ -34,11 +35,20 @@ def read_text_table(text: str, find: Find, has_columns: bool) -> Table:
     separator, column = _find_separator(text, find)
     if separator == _IN_TWO and _is_in_columns(text, find, has_columns):
         separator, column = _find_separator(text, find, (_AT_GAPS,))
+    if separator == "\t" and not _is_well_quoted(text, separator):
+        separator, column = _find_separator(text, find, (_BARE_TABS, "\t"))
     lines = list(_cells(text, separator, find))
 
     def names_a_file(cells: list[str]) -> bool:
         return len(cells) > max(column, separator != _UNCUT) and bool(find(text_of(cells[column])))
 
+    for number, cells in lines if '"' in text else ():
+        inner = (line for cell in cells if "\n" in cell for line in cell.split("\n")[1:])
+        if any(names_a_file(line.split(separator)) for line in inner):
+            raise ValueError(
+                f"the quoted text that ends on line {number} holds a line break, and then another "
+                "image's row. Close the quote, and double any quote within text."
+            )
     first = next(number for number, (_, cells) in enumerate(lines) if names_a_file(cells))
     below = [cells for _, cells in lines[first : first + TRIAL_ROWS] if names_a_file(cells)]
     known = {
@@ -134,6 +144,14 @@ def _is_in_columns(text: str, find: Find, has_columns: bool) -> bool:
     return has_columns or has_header or ends_in_splits or has_row_numbers or not has_words
 
 
+def _is_well_quoted(text: str, separator: str) -> bool:
+    try:
+        deque(csv.reader(io.StringIO(text, newline=None), delimiter=separator, strict=True), 0)
+    except csv.Error:
+        return False
+    return True
+
+
 def _cells(text: str, separator: str, find: Find) -> Iterator[Line]:
     lines = io.StringIO(text, newline=None)
     rows: Iterator[Line]
@@ -142,7 +160,8 @@ def _cells(text: str, separator: str, find: Find) -> Iterator[Line]:
             (number, _split(line.strip(), separator, find)) for number, line in enumerate(lines, 1)
         )
     else:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        quote = None if separator == _BARE_TABS else '"'
+        reader = csv.reader(lines, delimiter=separator[0], quotechar=quote, skipinitialspace=True)
         rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
     return (row for row in rows if any(row[1]))
 
