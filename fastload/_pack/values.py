@@ -1,7 +1,7 @@
 """The bytes of one field value: a tag that says its kind, then its contents.
 
 Arrays and images pass through `Array` and `ImageFile`, which need neither torch nor decoding, so
-that the packer and `unpack` can handle them cheaply. docs/reference/format.md has the layout.
+that the packer and `unpack` can handle them cheaply. docs/reference/format-2.md has the layout.
 """
 
 import base64

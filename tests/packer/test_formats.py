@@ -1,5 +1,6 @@
 """WebDataset, parquet, COCO and folders of masks, against the libraries that write or read them."""
 
+import io
 import json
 import sys
 
@@ -259,3 +260,100 @@ def test_a_folder_of_masks_keeps_their_values(tmp_path, mode):
     assert [(path[-5:], reason) for path, reason in summary.notes] == [
         ("3.jpg", "left out: it has no mask")
     ]
+
+
+def shard_of(labels):
+    """A WebDataset shard with these classes, by key."""
+    return tar_of(
+        {
+            f"{key}.{ending}": data
+            for key, label in labels.items()
+            for ending, data in (("jpg", tiny(key[-1] + ".jpg")), ("cls", b"%d" % label))
+        }
+    )
+
+
+def test_keys_that_come_again_in_a_shard_are_more_samples(tmp_path):
+    write_tree(tmp_path, {"s.tar": shard_of({"a": 0, "b": 1}) + shard_of({"b": 2, "a": 3})})
+    pack(tmp_path / "s.tar", tmp_path / "out")
+    found = [(image.tobytes(), label) for image, label in PackedDataset(tmp_path / "out")]
+    pixels = [Image.open(io.BytesIO(tiny(f"{key}.jpg"))).tobytes() for key in "abba"]
+    assert found == list(zip(pixels, range(4), strict=True))
+
+
+def test_split_folders_within_a_shard_make_splits(tmp_path):
+    write_tree(tmp_path, {"s.tar": shard_of({"train/a": 0, "train/b": 1, "val/c": 1})})
+    pack(tmp_path / "s.tar", tmp_path / "out")
+    assert labels_of(tmp_path / "out") == "train/a=0 train/b=1 val/c=1"
+
+
+def test_tars_of_classes_that_pass_for_shards_name_the_flag_that_works(tmp_path):
+    tar = tar_of(files_of("1.jpg", {"1.txt": "a pet"}))
+    write_tree(tmp_path, {"d/cat.tar": tar, "d/dog.tar": tar})
+    assert "--no-webdataset" in pack(tmp_path / "d", tmp_path / "first").notes[0][1]
+    pack(tmp_path / "d", tmp_path / "out", webdataset=False)
+    assert labels_of(tmp_path / "out") == "1=cat 1=dog"
+
+
+def write_two_rows(path, **columns):
+    images = [{"bytes": tiny(name), "path": name} for name in ("a.jpg", "b.jpg")]
+    pq.write_table(pa.table({"image": images, "label": [0, 1], **columns}), path)
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "labels"),
+    [
+        ("x", {"is_test": [False, True]}, "test/b=1 train/a=0"),
+        ("x", {"split": ["train", "Train"]}, "train/a=0 train/b=1"),
+        ("train", {"split": ["train", "val"]}, "train/a=0 val/b=1"),
+        ("test", {"is_valid": [False, False]}, "test/a=0 test/b=1"),
+    ],
+)
+def test_a_parquet_column_names_the_splits(tmp_path, name, columns, labels):
+    write_two_rows(tmp_path / f"{name}.parquet", **columns)
+    pack(tmp_path / f"{name}.parquet", tmp_path / "out")
+    assert labels_of(tmp_path / "out") == labels
+
+
+@pytest.mark.parametrize("columns", [{"subset": ["web", "lab"]}, {"split": ["train", None]}])
+def test_a_parquet_column_that_may_not_hold_splits_is_asked_about(tmp_path, columns):
+    write_two_rows(path := tmp_path / "test.parquet", **columns)
+    with pytest.raises(ValueError, match="--split-column none"):
+        pack(path, tmp_path / "out")
+    pack(path, tmp_path / "out", split_column="none")
+    assert labels_of(tmp_path / "out") == "test/a=0 test/b=1"
+
+
+def mask_files(names):
+    """Each is filled with its place among the names."""
+    return {
+        f"m/{name}.png": encode(Image.new("L", (12, 8), value), "PNG")
+        for value, name in enumerate(names.split())
+    }
+
+
+@pytest.mark.parametrize(
+    ("source", "images", "masks", "paired"),
+    [
+        ("d", "train/1 test/1", "train/1", {"train/1": 0, "test/1": None}),
+        ("d", "train/1 val/1", "training/1 validation/1", {"train/1": 0, "val/1": 1}),
+        ("d/val", "val/1 val/2", "train/1 val/2", {"val/2": 1}),
+        ("d", "x/1 x/2 y/3", "z/1 x/2 y/3", {"x/2": 1, "y/3": 2}),
+        ("d", "cat cat_big", "cat_big", {"cat_big": 0}),
+    ],
+)
+def test_an_image_never_gets_anothers_mask(tmp_path, monkeypatch, source, images, masks, paired):
+    names = " ".join(f"d/{name}.jpg" for name in images.split())
+    monkeypatch.chdir(write_tree(tmp_path, files_of(names, mask_files(masks))))
+    pack(source, "out", masks="m", unlabelled=True)
+    assert paired == {
+        path[2:-4]: int(target["mask"].max()) if "mask" in target else None
+        for dataset in splits_of("out").values()
+        for (path, _), (_, target) in zip(dataset.samples, dataset, strict=True)
+    }
+
+
+def test_a_mask_that_fits_images_of_two_splits_is_refused(tmp_path):
+    write_tree(tmp_path, files_of("d/train/1.jpg d/test/1.jpg", mask_files("1")))
+    with pytest.raises(ValueError, match=r"1\.png may be the mask of"):
+        pack(tmp_path / "d", tmp_path / "out", masks=tmp_path / "m")

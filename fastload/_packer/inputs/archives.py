@@ -93,6 +93,8 @@ class ArchiveReader:
     def __init__(self, path: str, scratch: Scratch, findings: list[Finding]) -> None:
         self.path, self._scratch, self._findings = path, scratch, findings
         self.place = Place(path, 0, Path(path).stat().st_size)
+        # The files of the outermost tar whose names come again, as WebDataset's keys may.
+        self.replaced: list[tuple[str, Place]] = []
         self._bytes_left = FREE_BYTES + MAX_GROWTH * self.place.size
 
     def members(self, place: Place, name: str, depth: int = 1) -> Members:
@@ -137,6 +139,8 @@ class ArchiveReader:
         links = {}
         for entry in tar.entries(file):
             name = _plain_name(entry.name)
+            if entry.kind == "file" and path == self.path and (earlier := members.get(name)):
+                self.replaced.append((name, earlier))
             if entry.kind == "folder":
                 members[name + "/"] = None
             elif entry.kind == "file" and place:

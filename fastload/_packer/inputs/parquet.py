@@ -8,13 +8,20 @@ from typing import Any
 
 from fastload._pack.report import Finding
 from fastload._pack.values import ImageFile
+from fastload._packer.inputs.cells import FALSE, TRUE
 from fastload._packer.inputs.extras import import_extra
-from fastload._packer.inputs.headings import LABEL_HEADS, SPLIT_HEADS, heading
+from fastload._packer.inputs.headings import (
+    FLAG_HEADS,
+    LABEL_HEADS,
+    SPLIT_HEADS,
+    UNSURE_SPLIT_HEADS,
+    heading,
+)
 from fastload._packer.inputs.listing import check_split_name
 from fastload._packer.inputs.masks import mask_from_file
 from fastload._packer.inputs.options import NONE, ReadOptions
 from fastload._packer.inputs.scan import read_file
-from fastload._packer.inputs.split_names import shard_splits
+from fastload._packer.inputs.split_names import SPLIT_WORDS, is_for_evaluation, shard_splits, words
 from fastload._packer.inputs.stream import Sample, Stream
 
 _ROWS_AT_ONCE = 32
@@ -85,7 +92,13 @@ class _Table:
         exact = [name for name in scalars if name == "label"]
         self._label = self._one("--label-column", options.label_column, exact or named or headed)
         headed = [name for name in scalars if heading(name) in SPLIT_HEADS]
-        self._split = self._one("--split-column", options.split_column, headed)
+        may_split = options.splits is not False
+        self._split = self._one("--split-column", options.split_column, headed if may_split else [])
+        self._split_names = self._name_splits(
+            features[self._split]["names"] if self._split in named else None
+        )
+        if may_split and not (self._split or options.split_column):
+            self._note_possible_splits([name for name in scalars if name != self._label])
         self.classes = features[str(self._label)]["names"] if self._label in named else None
         others = [n for n in self._names if n not in (self._image, self._label, self._split)]
         self._fields = options.choose_fields(others, path)
@@ -109,7 +122,47 @@ class _Table:
             )
         return (given if given in self._names else None) if given else next(iter(likely), None)
 
+    def _distinct(self, column: str) -> list[Any]:
+        try:
+            with self._library.ParquetFile(self.path) as file:
+                return list(file.read([column], use_threads=False)[column].unique().to_pylist())
+        except (ValueError, OSError) as error:
+            raise ValueError(f"Cannot read {self.path}: {error}. Download it again.") from None
+
+    def _name_splits(self, known: list[str] | None) -> dict[Any, str]:
+        """The split that each value of the split column means. `known` are a ClassLabel's names."""
+        if not self._split:
+            return {}
+        cells = self._distinct(self._split)
+        if None in cells or "" in cells:
+            raise ValueError(
+                f"A row of {self.path} has no {self._split!r}. Fill it in, or pass "
+                "--split-column none."
+            )
+        meaning = FLAG_HEADS.get(heading(self._split))
+        if meaning and {str(cell).lower() for cell in cells} <= TRUE | FALSE:
+            return {cell: meaning[str(cell).lower() not in TRUE] for cell in cells}
+        names = {cell: dict(enumerate(known or ())).get(cell, str(cell)) for cell in cells}
+        if not (self._options.split_column or all(words(n) & SPLIT_WORDS for n in names.values())):
+            raise ValueError(
+                f"The column {self._split!r} of {self.path} may part the images into splits. It "
+                f"holds {[*names.values()][:3]}. Pass --split-column {self._split}, or "
+                "--split-column none to keep it as a field."
+            )
+        return {
+            cell: check_split_name(name.lower() if name.lower() in SPLIT_WORDS else name)
+            for cell, name in names.items()
+        }
+
+    def _note_possible_splits(self, columns: list[str]) -> None:
+        for name in columns:
+            if heading(name) in UNSURE_SPLIT_HEADS or words(name) & {"split", *SPLIT_WORDS}:
+                reason = f"if {name!r} parts the images into splits, pass --split-column"
+                self.notes.append(Finding("note", self.path, reason))
+
     def samples(self, shard: str, split: str) -> Iterator[Sample]:
+        # The rows of test.parquet are not for training, though its is_valid is all False.
+        is_held_out = is_for_evaluation(split, "")
         for number, row in enumerate(self._rows()):
             image, name = row[str(self._image)], f"{shard}/{number}"
             if isinstance(image, dict) and image.get("path"):
@@ -121,7 +174,9 @@ class _Table:
                     f"Cannot read a field of row {number} of {self.path}: {error}"
                 ) from None
             label = row[self._label] if self._label else None
-            own = check_split_name(str(row[self._split])) if self._split else split
+            own = self._split_names[row[self._split]] if self._split else split
+            if is_held_out and not is_for_evaluation(own, ""):
+                own = split
             yield Sample(
                 own, name, self._file(image), -1 if label is None and self._label else label, fields
             )

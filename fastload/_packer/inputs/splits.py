@@ -189,16 +189,15 @@ class FolderReader:
         has_lists, count = bool(listed.rows), 0
         for name, root in self._roots.items():
             rows = listed.rows.get(name, {}) if has_lists else {f: Row(0, f) for f in files[name]}
-            if paired := masks.pair(name, root, list(rows), self._findings):
+            if paired := masks.pair(name, root, list(rows), files):
                 listed.rows[name] = {file: rows[file] for file in paired}
                 for file, mask in paired.items():
                     rows[file].fields = {**(rows[file].fields or {}), "mask": mask}
-            else:  # A test split often has none, and then goes without.
-                self._findings[:] = [
-                    f
-                    for f in self._findings
-                    if not (f.path.startswith(root) and f.reason.endswith("no mask"))
+                self._findings += [
+                    Finding("note", root + file, "left out: it has no mask")
+                    for file in rows.keys() - paired.keys()
                 ]
+            else:  # A test split often has none, and then goes without.
                 self._findings.append(Finding("note", root, "none of its images has a mask"))
             count += len(paired)
         if not count:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +13,13 @@ import numpy as np
 from fastload._pack.report import Finding
 from fastload._pack.values import ImageFile
 from fastload._packer.inputs.archive_tree import Archive
-from fastload._packer.inputs.archives import Place
+from fastload._packer.inputs.archives import Place, archive_stem
 from fastload._packer.inputs.classes import Label, number_labels
-from fastload._packer.inputs.listing import SourceListing, SourceSplit, Value
+from fastload._packer.inputs.listing import SourceListing, SourceSplit, Value, unique_names
 from fastload._packer.inputs.masks import mask_from_file
 from fastload._packer.inputs.options import NONE, ReadOptions
 from fastload._packer.inputs.scan import EXTENSIONS, LITTER, OTHER_IMAGES
-from fastload._packer.inputs.split_names import is_for_evaluation, shard_splits
+from fastload._packer.inputs.split_names import EVAL_WORDS, is_for_evaluation, shard_splits
 
 _IMAGES = (*EXTENSIONS, *OTHER_IMAGES)
 _CLASS_KEYS = ("cls", "cls2", "class", "label")
@@ -56,9 +57,11 @@ def read_webdataset(
     shards = [archive.path.removeprefix(root) for archive in archives]
     names = [""] * len(shards) if options.splits is False else shard_splits(shards)
     groups: dict[str, _Samples] = defaultdict(lambda: _Samples([], [], []))
-    for archive, shard, name in zip(archives, shards, names, strict=True):
+    inner = {} if options.splits is False else _splits_within(archives, names)
+    for archive, shard, outer in zip(archives, shards, names, strict=True):
         for key, files in _samples(archive).items():
             if any(map(_is_image, files)):
+                name = inner.get(key.rpartition("/")[0], outer)
                 groups[name].names.append(f"{shard}/{key}")
                 groups[name].files.append(files)
                 groups[name].holders.append(archive.path)
@@ -78,6 +81,10 @@ def read_webdataset(
         is_labelled = any(label is not None for label in labels[name])
         if not (is_labelled or fields[name] or options.unlabelled or options.label_column == NONE):
             raise ValueError(f"{root}{group.names[0]} has no .cls file. Pass --unlabelled.")
+        stems = [archive_stem(path) for path in dict.fromkeys(group.holders)]
+        if not is_labelled and options.webdataset is None and _may_be_classes(stems):
+            reason = "read as shards with no labels; if each tar is a class, pass --no-webdataset"
+            findings.append(Finding("note", group.holders[0], reason))
         paths = [f"{key}.{group.image_of(at)}" for at, key in enumerate(group.names)]
         values = partial(_values, group, fields[name], options)
         for_evaluation = is_for_evaluation(name, root)
@@ -89,6 +96,28 @@ def read_webdataset(
             )
         )
     return SourceListing(classes, splits, findings, reading, is_numbered)
+
+
+def _splits_within(archives: list[Archive], names: list[str]) -> dict[str, str]:
+    """The split of each of the images' folders, if a val/ or test/ lies among training data."""
+    folders = sorted(
+        {
+            member.rpartition("/")[0]
+            for archive, name in zip(archives, names, strict=True)
+            if not is_for_evaluation(name, "")
+            for member in archive.members
+            if _is_image(member.lower())
+        }
+    )
+    if all(EVAL_WORDS.isdisjoint(folder.lower().split("/")) for folder in folders):
+        return {}
+    return dict(zip(folders, shard_splits(folders), strict=True))
+
+
+def _may_be_classes(stems: list[str]) -> bool:
+    """Shards are numbered in a series, unlike cat.tar and dog.tar, or ImageNet's n01440764.tar."""
+    series = {re.sub(r"(?<![n\d])\d+", "", stem) for stem in stems}
+    return len(series) == len(stems) > 1
 
 
 @dataclass
@@ -109,13 +138,26 @@ class _Samples:
 
 
 def _samples(archive: Archive) -> dict[str, Files]:
-    samples: dict[str, Files] = defaultdict(dict)
-    for name, place in archive.members.items():
+    """By key. A key that is used again, as in shards joined with `cat`, gets #2 and so on."""
+    members = [(name, place) for name, place in archive.members.items() if place]
+    if repeats := archive.reader.replaced:
+        members = sorted([*repeats, *members], key=lambda member: member[1].offset)
+    keys: list[str] = []
+    samples: list[Files] = []
+    latest: dict[str, Files] = {}
+    for name, place in members:
         folder, slash, own = name.rpartition("/")
-        key, _, ending = own.partition(".")
-        if place and key and ending and LITTER.isdisjoint(folder.split("/")):
-            samples[folder + slash + key][ending.lower()] = place
-    return samples
+        stem, _, ending = own.partition(".")
+        if not (stem and ending and LITTER.isdisjoint(folder.split("/"))):
+            continue
+        key, ending = folder + slash + stem, ending.lower()
+        # Where keys repeat, only neighbours can be known to belong together.
+        if key not in latest or (repeats and (key != keys[-1] or ending in latest[key])):
+            latest[key] = {}
+            keys.append(key)
+            samples.append(latest[key])
+        latest[key][ending] = place
+    return dict(zip(unique_names(keys), samples, strict=True))
 
 
 def _choose(
