@@ -14,6 +14,7 @@ import numpy as np
 from fastload._pack import format as fmt
 from fastload._pack.reader import SplitReader, find_pack
 from fastload._pack.report import Finding
+from fastload._packer.inputs.classes import bare_name
 from fastload._packer.inputs.listed import TAGS_FIELD
 from fastload._packer.inputs.listing import SourceListing, SourceSplit, check_split_name
 from fastload._packer.inputs.split_names import is_for_evaluation
@@ -81,7 +82,7 @@ class OldPack:
         splits = []
         for split in source.splits:
             counts_classes = TAGS_FIELD in split.fields and source.classes and not split.labelled
-            if counts_classes and classes != source.classes:
+            if counts_classes and self.manifest.classes not in ([], source.classes):
                 raise ValueError(
                     f"The field {TAGS_FIELD!r} counts the source's classes, which are not the "
                     "pack's. Give it the same classes in the same order, or pack both together."
@@ -98,7 +99,23 @@ class OldPack:
         if source.is_numbered and not classes[0].isdecimal():
             reason = "label 0; the source's numbers are taken to count the pack's classes"
             findings.append(Finding("note", classes[0], reason))
+        if not source.is_numbered:
+            findings += self._doubtful_classes(classes[len(self.manifest.classes) :])
         return replace(source, classes=classes, splits=splits, findings=findings)
+
+    def _doubtful_classes(self, new: list[str]) -> list[Finding]:
+        """Notes for new classes that may be old ones under another name."""
+        old = {bare_name(name): name for name in self.manifest.classes}
+        are_numbers = bool(old) and all(map(str.isdecimal, old.values()))
+        notes = []
+        for name in new:
+            if (alike := old.get(bare_name(name))) is not None:
+                reason = f"a new class, though it resembles the pack's {alike!r}"
+                notes.append(Finding("note", name, reason))
+            elif are_numbers and not name.isdecimal():
+                reason = "a new class, since the pack's have only numbers for names"
+                notes.append(Finding("note", name, reason))
+        return notes
 
     def _classes(self, source: SourceListing) -> tuple[list[str], Any]:
         """All the classes, and the new label of each of the source's, with -1 last."""

@@ -193,3 +193,17 @@ def test_block_shuffling_warns_if_classes_lie_together(classes, warns):
         sampler = BlockShuffleSampler(PackedDataset("mixed"))
     assert any("lying together" in str(each.message) for each in caught) == warns
     assert sorted(sampler) == list(range(120))
+
+
+def test_a_new_class_that_resembles_an_old_one_is_noted(tmp_path):
+    write_tree(tmp_path, files_of("more/Cat/3.jpg more/ant/4.jpg"))
+    summary = pack("more", "out", append=True)
+    assert summary.notes == [("Cat", "a new class, though it resembles the pack's 'cat'")]
+
+
+def test_multi_label_vectors_may_not_grow_longer_than_the_old_ones(tmp_path):
+    lists = {"old.csv": "file,a,b\n1,1,1\n2,0,1\n", "new.csv": "file,a,b,c\n3,1,0,1\n4,0,0,1\n"}
+    write_tree(tmp_path, files_of("", lists))
+    pack("old", "tags", labels="old.csv")
+    with pytest.raises(ValueError, match="Give it the same classes"):
+        pack("new", "tags", labels="new.csv", append=True)

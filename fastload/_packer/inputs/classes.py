@@ -73,6 +73,11 @@ def class_list(
     return folders, numbers
 
 
+def bare_name(name: str) -> str:
+    """A class's name less its case, punctuation and leading zeros, to tell which look alike."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())).lstrip("0")
+
+
 def _named_classes(
     folders: list[str], labels: set[str], findings: list[Finding]
 ) -> tuple[list[str], dict[str, int]]:
@@ -82,7 +87,7 @@ def _named_classes(
     has_numbers = any(label.isdecimal() for label in new)
     alike: dict[str, str] = {}
     for label in new:
-        bare = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", label).casefold()))
+        bare = bare_name(label)
         if folders:
             findings.append(Finding("note", label, "a listed label that is no class folder"))
         elif alike.setdefault(bare, label) != label:
