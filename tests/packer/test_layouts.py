@@ -6,6 +6,7 @@ The names and shapes follow the datasets' own; the images and labels are made up
 import io
 import json
 import shlex
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -144,6 +145,20 @@ LAYOUTS = {
         "Maine_Coon_1=1 Maine_Coon_10=1 pug_2=2",
         "--label-column 2",
     ),
+    "Oxford pets' splits and trimaps": Layout(
+        files_of(
+            PETS,
+            {
+                "d/annotations/trainval.txt": "Maine_Coon_1 1 1 1\npug_2 2 2 1\n",
+                "d/annotations/test.txt": "Maine_Coon_10 1 1 1\n",
+                **{f"d/annotations/trimaps/{Path(p).stem}.png": MASK for p in PETS.split()},
+            },
+        ),
+        "d/images --masks d/annotations/trimaps "
+        "--labels d/annotations/trainval.txt --labels d/annotations/test.txt",
+        "test/Maine_Coon_10=1 trainval/Maine_Coon_1=1 trainval/pug_2=2",
+        "--label-column 2",
+    ),
     "Dogs vs. cats": Layout(
         {
             "d/train.zip": zip_of(files_of("train/cat.0.jpg train/cat.1.jpg train/dog.0.jpg")),
@@ -158,11 +173,12 @@ LAYOUTS = {
             {
                 "d/SegmentationClass/2007_1.png": MASK,
                 "d/SegmentationClass/2007_2.png": MASK,
-                "d/train.txt": "2007_1\n",
-                "d/val.txt": "2007_2\n",
+                "d/ImageSets/Segmentation/train.txt": "2007_1\n",
+                "d/ImageSets/Segmentation/val.txt": "2007_2\n",
             },
         ),
-        "d/JPEGImages --masks d/SegmentationClass --labels d/train.txt --labels d/val.txt",
+        "d/JPEGImages --masks d/SegmentationClass "
+        "--labels d/ImageSets/Segmentation/train.txt --labels d/ImageSets/Segmentation/val.txt",
         "train/2007_1= val/2007_2=",
     ),
     "Cityscapes": Layout(
@@ -172,7 +188,7 @@ LAYOUTS = {
             {
                 f"d/gtFine/{stem}_gtFine_{kind}.png": MASK
                 for stem in ("train/ulm/ulm_0", "val/bonn/bonn_1")
-                for kind in ("color", "labelIds")
+                for kind in ("color", "instanceIds", "labelIds")
             },
         ),
         "d/leftImg8bit --masks d/gtFine",
@@ -180,7 +196,7 @@ LAYOUTS = {
         "--masks d/gtFine/*labelIds.png",
     ),
     "Kvasir-SEG": Layout(
-        files_of("d/images/a.jpg d/images/b.jpg", {"d/masks/a.png": MASK, "d/masks/b.png": MASK}),
+        files_of("d/images/a.jpg d/images/b.jpg d/masks/a.jpg d/masks/b.jpg"),
         "d",
         "a= b=",
         noted_for="--masks masks",
@@ -210,8 +226,8 @@ LAYOUTS = {
         files_of(
             "d/00000.jpg d/00001.jpg",
             {
-                "GT.csv": "Filename;Width;Height;Roi.X1;ClassId\n00000.jpg;53;54;6;16\n"
-                "00001.jpg;42;45;5;1\n"
+                "GT.csv": "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId\n"
+                "00000.jpg;12;8;1;2;9;7;16\n00001.jpg;12;8;2;1;10;6;1\n"
             },
         ),
         "d --labels GT.csv",
@@ -243,8 +259,9 @@ LAYOUTS = {
         files_of(
             "d/images_part_1/I_1.jpg d/images_part_2/I_2.jpg d/images_part_2/I_3.jpg",
             {
-                "d/meta.csv": "lesion_id,image_id,dx,dx_type,age\nH_1,I_1,bkl,histo,80.0\n"
-                "H_1,I_2,nv,histo,\nH_2,I_3,nv,follow_up,45.0\n"
+                "d/meta.csv": "lesion_id,image_id,dx,dx_type,age,sex,localization\n"
+                "H_1,I_1,bkl,histo,80.0,male,ear\nH_1,I_2,nv,histo,,male,ear\n"
+                "H_2,I_3,nv,follow_up,45.0,female,back\n"
             },
         ),
         "d",
@@ -262,15 +279,17 @@ LAYOUTS = {
     "NIH chest X-rays": Layout(
         {
             "d/images_001.tar.gz": tar_of(files_of("images/1_0.png images/1_1.png"), "gz"),
-            "d/images_002.tar.gz": tar_of(files_of("images/2_0.png"), "gz"),
-            "e.csv": b"Image Index,Finding Labels,Patient ID\n1_0.png,Mass,1\n"
-            b"1_1.png,Mass|Edema,1\n2_0.png,Edema,2\n",
+            "d/images_002.tar.gz": tar_of(files_of("images/2_0.png images/2_1.png"), "gz"),
+            "e.csv": b"Image Index,Finding Labels,Follow-up #,Patient ID,"
+            b"OriginalImage[Width,Height],\n1_0.png,Mass,0,1,12,8,\n"
+            b"1_1.png,Mass|Edema,1,1,12,8,\n2_0.png,Edema,0,2,12,8,\n"
+            b"2_1.png,No Finding,1,2,12,8,\n",
         },
         "d --labels e.csv",
-        "1_0=Mass 1_1=Edema+Mass 2_0=Edema",
+        "1_0=Mass 1_1=Edema+Mass 2_0=Edema 2_1=No Finding",
         "--multi-label",
     ),
-    "Human Protein Atlas": Layout(
+    "Human Protein Atlas, its four stains joined": Layout(
         files_of("d/a.png d/b.png", {"t.csv": "Id,Target\na,16 0\nb,7\n"}),
         "d --labels t.csv",
         "a=0+16 b=7",
@@ -318,7 +337,7 @@ LAYOUTS = {
                 f"d/{split}/_annotations.coco.json": coco(
                     "a.jpg",
                     [{"image_id": 10, "category_id": key, "bbox": [1, 1, 2, 2]}],
-                    {1: "cap", 2: "vest"},
+                    {0: "gear", 1: "cap", 2: "vest"},
                 )
                 for split, key in (("train", 1), ("valid", 2))
             },
@@ -337,7 +356,7 @@ LAYOUTS = {
         "d",
         "test/b=cap+vest train/a=vest",
     ),
-    "Flickr8k": Layout(
+    "Flickr8k, as on Kaggle": Layout(
         files_of(
             "d/a.jpg d/b.jpg",
             {
@@ -358,8 +377,8 @@ LAYOUTS = {
         files_of(
             "d/1.Auk/a.jpg d/2.Jay/b.jpg",
             {
-                "d/metadata.csv": "img_id,img_filename,y,split,place\n1,1.Auk/a.jpg,1,2,1\n"
-                "2,2.Jay/b.jpg,0,0,1\n"
+                "d/metadata.csv": "img_id,img_filename,y,split,place,place_filename\n"
+                "1,1.Auk/a.jpg,1,2,1,/o/ocean/7.jpg\n2,2.Jay/b.jpg,0,0,1,/l/lake/9.jpg\n"
             },
         ),
         "d --labels d/metadata.csv --label-column y",
