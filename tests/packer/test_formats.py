@@ -285,6 +285,9 @@ def test_split_folders_within_a_shard_make_splits(tmp_path):
     write_tree(tmp_path, {"s.tar": shard_of({"train/a": 0, "train/b": 1, "val/c": 1})})
     pack(tmp_path / "s.tar", tmp_path / "out")
     assert labels_of(tmp_path / "out") == "train/a=0 train/b=1 val/c=1"
+    write_tree(tmp_path, {"t.tar": shard_of({"a": 0, "val/c": 1})})
+    with pytest.raises(ValueError, match="a folder 'val', but also images in no split's"):
+        pack(tmp_path / "t.tar", tmp_path / "mixed")
 
 
 def test_tars_of_classes_that_pass_for_shards_name_the_flag_that_works(tmp_path):

@@ -19,7 +19,12 @@ from fastload._packer.inputs.listing import SourceListing, SourceSplit, Value, u
 from fastload._packer.inputs.masks import mask_from_file
 from fastload._packer.inputs.options import NONE, ReadOptions
 from fastload._packer.inputs.scan import EXTENSIONS, LITTER, OTHER_IMAGES
-from fastload._packer.inputs.split_names import EVAL_WORDS, is_for_evaluation, shard_splits
+from fastload._packer.inputs.split_names import (
+    EVAL_WORDS,
+    is_for_evaluation,
+    shard_splits,
+    split_word,
+)
 
 _IMAGES = (*EXTENSIONS, *OTHER_IMAGES)
 _CLASS_KEYS = ("cls", "cls2", "class", "label")
@@ -109,8 +114,14 @@ def _splits_within(archives: list[Archive], names: list[str]) -> dict[str, str]:
             if _is_image(member.lower())
         }
     )
-    if all(EVAL_WORDS.isdisjoint(folder.lower().split("/")) for folder in folders):
+    held_out = [folder for folder in folders if EVAL_WORDS & {*folder.lower().split("/")}]
+    if not held_out:
         return {}
+    if not all(any(map(split_word, folder.split("/"))) for folder in folders):
+        raise ValueError(
+            f"The shards hold a folder {held_out[0]!r}, but also images in no split's folder. Put "
+            "those in one, or pass --no-splits to merge them."
+        )
     return dict(zip(folders, shard_splits(folders), strict=True))
 
 
