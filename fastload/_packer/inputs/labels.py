@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from fastload._pack.report import Finding
@@ -13,7 +14,12 @@ from fastload._packer.inputs.label_file import read_label_file
 from fastload._packer.inputs.listing import check_split_name
 from fastload._packer.inputs.options import ReadOptions
 from fastload._packer.inputs.scan import Tree
-from fastload._packer.inputs.split_names import EVAL_WORDS, SPLIT_WORDS, split_word
+from fastload._packer.inputs.split_names import (
+    EVAL_WORDS,
+    SPLIT_WORDS,
+    is_for_evaluation,
+    split_word,
+)
 from fastload._packer.inputs.table import LabelFile, Row
 
 # What --labels-from takes besides a regular expression.
@@ -53,6 +59,7 @@ def read_labels(
     # Given train.txt and test.txt, each image's list says which split it is in.
     named = [_list_split(path, home) for path, home in lists]
     by_list = len(set(named) - {""}) > 1 and options.split_column is None
+    prefixes = _Prefixes()
     for (path, home), word in zip(lists, named, strict=True):
         finder = everywhere if home is None else Finder({home: files[home]})
         assert finder
@@ -65,6 +72,8 @@ def read_labels(
         for row, split, file in _match(path, found.rows, finder, findings):
             row.split = row.split or (word if by_list else "")
             seen[split, file].append(row)
+            if not row.split:
+                prefixes.add(path, finder.ids.get(row.name, row.name), split, file)
         is_unsplit = any(not (split or rows[0].split) for (split, _), rows in seen.items())
         if word in EVAL_WORDS and "" in named and is_unsplit and options.split_column is None:
             reason = (
@@ -81,7 +90,46 @@ def read_labels(
             for row in rows:
                 _merge(path, listed.rows[split].setdefault(file, row), row, options)
         ids = ids or found.ids
+    if options.split_column is None and options.splits is not False:
+        findings += prefixes.notes()
     return listed
+
+
+class _Prefixes:
+    """The splits' folders, such as test/, that names begin with though their files lie in none."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
+        self._named: dict[tuple[str, str], tuple[str, str]] = {}
+        self._word = cache(_folder_split)
+
+    def add(self, path: str, name: str, split: str, file: str) -> None:
+        """Take in a name from the list at `path`, and the file that it found."""
+        folders = name.replace("\\", "/").split("/")[: -1 - file.count("/")]
+        word = next(filter(None, map(self._word, reversed(folders))), "")
+        self._said[split].setdefault(word, (path, name))
+        if word and (first := self._named.setdefault((split, file), (word, name)))[0] != word:
+            raise ValueError(
+                f"{path}: {first[1]} and {name} are of different splits, but only {file} fits "
+                "both. Pack the folder that holds the splits' folders, or list one split alone."
+            )
+
+    def notes(self) -> Iterator[Finding]:
+        """One for each evaluation split that is packed with another."""
+        for split, said in self._said.items():
+            is_mixed = len(said) > 1 or bool(split and not is_for_evaluation(split, ""))
+            for word in EVAL_WORDS & said.keys() - {split_word(split)} if is_mixed else ():
+                path, name = said[word]
+                reason = (
+                    f"images named like {name} are packed with the others; to part them, add a "
+                    "column 'split', or give each split a list, as in train.csv and test.csv"
+                )
+                yield Finding("note", path, reason)
+
+
+def _folder_split(folder: str) -> str:
+    word = split_word(folder)  # test_tube/ is a class's folder.
+    return "" if word in EVAL_WORDS and not is_for_evaluation("", folder) else word
 
 
 def labels_from_paths(
