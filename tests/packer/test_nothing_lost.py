@@ -56,3 +56,55 @@ def test_one_file_is_not_taken_for_two_splits_images():
     write(FOUR, {"l.csv": "train/1.jpg,a\ntrain/2.jpg,b\ntest/1.jpg,a"})
     with pytest.raises(ValueError, match=r"train/1\.jpg and test/1\.jpg are of different splits"):
         pack("d", "out", labels="l.csv")
+
+
+CAT, OTHER_CAT = files_of("1.jpg"), {"1.jpg": tiny("other")}
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "shown"),
+    [
+        ("cat.tgz", tar_of(OTHER_CAT, "gz"), "d/cat.tgz/1.jpg"),
+        ("cat.zip", zip_of({"cat/1.jpg": tiny("other")}), "d/cat.zip/cat/1.jpg"),
+        ("cat/1.jpg", tiny("other"), "d/cat/1.jpg"),
+    ],
+    ids=["tgz", "zip", "folder"],
+)
+def test_two_images_of_one_name_are_refused(name, data, shown):
+    write("", {"d/cat.tar": tar_of(CAT), "d/dog.tar": tar_of(CAT), f"d/{name}": data})
+    with pytest.raises(ValueError, match="one would be lost") as error:
+        pack("d", "out")
+    assert shown in str(error.value)
+    assert "d/cat.tar/1.jpg" in str(error.value)
+
+
+def test_archives_of_one_class_are_merged_and_copies_packed_once():
+    both = zip_of(files_of("1.jpg 2.jpg"))
+    write("", {"d/cat.tar": tar_of(CAT), "d/cat.zip": both, "d/dog.tar": tar_of(files_of("3.jpg"))})
+    assert noted(pack("d", "out"), "packed once") == ["d/cat.zip/1.jpg"]
+    assert labels_of("out") == "1=cat 2=cat 3=dog"
+
+
+def test_two_label_files_of_one_name_are_refused():
+    for n in 1, 2:
+        files = files_of(f"{n}.jpg", {"metadata.csv": f"file_name,label\n{n}.jpg,a\n"})
+        write("", {f"d/part-{n}.tar": tar_of(files)})
+    with pytest.raises(ValueError, match=r"part-1\.tar/metadata\.csv and d/part-2\.tar/metadata"):
+        pack("d", "out")
+
+
+def test_an_archive_beside_its_folder_is_noted_unless_it_is_a_copy(monkeypatch):
+    archives = {"d/cat.tar": tar_of(CAT), "d/dog.tar": tar_of(files_of("2.jpg 3.jpg"))}
+    write("d/cat/1.jpg d/dog/2.jpg", archives)
+    assert noted(pack("d", "out"), "left out") == ["d/dog.tar"]
+    monkeypatch.setattr(unpacked_archives, "MAX_COMPARED_BYTES", 0)
+    assert noted(pack("d", "large"), "taken for a copy") == ["d/cat.tar", "d/dog.tar"]
+
+
+def test_a_member_that_a_later_one_replaces_is_noted():
+    with tarfile.open("d.tar", "w") as archive:
+        for name, data in ("a/1.jpg", tiny("x")), *files_of("a/1.jpg b/2.jpg").items():
+            (info := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    assert noted(pack("d.tar", "out"), "an earlier member") == ["d.tar/a/1.jpg"]
+    assert labels_of("out") == "1=a 2=b"

@@ -4,6 +4,8 @@ import posixpath
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from fastload._pack.report import Finding
@@ -15,7 +17,7 @@ from fastload._packer.inputs.archives import (
     is_archive,
 )
 from fastload._packer.inputs.listing import Store
-from fastload._packer.inputs.scan import EXTENSIONS, LITTER, Tree
+from fastload._packer.inputs.scan import EXTENSIONS, LITTER, Tree, read_file
 from fastload._packer.inputs.split_names import SPLIT_WORDS, split_word, words
 
 _NUMBER = re.compile(r"[-_. ]*\d+([-_]of[-_]\d+)?$")
@@ -40,6 +42,9 @@ class ArchiveTree(Tree):
         self._folders: dict[str, set[str]] = {}
         self._files: dict[str, dict[str, Place]] = defaultdict(dict)
         self._holders: dict[str, str] = {}  # The archive on disk that holds each folder's files.
+        # The archives that have files in each folder, with where each of them is laid out.
+        self._mounted: dict[str, dict[str, tuple[Archive, str]]] = defaultdict(dict)
+        self._unread: dict[str, list[tuple[str, Place | str, str, Place]]] = {}
 
     def mount_all(self, archives: list[Archive], findings: list[Finding]) -> None:
         """Put each where it lies: as a folder of its name, or merged with the other parts."""
@@ -67,6 +72,7 @@ class ArchiveTree(Tree):
         """Lay an archive's members out under a folder."""
         self._make_folder(folder)
         inner = []
+        is_on_disk = cache(lambda parent: self.shows_disk and Path(parent).is_dir())
         for name, place in archive.members.items():
             parent, slash, own = name.rpartition("/")
             parent = folder if parent == "." else folder + parent + slash
@@ -78,17 +84,35 @@ class ArchiveTree(Tree):
                     f"{archive.path} is taken for one part of a dataset, but another part also "
                     f"holds {name}. Unpack them into folders of their own, and pack those."
                 )
+            if own in self._files[parent] or (is_on_disk(parent) and Path(parent + own).is_file()):
+                self._meet(parent, own, f"{archive.path}/{name}", place, findings)
             self._files[parent][own] = place
+            self._mounted[parent][archive.path] = archive, folder
             self._holders[parent] = archive.reader.path
             if is_archive(own) and LITTER.isdisjoint(name.split("/")):
                 inner.append((parent + own, place))
+        findings += archive.reader.repeats
+        archive.reader.repeats.clear()
         # As on disk, an archive among images is a stray, and not more of the dataset.
-        if inner and not any(map(_is_image, archive.members)):
+        if inner and not any(map(is_image, archive.members)):
             reader, depth = archive.reader, archive.depth + 1
             listed = [Archive(p, reader.members(at, p, depth), reader, depth) for p, at in inner]
             self.mount_all(listed, findings)
         else:
             findings += [stray_archive(path) for path, _ in inner]
+
+    def _meet(self, parent: str, own: str, new: str, place: Place, findings: list[Finding]) -> None:
+        """Two files want one path. Only a copy may replace another."""
+        path = old = parent + own
+        for archive, folder in self._mounted[parent].values():
+            if (name := path.removeprefix(folder)) in archive.members:
+                old = f"{archive.path}/{name}"
+        earlier = self._place(path) or path
+        if is_image(path):
+            require_same(old, earlier, new, place)
+            findings.append(Finding("note", new, "packed once, though it is there twice"))
+        elif not is_archive(own):  # Two READMEs may differ, but not two label files that are read.
+            self._unread.setdefault(path, []).append((old, earlier, new, place))
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         if folder not in self._folders:
@@ -106,6 +130,8 @@ class ArchiveTree(Tree):
         return self._place(path) is not None or super().is_file(path)
 
     def read(self, path: str) -> bytes:
+        for pair in self._unread.get(path, ()):
+            require_same(*pair)
         place = self._place(path)
         return place.read() if place else super().read(path)
 
@@ -152,7 +178,22 @@ def stray_archive(path: str) -> Finding:
     return Finding("note", path, "left out: an archive among images; unpack it, or pack it alone")
 
 
-def _is_image(name: str) -> bool:
+def require_same(old: str, earlier: Place | str, new: str, place: Place) -> None:
+    """Refuse two files of one name that differ. `earlier` is a member, or a path on disk."""
+    try:
+        data = read_file(earlier) if isinstance(earlier, str) else earlier.read()
+        is_same = len(data) == place.size and data == place.read()
+    except ValueError:
+        is_same = False
+    if not is_same:
+        raise ValueError(
+            f"{old} and {new} differ, but would have one name, so one would be lost. Move one "
+            "away, or unpack each archive into a folder of its own within the class's."
+        )
+
+
+def is_image(name: str) -> bool:
+    """Whether a member is named like an image, and is no archiver's litter."""
     is_litter = posixpath.basename(name).startswith("._") or not LITTER.isdisjoint(name.split("/"))
     return name.lower().endswith(EXTENSIONS) and not is_litter
 

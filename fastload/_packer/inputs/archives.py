@@ -95,6 +95,7 @@ class ArchiveReader:
         self.place = Place(path, 0, Path(path).stat().st_size)
         # The files of the outermost tar whose names come again, as WebDataset's keys may.
         self.replaced: list[tuple[str, Place]] = []
+        self.repeats: list[Finding] = []  # Notes on all such names, for when they mean a loss.
         self._bytes_left = FREE_BYTES + MAX_GROWTH * self.place.size
 
     def members(self, place: Place, name: str, depth: int = 1) -> Members:
@@ -110,7 +111,7 @@ class ArchiveReader:
                 magic = file.read(6)
                 file.seek(0)
                 if magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-                    return self._inside(self._zip(file, place), name)
+                    return self._inside(self._zip(file, place, name), name)
                 for start, decompress in _DECOMPRESSORS.items():
                     if magic.startswith(start) and not _is_plain_tar(file):
                         with decompress(io.BufferedReader(file, _PIECE)) as stream:
@@ -141,6 +142,8 @@ class ArchiveReader:
             name = _plain_name(entry.name)
             if entry.kind == "file" and path == self.path and (earlier := members.get(name)):
                 self.replaced.append((name, earlier))
+            if entry.kind == "file":
+                self._note_repeat(members, path, name)
             if entry.kind == "folder":
                 members[name + "/"] = None
             elif entry.kind == "file" and place:
@@ -161,12 +164,13 @@ class ArchiveReader:
                 self._findings.append(Finding("skipped", f"{path}/{name}", reason))
         return members
 
-    def _zip(self, file: IO[bytes], place: Place) -> Members:
+    def _zip(self, file: IO[bytes], place: Place, path: str) -> Members:
         members: Members = {}
         with zipfile.ZipFile(file) as archive:
             self._spend(sum(info.file_size for info in archive.infolist()))
             for info in archive.infolist():
                 name = _plain_name(info.filename.replace("\\", "/"))
+                self._note_repeat(members, path, name)
                 is_usual = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
                 if info.filename.endswith(("/", "\\")):
                     members[name + "/"] = None
@@ -178,6 +182,11 @@ class ArchiveReader:
                     with archive.open(info.filename) as member:
                         members[name] = self._copy(member, info.file_size)
         return members
+
+    def _note_repeat(self, members: Members, path: str, name: str) -> None:
+        if members.get(name):
+            reason = "left out: an earlier member of this name, which unpacking would replace too"
+            self.repeats.append(Finding("note", f"{path}/{name}", reason))
 
     def _copy(self, file: IO[bytes], size: int) -> Place:
         def pieces() -> Iterator[bytes]:

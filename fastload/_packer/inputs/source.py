@@ -22,6 +22,7 @@ from fastload._packer.inputs.split_names import SPLIT_WORDS, is_for_evaluation, 
 from fastload._packer.inputs.splits import FolderReader
 from fastload._packer.inputs.stream import Stream, read_dataset
 from fastload._packer.inputs.unpacked import is_unpacked, read_unpacked
+from fastload._packer.inputs.unpacked_archives import note_unpacked
 from fastload._packer.inputs.webdataset import is_webdataset, read_webdataset
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
@@ -101,10 +102,10 @@ def _read_folder(root: str, options: ReadOptions, scratch: Scratch) -> SourceLis
     if files := _shards_of(tree, root, options):
         return _read_files(root, files, options, scratch, is_folder=True)
     # Among images, only a split that is nothing but archives is opened, as ImageNet's train/ is.
-    findings = _strays(tree, root)
+    findings = _strays(tree, root, scratch)
     for folder in (f"{root}{name}/" for name in sorted(tree.entries(root)[0]) if split_word(name)):
         if tree.holds_images(folder):
-            findings += _strays(tree, folder)
+            findings += _strays(tree, folder, scratch)
         else:
             files += filter(is_archive, _shards_under(folder))
     if files:
@@ -132,14 +133,13 @@ def _shards_of(tree: Tree, root: str, options: ReadOptions) -> list[str]:
     return files if are_previews and (len(files) > 1 or any(map(_is_parquet, files))) else []
 
 
-def _strays(tree: Tree, folder: str) -> list[Finding]:
+def _strays(tree: Tree, folder: str, scratch: Scratch) -> list[Finding]:
     """Notes for the archives and parquet beside images, but for those that are unpacked there."""
     folders, names = tree.entries(folder)
-    unpacked = set(folders)
-    is_stray = (
-        n for n in names if _is_parquet(n) or (is_archive(n) and archive_stem(n) not in unpacked)
-    )
-    return [stray_archive(folder + name) for name in is_stray]
+    stems = set(folders)
+    unpacked = {folder + n for n in names if is_archive(n) and archive_stem(n) in stems}
+    others = {folder + n for n in names if _is_parquet(n) or is_archive(n)} - unpacked
+    return [*map(stray_archive, sorted(others)), *note_unpacked(sorted(unpacked), scratch)]
 
 
 def _read_beside(path: str, options: ReadOptions) -> SourceListing:
