@@ -16,6 +16,7 @@ from PIL import Image
 
 from fastload._pack import format as fmt
 from fastload._pack import values
+from fastload._pack.report import Finding
 from fastload._packer.convert import Record, convert_image
 from fastload._packer.field_values import FieldKinds, encode_value, fit_to_image, unread_bytes
 from fastload._packer.inputs.classes import Label, number_labels
@@ -84,6 +85,13 @@ def spool(stream: Stream, options: ReadOptions, how: Spooling) -> SourceListing:
     classes, labels, is_numbered = number_labels(
         {n: s.labels for n, s in splits.items()}, stream.classes
     )
+    if is_numbered and stream.classes:
+        reason = (
+            f"its {len(stream.classes):,} class names, such as {stream.classes[0]!r}, are left "
+            f"out, since the label {len(classes) - 1} has none; the classes are named by number. "
+            "To keep the names, give one for each label from 0"
+        )
+        stream.findings.append(Finding("note", stream.root or "The source", reason))
     listed = [
         SourceSplit(
             *(name, stream.root, unique_names(split.names), labels[name]),

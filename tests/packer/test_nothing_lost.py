@@ -108,3 +108,13 @@ def test_a_member_that_a_later_one_replaces_is_noted():
             archive.addfile(info, io.BytesIO(data))
     assert noted(pack("d.tar", "out"), "an earlier member") == ["d.tar/a/1.jpg"]
     assert labels_of("out") == "1=a 2=b"
+
+
+@pytest.mark.parametrize(("last", "classes"), [(1, ["dog", "cat"]), (2, ["0", "1", "2"])])
+def test_class_names_are_never_dropped_without_a_note(last, classes):
+    told = {"info": {"features": {"label": {"_type": "ClassLabel", "names": ["dog", "cat"]}}}}
+    table = pa.table({"image": [tiny("1"), tiny("2")], "label": [0, last]})
+    pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps(told)}), "d.parquet")
+    assert len(noted(pack("d.parquet", "out"), "the label 2 has none")) == last - 1
+    dataset = PackedDataset("out")
+    assert (dataset.classes, list(dataset.targets)) == (classes, [0, last])
