@@ -118,3 +118,14 @@ def test_class_names_are_never_dropped_without_a_note(last, classes):
     assert len(noted(pack("d.parquet", "out"), "the label 2 has none")) == last - 1
     dataset = PackedDataset("out")
     assert (dataset.classes, list(dataset.targets)) == (classes, [0, last])
+
+
+@pytest.mark.parametrize(
+    "options", [{"labels": "d/metadata.csv"}, {}, {"labels_from": r"^[123]\.(jpg)"}]
+)
+def test_an_image_is_left_out_for_its_own_reason(options):
+    table = "file_name,label\n1.jpg,a\n2.jpg,b\n3.jpg,a\n"
+    write(f"{FOUR} m/1.png m/2.png m/4.png", {"d/metadata.csv": table})
+    summary = pack("d", "out", masks="m", **options)
+    assert noted(summary, "it has no mask") == ["d/3.jpg"]
+    assert noted(summary, "no label is listed") == ["d/4.jpg"]

@@ -39,6 +39,7 @@ class Listed:
     classes: list[str] | None = None
     tags: set[str] = field(default_factory=set)
     is_annotation: bool = False
+    unmasked: dict[str, set[str]] = field(default_factory=dict)  # Listed, but left out.
 
 
 def read_labels(

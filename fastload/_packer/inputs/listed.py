@@ -69,9 +69,8 @@ def group_rows(
             if group.fields and len(set(group.folders.values())) < 2:
                 group.folders = found = {}
             class_folders.update(found.values())
-        if options.masks is None or options.labels:
-            for file in {*files[name]} - rows.keys():
-                findings.append(Finding("note", roots[name] + file, "left out: no label is listed"))
+        for file in {*files[name]} - rows.keys() - listed.unmasked.get(name, set()):
+            findings.append(Finding("note", roots[name] + file, "left out: no label is listed"))
         groups.append(group)
     used = {group.name for group in groups}
     groups = _by_listed_split(groups, source, roots)

@@ -190,12 +190,13 @@ class FolderReader:
         for name, root in self._roots.items():
             rows = listed.rows.get(name, {}) if has_lists else {f: Row(0, f) for f in files[name]}
             if paired := masks.pair(name, root, list(rows), files):
+                listed.unmasked[name] = rows.keys() - paired.keys()
                 listed.rows[name] = {file: rows[file] for file in paired}
                 for file, mask in paired.items():
                     rows[file].fields = {**(rows[file].fields or {}), "mask": mask}
                 self._findings += [
                     Finding("note", root + file, "left out: it has no mask")
-                    for file in rows.keys() - paired.keys()
+                    for file in listed.unmasked[name]
                 ]
             else:  # A test split often has none, and then goes without.
                 self._findings.append(Finding("note", root, "none of its images has a mask"))
