@@ -16,7 +16,7 @@ from PIL import Image
 
 from fastload._pack import format as fmt
 from fastload._pack.reader import SplitReader, select_splits
-from fastload._pack.values import TYPE_KEY, Array, ImageFile, parse, to_json
+from fastload._pack.values import SURROGATE_SEAM, TYPE_KEY, Array, ImageFile, parse, to_json
 
 DESCRIPTION = "fastload-unpacked.json"  # The order of the classes and splits, for packing again.
 METADATA = "metadata.jsonl"
@@ -33,6 +33,7 @@ _UNSAFE = re.compile(
     r'[\x00-\x1f\x7f-\x9f\\:*?"<>|]|[. ]$|^\.|(?i:^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)))'
 )
 _OWN_NAMES = {DESCRIPTION, METADATA, FIELD_FOLDER, fmt.MANIFEST, fmt.SHARD_FILE}
+_OWN_KEYS = ("file_name", TYPE_KEY)
 _LONGEST_PART, _MOST_PARTS = 200, 16
 _BAD_NAME = {
     errno.EEXIST,
@@ -84,13 +85,13 @@ def unpack_pack(
 
 
 def field_key(name: str) -> str:
-    """A field's key in metadata.jsonl, where "file_name" is the image's."""
-    return "_" + name if name.lstrip("_") == "file_name" else name
+    """A field's key in metadata.jsonl, where "file_name" is the image's, and "$type" a mark."""
+    return "_" + name if name.lstrip("_") in _OWN_KEYS else name
 
 
 def field_name(key: str) -> str:
     """Undo `field_key`."""
-    return key[1:] if key.lstrip("_") == "file_name" else key
+    return key[1:] if key.startswith("_") and key.lstrip("_") in _OWN_KEYS else key
 
 
 class _SplitWriter:
@@ -139,6 +140,8 @@ class _SplitWriter:
 
     def _json(self, value: Any, stem: str) -> Any:
         """Images and masks become files, which their line names."""
+        if isinstance(value, str) and len(pieces := SURROGATE_SEAM.split(value)) > 1:
+            return {TYPE_KEY: "str_pieces", "items": pieces}
         if isinstance(value, ImageFile):
             kind, data, suffix = "image_file", value.data, _suffixes(value.data)[0]
         elif not isinstance(value, Array) or value.kind != "mask" or value.details:

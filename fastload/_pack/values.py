@@ -8,6 +8,7 @@ import base64
 import io
 import json
 import math
+import re
 import struct
 import sys
 import zlib
@@ -25,6 +26,8 @@ from fastload._pack.format import IMAGE_FORMATS
 MAX_VALUE_BYTES = 1 << 30
 MAX_DEPTH = 64
 TYPE_KEY = "$type"  # Marks a JSON object that stands for a value which JSON lacks.
+# Between two surrogates that JSON would read back as one character.
+SURROGATE_SEAM = re.compile(r"(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 
 SPATIAL = ("boxes", "mask", "keypoints")  # The kinds that lie on the image, and shrink with it.
 _ARRAY_TAGS = {
@@ -221,6 +224,11 @@ def open_image(data: bytes) -> Image.Image:
 def to_json(value: Any, depth: int = 0) -> Any:
     """A value in JSON's own types. Any other becomes an object with a `TYPE_KEY`."""
     kind = type(value)
+    if kind is str and not value.isascii() and SURROGATE_SEAM.search(value):
+        raise ValueError(
+            "holds a string with two surrogate halves side by side, which JSON would join. Join "
+            "them, or make the string bytes or a field of its own"
+        )
     if value is None or kind in (str, int, bool):
         return value
     if kind is float:
@@ -234,7 +242,7 @@ def to_json(value: Any, depth: int = 0) -> Any:
         return items if isinstance(value, list) else {TYPE_KEY: "tuple", "items": items}
     if isinstance(value, dict):
         if TYPE_KEY not in value and all(type(key) is str for key in value):
-            return {key: to_json(item, depth + 1) for key, item in value.items()}
+            return {to_json(key): to_json(item, depth + 1) for key, item in value.items()}
         pairs = [[to_json(each, depth + 1) for each in pair] for pair in value.items()]
         return {TYPE_KEY: "dict", "items": pairs}
     array = as_array(value)
@@ -252,8 +260,12 @@ def to_json(value: Any, depth: int = 0) -> Any:
     return header | {"base64": base64.b64encode(data.tobytes()).decode()}
 
 
-def from_json(text: str | bytes, finish: Callable[[Any], Any] = lambda value: value) -> Any:
-    """Undo `to_json`. `finish` is given each `Array`. An unknown `TYPE_KEY` stays an object."""
+def from_json(
+    text: str | bytes,
+    finish: Callable[[Any], Any] = lambda value: value,
+    other: Callable[[dict[str, Any]], Any] = lambda value: value,
+) -> Any:
+    """Undo `to_json`. `finish` is given each `Array`, and `other` each object of no known type."""
 
     def build(found: dict[str, Any]) -> Any:
         kind = found.get(TYPE_KEY)
@@ -264,7 +276,7 @@ def from_json(text: str | bytes, finish: Callable[[Any], Any] = lambda value: va
         if kind in ("tuple", "dict"):
             return tuple(found["items"]) if kind == "tuple" else dict(found["items"])
         if type(kind) is not str or kind not in _ARRAY_TAGS or "dtype" not in found:
-            return found
+            return other(found)
         del found[TYPE_KEY]
         dtype, shape = _dtype(found.pop("dtype")), found.pop("shape")
         if "base64" in found:

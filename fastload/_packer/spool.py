@@ -127,6 +127,8 @@ class _Spooled:
         if wrong := [name for name in first.fields if not (isinstance(name, str) and name)]:
             raise ValueError(f"{wrong[0]!r} cannot name a field of {where}. Use a string.")
         self.fields = options.choose_fields(list(first.fields), where)
+        for name in self.fields:
+            _refuse_halves(name, f"The name of the field {name!r} of {where}")
         if len(self.fields) > MAX_FIELDS:
             raise ValueError(
                 f"There are {len(self.fields):,} fields in {where}, over the limit "
@@ -188,8 +190,17 @@ class _Spooled:
         return ""  # The digest covers every byte.
 
 
+def _refuse_halves(name: str, subject: str) -> None:
+    """Names are kept in the manifest's JSON."""
+    if values.SURROGATE_SEAM.search(name):
+        raise ValueError(
+            f"{subject} has two surrogate halves side by side, which JSON would join. Join them."
+        )
+
+
 def _label(label: Any, where: str) -> Label:
     if label is None or isinstance(label, str):
+        _refuse_halves(label or "", f"The field 'label' of {where}")
         return label if label is None else str.__str__(label)
     try:
         number = operator.index(label.item() if getattr(label, "ndim", None) == 0 else label)

@@ -129,3 +129,26 @@ def test_an_image_is_left_out_for_its_own_reason(options):
     summary = pack("d", "out", masks="m", **options)
     assert noted(summary, "it has no mask") == ["d/3.jpg"]
     assert noted(summary, "no label is listed") == ["d/4.jpg"]
+
+
+HALVES = "a" + chr(0xD83D) + chr(0xDE00)
+
+
+def test_values_like_unpacks_own_marks_pack_again():
+    kinds = ("image_file", "mask_file", "str_pieces", "float", "bytes", "tuple", "dict", "array")
+    fields = {kind: {"$type": kind, "file_name": "x.png", "items": ["a"]} for kind in kinds}
+    fields |= {"within": [{**fields}], "$type": "float", "_$type": 1, "text": HALVES}
+    fields["lone"] = [HALVES[::-1], "\N{GRINNING FACE}"]
+    pack([{"image": tiny("1"), **fields}], "first")
+    assert CliRunner().invoke(app, ["unpack", "first", "files"]).exit_code == 0
+    pack("files", "again")
+    assert PackedDataset("again", fields=list(fields))[0][1] == fields
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"x": [HALVES]}, {"x": {HALVES: 1}}, {"x": {1: (HALVES,)}}, {"label": HALVES}, {HALVES: 1}],
+)
+def test_surrogate_halves_that_json_would_join_are_refused(fields):
+    with pytest.raises(ValueError, match=r"field '.+' of sample 0 .* surrogate halves"):
+        pack([{"image": tiny("1"), **fields}], "out")

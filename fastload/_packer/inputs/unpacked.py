@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -54,7 +55,7 @@ def _samples(
             if not line.strip():
                 continue
             try:
-                row = from_json(line)
+                row = from_json(line, other=_own_mark)
                 name, label = row.pop("file_name"), row.pop("label", None)
                 row = {field_name(key): value for key, value in row.items()}
                 fields = {
@@ -77,13 +78,27 @@ def _samples(
     ]
 
 
+@dataclass(frozen=True)
+class _FieldFile:
+    kind: str
+    name: str
+
+
+def _own_mark(found: dict[str, Any]) -> Any:
+    """Read while parsing: afterwards a user's dict with the same keys would look the same."""
+    kind = found.get(TYPE_KEY)
+    if kind == "str_pieces":
+        return "".join(found["items"])
+    return _FieldFile(kind, found["file_name"]) if kind in ("image_file", "mask_file") else found
+
+
 def _value(folder: str, value: Any) -> Any:
-    if not (isinstance(value, dict) and value.get(TYPE_KEY) in ("image_file", "mask_file")):
+    if not isinstance(value, _FieldFile):
         return value
-    data = read_file(_inside(folder, value["file_name"]))
-    if value[TYPE_KEY] == "image_file":
+    data = read_file(_inside(folder, value.name))
+    if value.kind == "image_file":
         return ImageFile(data)
-    if value["file_name"].endswith(".npy"):
+    if value.name.endswith(".npy"):
         return Array("mask", np.load(io.BytesIO(data), allow_pickle=False))
     return mask_from_file(data)
 
