@@ -85,7 +85,7 @@ class ArchiveTree(Tree):
                     f"holds {name}. Unpack them into folders of their own, and pack those."
                 )
             if own in self._files[parent] or (is_on_disk(parent) and Path(parent + own).is_file()):
-                self._meet(parent, own, f"{archive.path}/{name}", place, findings)
+                findings += self._meet(parent, own, archive.path, name, place)
             self._files[parent][own] = place
             self._mounted[parent][archive.path] = archive, folder
             self._holders[parent] = archive.reader.path
@@ -101,18 +101,20 @@ class ArchiveTree(Tree):
         else:
             findings += [stray_archive(path) for path, _ in inner]
 
-    def _meet(self, parent: str, own: str, new: str, place: Place, findings: list[Finding]) -> None:
+    def _meet(self, parent: str, own: str, holder: str, name: str, place: Place) -> list[Finding]:
         """Two files want one path. Only a copy may replace another."""
         path = old = parent + own
+        new = f"{holder}/{name}"
         for archive, folder in self._mounted[parent].values():
-            if (name := path.removeprefix(folder)) in archive.members:
-                old = f"{archive.path}/{name}"
+            if archive.path != holder and path.removeprefix(folder) in archive.members:
+                old = f"{archive.path}/{path.removeprefix(folder)}"
         earlier = self._place(path) or path
         if is_image(path):
             require_same(old, earlier, new, place)
-            findings.append(Finding("note", new, "packed once, though it is there twice"))
-        elif not is_archive(own):  # Two READMEs may differ, but not two label files that are read.
+            return [Finding("note", new, "packed once, though it is there twice")]
+        if not is_archive(own):  # Two READMEs may differ, but not two label files that are read.
             self._unread.setdefault(path, []).append((old, earlier, new, place))
+        return []
 
     def entries(self, folder: str) -> tuple[list[str], list[str]]:
         if folder not in self._folders:
@@ -188,7 +190,7 @@ def require_same(old: str, earlier: Place | str, new: str, place: Place) -> None
     if not is_same:
         raise ValueError(
             f"{old} and {new} differ, but would have one name, so one would be lost. Move one "
-            "away, or unpack each archive into a folder of its own within the class's."
+            "away. To keep both, replace every archive with its files, and rename one of the two."
         )
 
 
