@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from fastload import PackedDataset, pack
@@ -34,7 +35,12 @@ def noted(summary, text):
 
 @pytest.mark.parametrize(
     ("train", "test"),
-    [("train/", "test/"), ("", "val/"), ("x\\Train\\a\\", "x\\Test\\a\\"), ("train2017/", "val2017/")],
+    [
+        ("train/", "test/"),
+        ("", "val/"),
+        ("x\\Train\\a\\", "x\\Test\\a\\"),
+        ("train2017/", "val2017/"),
+    ],
 )
 def test_splits_that_only_the_names_have_are_noted(train, test):
     rows = [f"{train}1.jpg,a", f"{train}2.jpg,b", f"{test}3.jpg,a", f"{test}4.jpg,b"]
@@ -152,3 +158,37 @@ def test_values_like_unpacks_own_marks_pack_again():
 def test_surrogate_halves_that_json_would_join_are_refused(fields):
     with pytest.raises(ValueError, match=r"field '.+' of sample 0 .* surrogate halves"):
         pack([{"image": tiny("1"), **fields}], "out")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "field"),
+    [("Flickr8k.token.txt", {}, "caption"), ("tokens.txt", {"fields": ["2"]}, "2")],
+)
+def test_flickr8ks_numbered_captions(name, options, field):
+    captions = {
+        image: [f'" Dog " {image[0]} runs , jumps and barks {n} times .' for n in range(5)]
+        for image in ("9.jpg", "1.jpg", "1.jpg.1", "2.jpg")
+    }
+    rows = [f"{image}#{n}\t{own[n]}\n" for image, own in captions.items() for n in range(5)]
+    write("d/1.jpg d/2.jpg", {name: "".join(rows)})
+    if options:
+        with pytest.raises(ValueError, match="--fields 2"):
+            pack("d", "out", labels=name)
+    assert len(pack("d", "out", labels=name, **options).skipped) == 10
+    found = [target[field] for _, target in PackedDataset("out", fields=[field])]
+    assert found == [captions["1.jpg"], captions["2.jpg"]]
+
+
+def test_the_fixes_for_several_files_an_image_work():
+    images = "d/a-1_green.png d/a-1_red.png d/b-2_green.png d/b-2_red.png"
+    write(images, {"l.csv": "Id,Target\na-1,2 0\nb-2,1\n"})
+    with pytest.raises(ValueError, match=r"whole name in each row, as in a-1_green\.png.*red_file"):
+        pack("d", "out", labels="l.csv")
+    write("", {"m.csv": "Id,Target\na-1_green.png,2 0\nb-2_green.png,1\n"})
+    pack("d", "out", labels="m.csv", multi_label=True)
+    assert labels_of("out") == "a-1_green=0+2 b-2_green=1"
+    rows = "a-1_green.png,a-1_red.png,2 0\nb-2_green.png,b-2_red.png,1\n"
+    write("", {"d/metadata.csv": "file_name,red_file_name,Target\n" + rows})
+    pack("d", "both", multi_label=True, label_column="Target")
+    assert labels_of("both") == labels_of("out")
+    assert splits_of("both")[""][1][1]["red"].tobytes() == (Image.open("d/b-2_red.png").tobytes())

@@ -1,8 +1,11 @@
 """Find the image that a name in a label file means."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
+
+_NUMBERED_ROW = re.compile(r"(.+\.\w+)#\d+")  # Flickr8k's a.jpg#0 is the first row about a.jpg.
 
 
 class Finder:
@@ -29,8 +32,31 @@ class Finder:
         """The pairs that fit best. A spreadsheet drops leading zeros, so 1 may mean 00001.jpg."""
         name = self.ids.get(name, name)
         if name not in self._found:  # Reading a table asks about each name several times.
-            self._found[name] = self._find(name) or self._by_number.get(name, [])
+            found = self._find(name) or self._by_number.get(name, [])
+            if not found and (numbered := _NUMBERED_ROW.fullmatch(name)):
+                found = self._find(numbered[1])
+            self._found[name] = found
         return self._found[name]
+
+    def advice(self) -> str:
+        """Sentences for when names found nothing, but begin files' names, as 1 does 1_red.png."""
+        begun: dict[str, list[str]] = defaultdict(list)
+        for stem, matches in self._by_stem.items():
+            for gap in re.finditer(r"[-_. ]", stem):
+                begun[stem[: gap.start()]] += [file for _, file in matches]
+        name = next((name for name in self._found if name.lower() in begun), None)
+        if name is None or any(self._found.values()):
+            return ""
+        files = sorted(begun[name.lower()])
+        advice = (
+            f" {name!r} only begins the name of {', '.join(files[:4])}. Write one file's whole "
+            f"name in each row, as in {files[0]}."
+        )
+        return advice + (len(files) > 1) * (
+            " To keep the others as fields, save the table as metadata.csv beside the images, "
+            "with that name under file_name and each other under a heading such as "
+            "red_file_name, and drop --labels."
+        )
 
     def _find(self, name: str) -> list[tuple[str, str]]:
         parts = [part for part in _plain(name).split("/") if part not in ("", ".")]

@@ -37,7 +37,11 @@ UNLIKELY_LABEL_HEADS = {
     *("confidence", "patientid", "lesionid", "userid", "age", "count"),
 }
 # Published lists whose own name is the only heading of their second column.
-HEAD_BY_FILE = {"train_test_split": "is_training_image", "list_eval_partition": "partition"}
+HEAD_BY_FILE = {
+    **dict.fromkeys(("Flickr8k.token", "Flickr8k.lemma.token", "results_20130124"), "caption"),
+    "train_test_split": "is_training_image",
+    "list_eval_partition": "partition",
+}
 
 
 def heading(text: str) -> str:

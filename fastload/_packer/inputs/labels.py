@@ -67,7 +67,10 @@ def read_labels(
         finder.ids = (
             ids if "images" in Path(lists[0][0]).stem and not split_word(Path(path).stem) else {}
         )
-        found = read_label_file(tree, path, finder.find, options)
+        try:
+            found = read_label_file(tree, path, finder.find, options)
+        except ValueError as error:
+            raise ValueError(f"{error}{finder.advice()}") from None
         _take_in(listed, path, found, findings)
         seen: dict[tuple[str, str], list[Row]] = defaultdict(list)
         for row, split, file in _match(path, found.rows, finder, findings):

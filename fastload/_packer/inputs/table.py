@@ -13,7 +13,7 @@ MAX_COLUMNS = 32_768
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0{1,2}")  # 1.000 may be a thousand.
 # ImageNet's annotations follow the class with a box, and repeat both for each object.
 WITH_BOXES = re.compile(r"(n\d{8})(\s+\d+){4}(\s+\1(\s+\d+){4})*")
-FILE_NAME = re.compile(r"\.(?:[a-z]{3,4}|jp2)$", re.IGNORECASE)
+FILE_NAME = re.compile(r"\.(?:[a-z]{3,4}|jp2)$|\.\w+#\d+$", re.IGNORECASE)
 ABSENT = object()  # The cell of a JSON row that lacks a key.
 
 Find = Callable[[str], list[tuple[str, str]]]  # The (split, file) pairs that a name may mean.
