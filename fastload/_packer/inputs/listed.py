@@ -57,6 +57,9 @@ def group_rows(
     is_multi_label = any(row.tags is not None for row in every)
     may_use_folders = not (listed.is_annotation or is_multi_label or options.label_column == NONE)
     groups, class_folders = [], set[str]()
+    # A second image is packed as a field, and so needs no row of its own.
+    loads = (value for row in every for value in (row.fields or {}).values())
+    in_fields = {v.args[-1] for v in loads if isinstance(v, partial) and type(v.args[-1]) is str}
     for name, rows in listed.rows.items():
         # Named but not labelled, as a test split often is: as if it were not listed.
         if all(row.label == "" and not row.fields and not row.split for row in rows.values()):
@@ -70,7 +73,8 @@ def group_rows(
                 group.folders = found = {}
             class_folders.update(found.values())
         for file in {*files[name]} - rows.keys() - listed.unmasked.get(name, set()):
-            findings.append(Finding("note", roots[name] + file, "left out: no label is listed"))
+            if roots[name] + file not in in_fields:
+                findings.append(Finding("note", roots[name] + file, "left out: no label is listed"))
         groups.append(group)
     used = {group.name for group in groups}
     groups = _by_listed_split(groups, source, roots)
