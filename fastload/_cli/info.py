@@ -38,7 +38,7 @@ def info(
     with reporting_errors(as_json):
         found = describe_pack(pack)
         if preview:
-            write_preview(pack, preview)
+            write_preview(pack, preview.expanduser())
     if as_json:
         print_json(asdict(found) | findings_as_json(found.skipped, found.notes))
         return
@@ -67,7 +67,10 @@ def _print_info(found: "PackInfo") -> None:
 
 
 def _print_split(split: "SplitInfo", shrinking: str) -> None:
-    say(f"{split.name or 'Images'}: {split.samples:,}, from {split.source}")
+    say(
+        f"{split.name or 'Images'}: {split.samples:,}"
+        + f", from {split.source}" * bool(split.source)
+    )
     say(f"  on disk     {filesize.decimal(split.bytes)}, shards: {split.shards:,}")
     if not split.samples:
         return

@@ -47,6 +47,8 @@ def print_summary(summary: "PackSummary") -> None:
     say()
     for line in summary.reading[:_SHOWN_LINES]:
         say(line)
+    if (more := len(summary.reading) - _SHOWN_LINES) > 0:
+        say(f"More lines on how it was read: {more:,} (see --json).")
     for path, label in summary.examples:
         say(f"Example: {path} -> {label}")
     report = Path(summary.path, report_name(len(manifest.appends)))

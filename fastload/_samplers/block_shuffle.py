@@ -189,7 +189,7 @@ def _warn_of_clustered_classes(dataset: Any) -> None:
                 warnings.warn(
                     f"Appending has left some classes of {reader.pack} lying together on disk, so "
                     "BlockShuffleSampler's batches will mix them poorly. Use shuffle=True, or "
-                    "`fastload unpack` it and pack it again.",
+                    "`fastload unpack` it and pack it again, with --size none to keep its images.",
                     stacklevel=3,
                 )
 

@@ -189,6 +189,11 @@ def test_the_fixes_for_several_files_an_image_work():
     assert labels_of("out") == "a-1_green=0+2 b-2_green=1"
     rows = "a-1_green.png,a-1_red.png,2 0\nb-2_green.png,b-2_red.png,1\n"
     write("", {"d/metadata.csv": "file_name,red_file_name,Target\n" + rows})
-    pack("d", "both", multi_label=True, label_column="Target")
+    assert noted(pack("d", "both", multi_label=True, label_column="Target"), "left out") == []
     assert labels_of("both") == labels_of("out")
     assert splits_of("both")[""][1][1]["red"].tobytes() == (Image.open("d/b-2_red.png").tobytes())
+
+
+def test_info_names_no_source_for_a_python_dataset():
+    pack([(tiny("1"), 0)], "out")
+    assert "Images: 1\n" in CliRunner().invoke(app, ["info", "out"]).output
