@@ -16,6 +16,7 @@ from PIL import Image
 
 from fastload._pack import format as fmt
 from fastload._pack import values
+from fastload._pack.report import Finding
 from fastload._packer.convert import Record, convert_image
 from fastload._packer.field_values import FieldKinds, encode_value, fit_to_image, unread_bytes
 from fastload._packer.inputs.classes import Label, number_labels
@@ -84,6 +85,13 @@ def spool(stream: Stream, options: ReadOptions, how: Spooling) -> SourceListing:
     classes, labels, is_numbered = number_labels(
         {n: s.labels for n, s in splits.items()}, stream.classes
     )
+    if is_numbered and stream.classes:
+        reason = (
+            f"its {len(stream.classes):,} class names, such as {stream.classes[0]!r}, are left "
+            f"out, since the label {len(classes) - 1} has none; the classes are named by number. "
+            "To keep the names, give one for each label from 0"
+        )
+        stream.findings.append(Finding("note", stream.root or "The source", reason))
     listed = [
         SourceSplit(
             *(name, stream.root, unique_names(split.names), labels[name]),
@@ -119,6 +127,8 @@ class _Spooled:
         if wrong := [name for name in first.fields if not (isinstance(name, str) and name)]:
             raise ValueError(f"{wrong[0]!r} cannot name a field of {where}. Use a string.")
         self.fields = options.choose_fields(list(first.fields), where)
+        for name in self.fields:
+            _refuse_halves(name, f"The name of the field {name!r} of {where}")
         if len(self.fields) > MAX_FIELDS:
             raise ValueError(
                 f"There are {len(self.fields):,} fields in {where}, over the limit "
@@ -180,8 +190,17 @@ class _Spooled:
         return ""  # The digest covers every byte.
 
 
+def _refuse_halves(name: str, subject: str) -> None:
+    """Names are kept in the manifest's JSON."""
+    if values.SURROGATE_SEAM.search(name):
+        raise ValueError(
+            f"{subject} has two surrogate halves side by side, which JSON would join. Join them."
+        )
+
+
 def _label(label: Any, where: str) -> Label:
     if label is None or isinstance(label, str):
+        _refuse_halves(label or "", f"The field 'label' of {where}")
         return label if label is None else str.__str__(label)
     try:
         number = operator.index(label.item() if getattr(label, "ndim", None) == 0 else label)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from fastload._pack.report import Finding
@@ -13,7 +14,12 @@ from fastload._packer.inputs.label_file import read_label_file
 from fastload._packer.inputs.listing import check_split_name
 from fastload._packer.inputs.options import ReadOptions
 from fastload._packer.inputs.scan import Tree
-from fastload._packer.inputs.split_names import split_word
+from fastload._packer.inputs.split_names import (
+    EVAL_WORDS,
+    SPLIT_WORDS,
+    is_for_evaluation,
+    split_word,
+)
 from fastload._packer.inputs.table import LabelFile, Row
 
 # What --labels-from takes besides a regular expression.
@@ -33,6 +39,7 @@ class Listed:
     classes: list[str] | None = None
     tags: set[str] = field(default_factory=set)
     is_annotation: bool = False
+    unmasked: dict[str, set[str]] = field(default_factory=dict)  # Listed, but left out.
 
 
 def read_labels(
@@ -51,18 +58,33 @@ def read_labels(
     listed, ids = Listed(), dict[str, str]()
     everywhere = Finder(files) if any(home is None for _, home in lists) else None
     # Given train.txt and test.txt, each image's list says which split it is in.
-    named = [split_word(Path(path).stem) for path, _ in lists]
+    named = [_list_split(path, home) for path, home in lists]
     by_list = len(set(named) - {""}) > 1 and options.split_column is None
+    prefixes = _Prefixes()
     for (path, home), word in zip(lists, named, strict=True):
         finder = everywhere if home is None else Finder({home: files[home]})
         assert finder
-        finder.ids = ids if not word and "images" in Path(lists[0][0]).stem else {}
-        found = read_label_file(tree, path, finder.find, options)
+        finder.ids = (
+            ids if "images" in Path(lists[0][0]).stem and not split_word(Path(path).stem) else {}
+        )
+        try:
+            found = read_label_file(tree, path, finder.find, options)
+        except ValueError as error:
+            raise ValueError(f"{error}{finder.advice()}") from None
         _take_in(listed, path, found, findings)
         seen: dict[tuple[str, str], list[Row]] = defaultdict(list)
         for row, split, file in _match(path, found.rows, finder, findings):
             row.split = row.split or (word if by_list else "")
             seen[split, file].append(row)
+            if not row.split:
+                prefixes.add(path, finder.ids.get(row.name, row.name), split, file)
+        is_unsplit = any(not (split or rows[0].split) for (split, _), rows in seen.items())
+        if word in EVAL_WORDS and "" in named and is_unsplit and options.split_column is None:
+            reason = (
+                "its images are packed with the other lists'; to part them, put a split in each "
+                "list's name, as in train.csv"
+            )
+            findings.append(Finding("note", path, reason))
         if any(row.fields != rows[0].fields for rows in seen.values() for row in rows[1:]):
             _gather_fields(list(seen.values()))
             findings.append(
@@ -72,7 +94,46 @@ def read_labels(
             for row in rows:
                 _merge(path, listed.rows[split].setdefault(file, row), row, options)
         ids = ids or found.ids
+    if options.split_column is None and options.splits is not False:
+        findings += prefixes.notes()
     return listed
+
+
+class _Prefixes:
+    """The splits' folders, such as test/, that names begin with though their files lie in none."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
+        self._named: dict[tuple[str, str], tuple[str, str]] = {}
+        self._word = cache(_folder_split)
+
+    def add(self, path: str, name: str, split: str, file: str) -> None:
+        """Take in a name from the list at `path`, and the file that it found."""
+        folders = name.replace("\\", "/").split("/")[: -1 - file.count("/")]
+        word = next(filter(None, map(self._word, reversed(folders))), "")
+        self._said[split].setdefault(word, (path, name))
+        if word and (first := self._named.setdefault((split, file), (word, name)))[0] != word:
+            raise ValueError(
+                f"{path}: {first[1]} and {name} are of different splits, but only {file} fits "
+                "both. Pack the folder that holds the splits' folders, or list one split alone."
+            )
+
+    def notes(self) -> Iterator[Finding]:
+        """One for each evaluation split that is packed with another."""
+        for split, said in self._said.items():
+            is_mixed = len(said) > 1 or bool(split and not is_for_evaluation(split, ""))
+            for word in EVAL_WORDS & said.keys() - {split_word(split)} if is_mixed else ():
+                path, name = said[word]
+                reason = (
+                    f"images named like {name} are packed with the others; to part them, add a "
+                    "column 'split', or give each split a list, as in train.csv and test.csv"
+                )
+                yield Finding("note", path, reason)
+
+
+def _folder_split(folder: str) -> str:
+    word = split_word(folder)  # test_tube/ is a class's folder.
+    return "" if word in EVAL_WORDS and not is_for_evaluation("", folder) else word
 
 
 def labels_from_paths(
@@ -100,6 +161,12 @@ def labels_from_paths(
         example = next((name for names in files.values() for name in names), "")
         raise ValueError(f"--labels-from {given} finds no label in any path, such as {example!r}.")
     listed.reading.append(f"Labels are from the images' paths, by --labels-from {given}.")
+
+
+def _list_split(path: str, home: str | None) -> str:
+    """The split that a list is named for, as train.csv and train/labels.csv are."""
+    folder = Path(path).parent.name.lower()
+    return split_word(Path(path).stem) or (folder if home is None and folder in SPLIT_WORDS else "")
 
 
 def _take_in(listed: Listed, path: str, found: LabelFile, findings: list[Finding]) -> None:
