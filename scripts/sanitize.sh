@@ -48,11 +48,15 @@ export TSAN_OPTIONS="$common:halt_on_error=1:die_after_fork=0:suppressions='$roo
 # --capture=sys: a report must reach the terminal, though it kills the process.
 LD_PRELOAD=$preload exec "$python" -c '
 import importlib.util
+import os
 import sys
 
 import pytest
 
 import fastload
+
+# A child process gets the plain core, whose way of opening libjpeg the sanitizers refuse.
+del os.environ["LD_PRELOAD"]
 
 # Loaded by hand, since the core of an editable install comes before any on the path.
 spec = importlib.util.spec_from_file_location("fastload._core", sys.argv[1])

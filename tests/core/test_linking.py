@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import sys
@@ -50,7 +49,8 @@ print(zlib.crc32(data), _core.check_jpeg(data), _core.inspect_jpeg(data) is not 
 def test_a_libjpeg_in_the_global_scope_gets_no_call(tmp_path):
     """Neither from the core nor from our library, which also calls itself by name."""
     (ours,) = jpeg_libraries()
-    if Path(ours).parent.name == "fastload.libs" or "asan" in os.environ.get("LD_PRELOAD", ""):
+    is_sanitized = Path(_core.__file__).parent.name.startswith("sanitize-")
+    if Path(ours).parent.name == "fastload.libs" or is_sanitized:
         pytest.skip("wheels and sanitized builds link their libjpeg")
     assert not [name for name in symbols("--undefined-only", _core.__file__) if "jpeg_" in name]
     names = {name for name in symbols("--defined-only", ours) if name.startswith("j")}
