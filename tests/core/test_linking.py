@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fastload import _core
+from support.native_runs import IS_SANITIZED
 
 SHOW_LIBRARIES = """
 import ctypes, sys
@@ -49,8 +50,7 @@ print(zlib.crc32(data), _core.check_jpeg(data), _core.inspect_jpeg(data) is not 
 def test_a_libjpeg_in_the_global_scope_gets_no_call(tmp_path):
     """Neither from the core nor from our library, which also calls itself by name."""
     (ours,) = jpeg_libraries()
-    is_sanitized = Path(_core.__file__).parent.name.startswith("sanitize-")
-    if Path(ours).parent.name == "fastload.libs" or is_sanitized:
+    if Path(ours).parent.name == "fastload.libs" or IS_SANITIZED:
         pytest.skip("wheels and sanitized builds link their libjpeg")
     assert not [name for name in symbols("--undefined-only", _core.__file__) if "jpeg_" in name]
     names = {name for name in symbols("--defined-only", ours) if name.startswith("j")}

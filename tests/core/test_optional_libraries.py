@@ -10,6 +10,7 @@ import pytest
 
 from fastload import _core
 from support.formats import needs
+from support.native_runs import IS_SANITIZED
 
 ROOT = Path(__file__).parents[2]
 
@@ -37,6 +38,7 @@ def test_a_missing_library_stops_only_a_build_that_insists(tmp_path, setting, su
 
 
 @needs("WEBP")
+@pytest.mark.skipif(IS_SANITIZED, reason="it loads the core into a child process")
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_another_libwebp_of_the_same_name_does_not_replace_ours(tmp_path):
     """torchvision bundles one, and is usually imported first."""

@@ -1,6 +1,7 @@
 """Runs one compiled transform on one image, for comparing with the transform itself."""
 
 import contextlib
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from fastload._recipe.compiler import compile_transform
 from fastload._storage.records import ROW, Records
 from support.cuda_kernels import run_on_kernels
 
+# Under scripts/sanitize.sh. Such a core cannot be loaded into a child process.
+IS_SANITIZED = Path(_core.__file__).parent.name.startswith("sanitize-")
 # Tests of distributions go through thousands.
 _POSITIONS_ON_KERNELS = 40
 # They serve deferred pixels, which never reach a GPU.
