@@ -6,5 +6,6 @@
 . "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 "$root/scripts/setup.sh" dev
+"$root/scripts/install-minio.sh"
 cd "$root"
 PATH=$venv/bin:$PATH exec "$venv/bin/python" -m pytest "$@"

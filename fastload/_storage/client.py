@@ -1,0 +1,121 @@
+"""The only calls of obstore, which signs and retries the requests. They block until they end."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastload._storage import settings
+from fastload._storage.errors import PastEndError, StorageError, explained, without_secrets
+from fastload._storage.urls import Url
+
+_PART_BYTES = 16 << 20
+_PARTS_AT_ONCE = 4
+
+
+class Entry(NamedTuple):
+    """An object. Its `etag` is "" if the server gives none."""
+
+    name: str
+    size: int
+    etag: str
+    modified: float
+
+
+class Client:
+    """One bucket or server. Many threads may use it at once."""
+
+    def __init__(self, url: Url, options: Mapping[str, Any]) -> None:
+        self._url, self._options = url, options
+        self._stores: dict[bool, Any] = {}
+        self._opening = threading.Lock()
+
+    def read(self, url: Url, span: tuple[int, int] | None) -> Any:
+        store, began = self._store(), time.monotonic()
+        patience = settings.retry_seconds(self._options)
+        while True:
+            reply = None
+            try:
+                with self._explaining("read", url):
+                    reply = store.get(url.key, options={"range": span} if span else {})
+                    if span and reply.meta["size"] < span[1]:
+                        raise PastEndError(f"Cannot read {url}: it is cut short. Upload it again.")
+                    return reply.bytes()
+            except StorageError as error:
+                # obstore resumes a reply that was cut only if it has an ETag.
+                is_cut = reply is not None and type(error) is StorageError
+                if not is_cut or time.monotonic() - began > patience:
+                    raise
+            time.sleep(patience / 200)
+
+    def head(self, url: Url) -> Entry:
+        store = self._store()
+        with self._explaining("read", url):
+            return _entry(store.head(url.key), url.parent)
+
+    def list(self, url: Url) -> list[Entry]:
+        store = self._store()
+        with self._explaining("list", url):
+            return sorted(_entry(meta, url) for meta in store.list(url.key or None).collect())
+
+    def put(self, url: Url, data: bytes | Path, only_if_new: bool) -> None:
+        store = self._store(uploads=True)
+        with self._explaining("write", url):
+            store.put(
+                url.key,
+                data,
+                mode="create" if only_if_new else "overwrite",
+                chunk_size=_PART_BYTES,
+                max_concurrency=_PARTS_AT_ONCE,
+            )
+
+    def delete(self, url: Url) -> None:
+        store = self._store()
+        with self._explaining("delete", url):
+            store.delete(url.key)
+
+    def _store(self, uploads: bool = False) -> Any:
+        with self._opening:
+            if uploads not in self._stores:
+                self._stores[uploads] = self._open(uploads)
+            return self._stores[uploads]
+
+    def _open(self, uploads: bool) -> Any:
+        try:
+            return settings.open_store(self._url, self._options, uploads=uploads)
+        except StorageError:
+            raise
+        except ImportError as error:
+            problem = f"it needs {error.name}. Install fastload with its extra [cloud]."
+        except Exception as error:
+            cause = without_secrets(str(error), settings.secrets_of(self._url, self._options))
+            problem = f"{cause}. Check storage_options and the service's variables."
+        raise ValueError(f"Cannot open {self._url}: {problem}")
+
+    @contextmanager
+    def _explaining(self, verb: str, url: Url) -> Iterator[None]:
+        try:
+            yield
+        except StorageError:
+            raise
+        except Exception as error:
+            ours = explained(
+                error,
+                verb,
+                str(url),
+                credentials=settings.CREDENTIALS[url.service],
+                secrets=settings.secrets_of(url, self._options),
+            )
+            try:
+                raise ours from None
+            finally:
+                ours.__context__ = (
+                    None  # Even hidden, it would carry credentials to error trackers.
+                )
+
+
+def _entry(meta: Mapping[str, Any], folder: Url) -> Entry:
+    name = meta["path"][len(folder.key) :].lstrip("/")
+    return Entry(name, meta["size"], meta["e_tag"] or "", meta["last_modified"].timestamp())

@@ -1,0 +1,122 @@
+"""A folder in object storage: S3 and its kin, GCS, Azure, or a web server."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from fastload._storage import settings
+from fastload._storage.client import Client, Entry
+from fastload._storage.errors import MissingObjectError
+from fastload._storage.relay import Relay
+from fastload._storage.urls import Url
+
+Result = TypeVar("Result")
+
+_IMPORTED_IN = os.getpid()
+_POLL_SECONDS = 0.05
+
+
+class Store:
+    """Objects are named by their path from the folder, with `/`. `str()` gives the folder's URL.
+
+    It may be shared by threads, pickled, and used after a fork. Failed requests are retried for
+    `retry_seconds`, and then raise a StorageError. Ctrl-C interrupts any call.
+    """
+
+    def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"storage_options must be a dict, not {type(options).__name__}.")
+        self.url = Url.parse(url)
+        self._options = dict(options or {})
+        self.retry_seconds = settings.retry_seconds(self._options)
+        # By process. A parent's is never dropped in a child, where that could wait on its threads.
+        self._clients: dict[int, Any] = {}
+
+    def __str__(self) -> str:
+        return str(self.url)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self)!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_clients": {}}
+
+    def __truediv__(self, folder: str) -> "Store":
+        return self._at(self.url / folder)
+
+    @property
+    def parent(self) -> "Store":
+        return self._at(self.url.parent)
+
+    def read(self, name: str) -> bytes:
+        """A whole object."""
+        return bytes(self._call("read", self.url / name, None))
+
+    def read_range(self, name: str, start: int, end: int) -> memoryview:
+        """Exactly these bytes. Raises PastEndError if the object is too short."""
+        return memoryview(self._call("read", self.url / name, (start, end)) if end > start else b"")
+
+    def head(self, name: str) -> Entry | None:
+        """An object's size and ETag, or None if it is missing."""
+        with suppress(MissingObjectError):
+            entry: Entry = self._call("head", self.url / name)
+            return entry._replace(name=name)
+        return None
+
+    def list(self) -> list[Entry]:
+        """All objects at any depth below the folder, by name. A plain web server cannot list."""
+        return self._call("list", self.url)  # type: ignore[no-any-return]
+
+    def put(self, name: str, data: bytes | Path, *, only_if_new: bool = False) -> None:
+        """Upload bytes, or a file in parts. The object appears whole or not at all.
+
+        With `only_if_new` it goes in one request, and raises ExistingObjectError if it is there.
+        """
+        if isinstance(data, Path):
+            data.stat()  # A missing local file must not pass for a missing key.
+        self._call("put", self.url / name, data, only_if_new)
+
+    def delete(self, name: str) -> None:
+        """Remove an object, if it is there."""
+        with suppress(MissingObjectError):
+            self._call("delete", self.url / name)
+
+    def _at(self, url: Url) -> "Store":
+        other = copy(self)
+        other.url, other._clients = url, self._clients
+        return other
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        process = os.getpid()
+        if process not in self._clients:
+            kind = Client if process == _IMPORTED_IN else Relay
+            self._clients.setdefault(process, kind(self.url, self._options))
+        return interruptibly(lambda: getattr(self._clients[process], method)(*arguments))
+
+
+def interruptibly(call: Callable[[], Result]) -> Result:
+    """Make a call that may block outside Python, where the main thread would not hear Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        return call()
+    outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcome.put((call(), None))
+        except BaseException as error:
+            outcome.put((None, error))
+
+    threading.Thread(target=run, name="fastload-request", daemon=True).start()
+    while True:
+        try:
+            result, error = outcome.get(timeout=_POLL_SECONDS)
+        except Empty:
+            continue
+        if error is not None:
+            raise error
+        return result  # type: ignore[no-any-return]
