@@ -12,8 +12,7 @@ _SIGNS_OF_REFUSAL = ("out of memory", "OS call failed")
 
 def can_pin() -> bool:
     """Check for an accelerator that copies from pinned memory, and warn as DataLoader does."""
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if accelerator is not None and accelerator.type != "mps":
+    if torch.cuda.is_available() or _other_accelerator() not in (None, "mps"):
         return True
     warnings.warn(
         "'pin_memory' argument is set as true but no accelerator is found that uses pinned "
@@ -21,6 +20,12 @@ def can_pin() -> bool:
         stacklevel=3,
     )
     return False
+
+
+def _other_accelerator() -> str | None:
+    if not hasattr(torch, "accelerator") or not torch.accelerator.is_available():  # New in 2.6.
+        return None
+    return getattr(torch.accelerator.current_accelerator(), "type", None)
 
 
 def warn_unpinned(error: Exception) -> None:

@@ -104,8 +104,8 @@ class FastLoader(DataLoader[T_co]):
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
-            in_order=in_order,
         )
+        self.in_order = in_order  # Torch 2.5 has no such argument, and always keeps the order.
         self.device = device
         self.dtype = dtype
         self.memory_format = memory_format

@@ -1,5 +1,8 @@
 """The errors of `decode=`, and what of the GPU path can be checked with no GPU."""
 
+import ctypes
+import sys
+
 import pytest
 import torch
 from torchvision import transforms as v1
@@ -7,7 +10,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode
 
 from fastload import FastLoader
-from fastload._engines.gpu import checks, nvrtc
+from fastload._engines.gpu import checks, nvjpeg_library, nvrtc
 
 CROP = v1.RandomResizedCrop(32)
 nvidias = pytest.mark.parametrize("decode", ["dali", "nvjpeg"])
@@ -49,12 +52,28 @@ def test_a_missing_gpu(photo_folder, monkeypatch, decode, device):
         FastLoader(dataset(photo_folder, CROP), decode=decode, device=device)
 
 
-@nvidias
-def test_a_missing_package(photo_folder, monkeypatch, decode):
+def test_a_missing_dali(photo_folder, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(checks, "_is_installed", lambda module: False)
-    with pytest.raises(ImportError, match=f"decode='{decode}' needs.*`{decode}` extra"):
-        FastLoader(dataset(photo_folder, CROP), decode=decode)
+    with pytest.raises(ImportError, match=r"decode='dali' needs.*`dali` extra"):
+        FastLoader(dataset(photo_folder, CROP), decode="dali")
+
+
+def test_an_nvjpeg_for_another_cuda_is_not_taken(photo_folder, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.version, "cuda", "1.0")
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    with pytest.raises(ImportError, match=r"nvJPEG for CUDA 1\..*`nvjpeg` extra"):
+        FastLoader(dataset(photo_folder, CROP), decode="nvjpeg")
+
+
+@pytest.mark.skipif(not torch.version.cuda or sys.platform != "linux", reason="needs CUDA's wheels")
+def test_torchvision_brings_the_nvjpeg_of_torchs_cuda(monkeypatch):
+    monkeypatch.setattr(nvjpeg_library, "_PACKAGES", ("torchvision",))
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    library, major = ctypes.CDLL(nvjpeg_library.library_path()), ctypes.c_int()
+    assert library.nvjpegGetProperty(0, ctypes.byref(major)) == 0
+    assert major.value == int(torch.version.cuda.partition(".")[0])
 
 
 def test_a_missing_nvrtc(photo_folder, monkeypatch):

@@ -7,7 +7,7 @@ import torch
 from fastload._engines.base.contract import Request
 from fastload._engines.base.pipeline import Pipeline
 from fastload._engines.base.samples import check_compiles
-from fastload._engines.gpu import nvrtc
+from fastload._engines.gpu import nvjpeg_library, nvrtc
 from fastload._errors import Unsupported
 from fastload._recipe.compiler import Compiled, compile_transform, name_of
 from fastload._recipe.recipe import Recipe
@@ -37,8 +37,8 @@ def check_machine(decode: str, device: torch.device | None) -> None:
             "decode='dali' needs NVIDIA DALI. Install fastload's `dali` extra (`dali-cuda12` for "
             f"CUDA 12), {fix}"
         )
-    if decode == "nvjpeg" and (lack := _lack_of_nvjpeg()) is not None:
-        raise ImportError(f"decode='nvjpeg' {lack}. Install fastload's `nvjpeg` extra, {fix}")
+    if decode == "nvjpeg":
+        nvjpeg_library.library_path()
     if decode != "dali":
         try:
             nvrtc.version()
@@ -93,16 +93,6 @@ def _blame(compiled: Compiled) -> str:
         if (lack := _lack(recipe)) is not None:
             return f"{name_of(step)} {lack}"
     return "the dataset does not give RGB images"
-
-
-def _lack_of_nvjpeg() -> str | None:
-    if not _is_installed("cuda.pathfinder"):
-        return "needs the cuda-pathfinder package"
-    try:
-        importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvjpeg")
-    except (RuntimeError, OSError):
-        return "cannot load NVIDIA's nvjpeg library"
-    return None
 
 
 def _is_installed(module: str) -> bool:

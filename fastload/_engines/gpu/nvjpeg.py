@@ -3,18 +3,16 @@
 Native threads do all of it (csrc/gpu/lane.h). Python only finds each batch its tensor.
 """
 
-import contextlib
 from functools import cache, partial
-from importlib import metadata
 
 import torch
-from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from fastload import _core
 from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Request
 from fastload._engines.base.prefetch import Poll
 from fastload._engines.gpu.engine import Decoder
+from fastload._engines.gpu.nvjpeg_library import library_path
 from fastload._engines.gpu.nvrtc import kernels_for
 from fastload._engines.gpu.output import LinearOutput, allocation_stream
 from fastload._platform.cores import core_share
@@ -82,17 +80,8 @@ def _poll(pool: _core.GpuPool, job: _core.GpuJob, batch: Batch, seconds: float) 
 def _explained(cause: str) -> RuntimeError:
     return RuntimeError(
         f"decode='nvjpeg' failed on the GPU ({cause}). It needs free GPU memory and a driver for "
-        "CUDA 13; otherwise use decode='cpu'"
+        "torch's CUDA; otherwise use decode='cpu'"
     )
-
-
-def library_path() -> str:
-    """NVIDIA's wheel if it is installed, else any other copy of nvJPEG."""
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        for file in metadata.files("nvidia-nvjpeg") or ():
-            if file.name.startswith("libnvjpeg.so"):
-                return str(file.locate())
-    return str(load_nvidia_dynamic_lib("nvjpeg").abs_path)
 
 
 @cache

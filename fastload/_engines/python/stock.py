@@ -14,7 +14,7 @@ CONSEQUENCE = (
 
 _KEPT = (
     *("num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn"),
-    *("multiprocessing_context", "prefetch_factor", "in_order"),
+    *("multiprocessing_context", "prefetch_factor"),
 )
 
 
@@ -29,7 +29,9 @@ class StockBatches(Iterator[Any]):
         else:
             options |= {"batch_sampler": order.indices}
         generator = loader.generator if order is None else order.worker_seeds
-        self._batches: Any = iter(DataLoader(loader.dataset, generator=generator, **options))
+        stock = DataLoader(loader.dataset, generator=generator, **options)
+        stock.in_order = loader.in_order  # Torch 2.5 has no such argument.
+        self._batches: Any = iter(stock)
 
     def __len__(self) -> int:
         return len(self._batches)
