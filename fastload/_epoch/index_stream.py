@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from fastload._epoch.generators import Generators
 from fastload._epoch.seeds import EpochSeed
+from fastload._epoch.stages import stage_of
 from fastload._epoch.state import EpochRecord
 from fastload._errors import detached
 from fastload._torch_private import index_sampler
@@ -21,7 +22,10 @@ _COLLECTIONS = (list, Sized, Iterable)
 
 
 class IndexStream(Iterator[Any]):
-    """Starts the sampler, drawing from the generators exactly as DataLoader does."""
+    """Starts the sampler, drawing from the generators exactly as DataLoader does.
+
+    `sampler` stands in for the loader's own.
+    """
 
     def __init__(
         self,
@@ -30,8 +34,10 @@ class IndexStream(Iterator[Any]):
         kept_seed: EpochSeed | None,
         *,
         starts_twice: bool,
+        sampler: Iterable[Any] | None = None,
     ) -> None:
-        self._sampler, self._batched = index_sampler(loader), loader.batch_sampler is not None
+        self._sampler = index_sampler(loader) if sampler is None else sampler
+        self._batched = loader.batch_sampler is not None
         opening = generators.states()
         self._batches = iter(self._sampler)
         # Torch's iterators draw the base seed themselves. From this they get the same one.
@@ -39,7 +45,7 @@ class IndexStream(Iterator[Any]):
         seed = kept_seed or EpochSeed.draw(loader.generator)
         if starts_twice:
             self._batches = iter(self._sampler)
-        self.record = EpochRecord(seed, starts_twice, opening)
+        self.record = EpochRecord(seed, starts_twice, opening, stage=stage_of(loader, generators))
         self.first_position = 0
         self.generators = generators
         self.refusal = ""

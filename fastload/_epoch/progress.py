@@ -9,7 +9,7 @@ they stood at the save, and how many batches were delivered. To resume (replay.p
 
 If the saved epoch is over, or `set_epoch` has asked for another, a new one starts from the
 generators of step 3 and the caller's changes (set_epoch.py). A state from another rank is first
-adapted (ranks.py).
+adapted (ranks.py), and so is one from another number of ranks (stages.py).
 """
 
 import warnings
@@ -26,6 +26,7 @@ from fastload._epoch.ranks import for_this_rank, seeded_apart
 from fastload._epoch.replay import rest_of_epoch
 from fastload._epoch.seeds import EpochSeed, current_rank
 from fastload._epoch.set_epoch import CallerChanges, may_be_reseeded
+from fastload._epoch.stages import check_order, fitted
 from fastload._epoch.state import EpochRecord, State, WorkerSettings, facts_of
 from fastload._old_names import RenamedAttributes
 
@@ -104,7 +105,9 @@ class Progress(RenamedAttributes):
             early |= {n: state.now[n] for n in names if "." in n or may_be_reseeded(n, state)}
         try:
             generators.restore(early)
-            state.check_fits(loader, generators)  # A sampler's length may depend on its epoch.
+            # Only now, since a sampler's length may depend on its epoch.
+            fitted(state, loader, generators).check_fits(loader, generators)
+            check_order(state, loader, generators)
         except BaseException:
             generators.restore(own)
             raise
@@ -126,7 +129,7 @@ class Progress(RenamedAttributes):
         if state is None:
             self._changes, indices = None, self._fresh(loader, generators, self._record)
         else:
-            indices = self._resumed(loader, generators, state)
+            indices = self._resumed(loader, generators, fitted(state, loader, generators))
         record = self._record = indices.record
         if self._first_seeds is None:
             self._first_seeds = {
@@ -135,8 +138,9 @@ class Progress(RenamedAttributes):
                 if name in record.opening
             }
         # Or new workers would repeat draws: those of earlier batches, or those of another rank.
-        if record.delivered or record.seed.passes_since_drawn or self._separates_workers:
-            indices.seed_source.manual_seed(record.seed.key() ^ record.delivered)
+        done = record.consumed_earlier + record.delivered
+        if done or record.seed.passes_since_drawn or self._separates_workers:
+            indices.seed_source.manual_seed(record.seed.key() ^ done)
         if self._base_states:
             self._base_states = generators.states()[_base_name(loader)], self._base_states[1]
         try:

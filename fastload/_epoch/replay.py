@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 from fastload._epoch.generators import OTHER, Generators, States, epochs_in
 from fastload._epoch.index_stream import IndexStream
 from fastload._epoch.seeds import current_rank
+from fastload._epoch.stages import resumed_batches
 from fastload._epoch.state import EpochRecord, State
 
 
@@ -20,8 +21,15 @@ def restart(
         was_none = OTHER + name in record.opening or state.first_seeds is None
         generators.unset(name, delete=not was_none)
     kept_seed = record.seed if record.seed.passes_since_drawn else None
-    indices = IndexStream(loader, generators, kept_seed, starts_twice=record.starts_twice)
+    sampler = resumed_batches(loader, record)
+    indices = IndexStream(
+        loader, generators, kept_seed, starts_twice=record.starts_twice, sampler=sampler
+    )
     indices.record.seed = record.seed
+    if record.earlier:
+        indices.record.earlier, indices.record.length = record.earlier, len(indices)
+        indices.record.changes = record.changes or {}  # The sampler began in the first stage.
+        indices.first_position = record.consumed_earlier  # Or the core would repeat its draws.
     generators.restore(record.changes or {})
     return indices
 
@@ -61,7 +69,10 @@ def rest_of_epoch(
         if any(began[n] < reached.get(n, began[n]) <= asked[n] for n in asked.keys() & began):
             return None
         is_same = (record.taken, record.checksum) == (replayed.taken, replayed.checksum)
-        if not is_same and state.rank == current_rank():
+        # A BlockShuffleSampler of another rank has been checked already, by `check_order`.
+        saved_rank, own_rank = ((each.stage or {}).get("rank") for each in (record, replayed))
+        is_checked = None not in (saved_rank, own_rank) and saved_rank != own_rank
+        if not (is_same or is_checked) and state.rank == current_rank():
             return None if any(differs) else indices.refused(_refusal(record, replayed))
     if replayed.taken == record.delivered > 0 and not indices.hold():
         return None

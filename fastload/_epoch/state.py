@@ -3,7 +3,7 @@
 import base64
 import json
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,10 +17,18 @@ from fastload._torch_private import index_sampler
 
 VERSION = 1
 
+_FROM_OLDER_RELEASE = (
+    " This state is from a release that did not record the ranks: resume it on as many as before, "
+    "and save again after a batch."
+)
 _SAMPLES_IN_FINGERPRINT = 64
 _DATA_FACTS = ("dataset_length", "batch_size", "dataset_fingerprint")
 # These may change between epochs, as they do when a job goes on with more GPUs.
 _ORDER_FACTS = ("samplers", "generators", "batches_per_epoch")
+
+# How an epoch was split among the ranks, by the names of the settings (stages.py).
+Stage = dict[str, int]
+_STAGE_FIELDS = ("stage", "earlier", "length")
 
 
 class WorkerSettings(NamedTuple):
@@ -46,6 +54,15 @@ class EpochRecord:
     exhausted: bool = False
     first_checksum: int = 0
     checksum: int = 0
+    # Older states lack these. After `earlier` stages, `length` is the batches in the present one.
+    stage: Stage | None = None
+    earlier: Sequence[Stage] = ()
+    length: int | None = None
+
+    @property
+    def consumed_earlier(self) -> int:
+        """The samples that each rank delivered before the present stage."""
+        return sum(stage["consumed"] for stage in self.earlier)
 
 
 @dataclass(frozen=True)
@@ -69,12 +86,15 @@ class State(RenamedAttributes):
         record = self.record
         if record is None or (record.exhausted and record.delivered == record.taken):
             return False
-        return bool(record.delivered != self.facts["batches_per_epoch"])
+        length = record.length if record.earlier else self.facts["batches_per_epoch"]
+        return bool(record.delivered != length)
 
     def to_dict(self) -> dict[str, Any]:
         """Always the same keys, and no tensor that a checkpointer might shard or move."""
         record = self.record and asdict(self.record)
-        parts = {"habits": self.workers, "now": self.now, "ledger": record}
+        # Beside the record, where earlier releases pass over them.
+        stages = record and {name: record.pop(name) for name in _STAGE_FIELDS}
+        parts = {"habits": self.workers, "now": self.now, "ledger": record, "stages": stages}
         replay = json.dumps(parts | {"first_seeds": self.first_seeds})
         return {
             "version": VERSION,
@@ -95,7 +115,7 @@ class State(RenamedAttributes):
             )
         try:
             replay = json.loads(zlib.decompress(base64.b64decode(saved["replay"])))
-            record = replay["ledger"]
+            record = replay["ledger"] and replay["ledger"] | (replay.get("stages") or {})
             return cls(
                 {name: saved[name] for name in (*_DATA_FACTS, *_ORDER_FACTS)},
                 saved["rank"],
@@ -146,11 +166,22 @@ class State(RenamedAttributes):
         for name in (*_DATA_FACTS, *(_ORDER_FACTS if self.is_mid_epoch else ())):
             saved, own = self.facts[name], facts[name]
             if saved != own and None not in (saved, own):
-                raise ValueError(
-                    f"The state was saved with {name}={saved!r}, but this loader has "
-                    f"{name}={own!r}. Build the loader as it was, or leave its state out to begin "
-                    "a new epoch."
-                )
+                raise self.misfit(name, saved, own)
+
+    def misfit(self, name: str, saved: object, own: object) -> ValueError:
+        """The error for a setting that differs from the saved one."""
+        message = (
+            f"The state was saved with {name}={saved!r}, but this loader has {name}={own!r}. "
+            "Build the loader as it was, or leave its state out to begin a new epoch."
+        )
+        if name in ("batches_per_epoch", "num_replicas"):
+            message += (
+                " Within an epoch the number of ranks can change only if the state was saved "
+                "with fastload.BlockShuffleSampler as the loader's own `sampler`."
+            )
+            if "BlockShuffleSampler" in self.facts["samplers"] and self.record:
+                message += "" if self.record.stage else _FROM_OLDER_RELEASE
+        return ValueError(message)
 
 
 def facts_of(loader: DataLoader[Any], generators: Generators) -> dict[str, Any]:

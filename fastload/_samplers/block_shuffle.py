@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from threading import Event, Thread
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from torch.utils.data import ConcatDataset, Dataset, DistributedSampler, Subset
 
 from fastload._pack import format as fmt
 from fastload._pack.dataset import PackedDataset
+from fastload._samplers.block_order import BlockOrder, Stage
 
 _READ_BYTES = 4 << 20
 # Records further apart than this are quicker to seek to than to read through.
@@ -33,7 +34,8 @@ class BlockShuffleSampler(DistributedSampler[int]):
     """Shuffles blocks of neighbouring records, then the samples in each window of blocks.
 
     While one window is loaded, the next is read into the page cache, a block at a time. Call
-    `set_epoch` before each epoch: the order depends on `seed`, `epoch` and `rank` alone.
+    `set_epoch` before each epoch: the order depends on `seed`, `epoch` and `rank` alone. A
+    FastLoader's state, saved within an epoch, resumes on any number of ranks.
 
     Args:
         dataset: A PackedDataset, or a Subset or ConcatDataset of them.
@@ -75,8 +77,7 @@ class BlockShuffleSampler(DistributedSampler[int]):
         self._finished: tuple[int, int] | None = None
 
     def __iter__(self) -> Iterator[int]:
-        if len(self.dataset) != len(self._disk_order):  # type: ignore[arg-type]
-            raise RuntimeError("The dataset's length has changed. Make a new BlockShuffleSampler.")
+        self._require_same_length()
         if self._finished == (self.seed, self.epoch):
             warnings.warn(
                 f"BlockShuffleSampler repeats the order of epoch {self.epoch}. Call "
@@ -85,9 +86,39 @@ class BlockShuffleSampler(DistributedSampler[int]):
             )
         return self._draw(self.seed, self.epoch)
 
-    def _draw(self, seed: int, epoch: int) -> Iterator[int]:
-        windows = self._windows(seed, epoch)
-        shuffler = _generator(seed, epoch, 1 + self.rank)
+    # Tells _epoch/stages.py that the methods below describe the order. An override loses the mark.
+    __iter__.has_stages = True  # type: ignore[attr-defined]
+
+    def _stage(self) -> dict[str, int]:
+        """The settings that decide this rank's share."""
+        names = ("num_replicas", "rank", "drop_last", "block_size", "window")
+        return {name: int(getattr(self, name)) for name in names}
+
+    def _windows(
+        self, seed: int, epoch: int, stage: Stage, earlier: Sequence[Stage] = ()
+    ) -> list[NDArray[np.intp]]:
+        """A rank's indices in order, less those that the epoch's `earlier` stages consumed."""
+        self._require_same_length()
+        order = BlockOrder(len(self._disk_order), seed, epoch, earlier)
+        return [self._disk_order[window] for window in order.windows(stage)]
+
+    def _draw(
+        self, seed: int, epoch: int, windows: list[NDArray[np.intp]] | None = None, skipped: int = 0
+    ) -> Iterator[int]:
+        """The first `skipped` indices will not be loaded, so nothing is read for them."""
+        if windows is None:
+            windows = self._windows(seed, epoch, self._stage())
+        wanted = []
+        for window in windows:
+            yield from window[:skipped].tolist()
+            if skipped < len(window):
+                wanted.append(window[skipped:])
+            skipped = max(0, skipped - len(window))
+        yield from self._read_ahead(wanted)
+        self._finished = seed, epoch
+
+    def _read_ahead(self, windows: list[NDArray[np.intp]]) -> Iterator[int]:
+        """Each window's indices, while the next is read."""
         ahead: _ReadAhead | None = None
         skipping = False
         try:
@@ -97,29 +128,20 @@ class BlockShuffleSampler(DistributedSampler[int]):
                     ahead.join()  # Random reads would make the disk seek, and slow it down.
                     following = windows[number + 1 : number + 2]
                     ahead = _ReadAhead(_extents(self.dataset, following[0])) if following else None
-                indices = shuffler.permutation(window).tolist()
+                indices = window.tolist()
                 started = time.perf_counter()
                 yield from indices
                 skipping = time.perf_counter() - started < len(window) * _SKIPPING_SECONDS_EACH
                 if skipping and ahead:
                     ahead.cancelled.set()
                     ahead = None
-            self._finished = seed, epoch
         finally:
             if ahead:
                 ahead.cancelled.set()
 
-    def _windows(self, seed: int, epoch: int) -> list[NDArray[np.intp]]:
-        """This rank's samples, in the order in which they are read."""
-        if not self.num_samples:
-            return []
-        order, size = self._disk_order, self.block_size
-        starts = size * _generator(seed, epoch, 0).permutation(-(-len(order) // size))
-        shuffled = np.concatenate([order[start : start + size] for start in starts.tolist()])
-        first = self.rank * self.num_samples
-        own = shuffled.take(np.arange(first, first + self.num_samples), mode="wrap")
-        # Windows of equal size: a short last one would mix fewer blocks.
-        return np.array_split(own, -(-len(own) // self.window))
+    def _require_same_length(self) -> None:
+        if len(self.dataset) != len(self._disk_order):  # type: ignore[arg-type]
+            raise RuntimeError("The dataset's length has changed. Make a new BlockShuffleSampler.")
 
 
 class _ReadAhead(Thread):
@@ -141,11 +163,6 @@ class _ReadAhead(Thread):
                     if self.cancelled.is_set():
                         return
                     file.readinto(buffer[: end - at])
-
-
-def _generator(seed: int, epoch: int, stream: int) -> np.random.RandomState:
-    # NumPy never changes RandomState's numbers, so a run resumes alike under any version.
-    return np.random.RandomState([seed % 2**32, (seed >> 32) % 2**32, epoch % 2**32, stream])
 
 
 def _route(

@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from torch.utils.data import DistributedSampler
 
-from fastload import EvalSampler
+from fastload import EvalSampler, pack
 from fastload._platform.cores import usable_cores
 
 
@@ -18,16 +19,38 @@ def labels(batches):
     return [label for batch_labels, _ in batches for label in batch_labels]
 
 
+@pytest.fixture(scope="module")
+def numbered_pack(tmp_path_factory):
+    samples = ((Image.new("RGB", (8, 8)), number) for number in range(61))
+    return pack(samples, tmp_path_factory.mktemp("numbered") / "pack").path
+
+
+@pytest.fixture(scope="module")
+def jobs(photo_folder, numbered_pack, tmp_path_factory):
+    """Each rank's report, by the number of ranks. The second job resumes the first's epoch."""
+    folder, reports = tmp_path_factory.mktemp("jobs"), {}
+    for ranks in (2, 3):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        launch = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        job = [Path(__file__).with_name("torchrun_job.py"), photo_folder, numbered_pack, folder]
+        loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+        command = [sys.executable, "-m", "torch.distributed.run", *launch, *job]
+        subprocess.run(command, check=True, env=os.environ | loopback, timeout=240)
+        reports[ranks] = [json.loads((folder / f"{n}.json").read_text()) for n in range(ranks)]
+    return reports
+
+
+def test_an_epoch_begun_on_two_ranks_ends_on_three(jobs):
+    first, rest = ([i for report in jobs[ranks] for i in report["blocks"]] for ranks in (2, 3))
+    assert len(set(first)) == 24
+    assert set(rest) == set(range(61)) - set(first)
+    assert [len(report["blocks"]) for report in jobs[3]] == [13] * 3
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_samplers_augmentations_cores_and_resume(photo_folder, tmp_path, ranks):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    job = [Path(__file__).with_name("torchrun_job.py"), photo_folder, tmp_path]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [sys.executable, "-m", "torch.distributed.run", *launch, *job]
-    subprocess.run(command, check=True, env=os.environ | loopback, timeout=240)
-    reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
+def test_samplers_augmentations_cores_and_resume(jobs, ranks):
+    reports = jobs[ranks]
     for rank, report in enumerate(reports):
         sampler = DistributedSampler(range(29), ranks, rank)
         sampler.set_epoch(5)

@@ -11,14 +11,29 @@ from torch.utils.data import DistributedSampler, Subset, WeightedRandomSampler
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
-from fastload import EvalSampler, FastLoader
+from fastload import BlockShuffleSampler, EvalSampler, FastLoader, PackedDataset
 
 
 def seen(batches):
     return [[labels.tolist(), images.sum().item()] for images, labels in batches]
 
 
-def main(folder, results):
+def block_shuffled(pack, checkpoint):
+    """Three batches and a save by rank 0, or the rest of the epoch if there is a checkpoint."""
+    dataset = PackedDataset(pack, v1.ToTensor())
+    sampler = BlockShuffleSampler(dataset, block_size=4, window=8)
+    loader, resumes = FastLoader(dataset, 4, sampler=sampler), checkpoint.exists()
+    if resumes:
+        loader.load_state_dict(torch.load(checkpoint, weights_only=True))
+    sampler.set_epoch(2)
+    batches = list(itertools.islice(loader, None if resumes else 3))
+    dist.barrier()
+    if dist.get_rank() == 0:
+        torch.save(loader.state_dict(), checkpoint)
+    return [label for _, labels in batches for label in labels.tolist()]
+
+
+def main(folder, pack, results):
     dist.init_process_group("gloo")
     images = ImageFolder(folder, v1.Compose([v1.RandomResizedCrop(16), v1.ToTensor()]))
     images.samples = [(path, number) for number, (path, _) in enumerate(images.samples)]
@@ -38,6 +53,7 @@ def main(folder, results):
     resumed = loader(DistributedSampler(dataset), seed=1, workers=0)
     resumed.load_state_dict(states[0])
     report = {
+        "blocks": block_shuffled(pack, Path(results, "checkpoint.pt")),
         "first": first,
         "rest": rest,
         "resumed": seen(resumed) + seen(resumed),
