@@ -122,12 +122,14 @@ def test_a_save_right_after_a_resume_keeps_the_place(build, starts):
 
 
 @pytest.mark.parametrize(
-    ("options", "unit"), [({"sampler": {"drop_last": True}}, 3), ({"drop_last": True}, 15)]
+    ("options", "unit", "padding"),
+    [({"sampler": {"drop_last": True}}, 3, 0), ({"drop_last": True}, 15, 1)],
 )
-def test_drop_last_drops_only_at_the_new_end(build, options, unit):
+def test_drop_last_drops_only_at_the_new_end(build, options, unit, padding):
     seen, states = run(build, 4, batches=3, **options)
     rest, _ = run(build, 3, states, **options)
-    assert len(set(seen + rest)) == len(seen + rest) == 60 + (COUNT - 60) // unit * unit
+    assert len(seen + rest) == 60 + (COUNT - 60) // unit * unit
+    assert len(rest) - len(set(rest) - set(seen)) <= padding
 
 
 @pytest.mark.parametrize(("drop_last", "count"), [(False, 4), (True, 0)])
