@@ -38,7 +38,7 @@ class Owner {
   void close() {
     // A forked child has the threads' memory but not the threads, so it can neither lock nor join.
     // It leaks a reference instead.
-    if (getpid() != process_) new std::shared_ptr<Threads>(threads_);
+    if (process_id() != process_) new std::shared_ptr<Threads>(threads_);
     // A caller still inside wait() keeps the threads running, and they need the memory.
     const bool last_user = threads_.use_count() == 1;
     threads_.reset();
@@ -46,7 +46,7 @@ class Owner {
   }
 
   std::shared_ptr<Threads> running() const {
-    if (getpid() != process_) {
+    if (process_id() != process_) {
       throw std::runtime_error(
           "this iterator began before the process forked: call iter(loader) again in the child");
     }
@@ -55,7 +55,7 @@ class Owner {
   }
 
  private:
-  const pid_t process_ = getpid();
+  const int64_t process_ = process_id();
   std::map<std::shared_ptr<Batch>, std::pair<nb::object, PyParts>> pending_;
   std::shared_ptr<Threads> threads_;
 };

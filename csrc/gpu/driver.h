@@ -2,14 +2,14 @@
 // importing need no CUDA.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <utility>
+
+#include "platform/library.h"
 
 namespace fastload {
 
@@ -22,14 +22,14 @@ class SharedLibrary {
  public:
   // `explain` gives the meaning of a status, or null if it has none.
   SharedLibrary(const std::string& path, const char* (*explain)(int status))
-      : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)), explain_(explain) {
-    if (!handle_) throw GpuError(dlerror());
+      : handle_(open_library(path)), explain_(explain) {
+    if (!handle_) throw GpuError(library_error());
   }
 
   // Calls a C function that returns a status. The arguments must have its parameters' own types.
   template <class... Arguments>
   int try_call(const char* name, Arguments... arguments) const {
-    void* function = dlsym(handle_, name);
+    void* function = find_symbol(handle_, name);
     if (!function) throw GpuError(std::string("the library has no ") + name);
     return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
   }
@@ -58,7 +58,7 @@ constexpr int kCaptureModeRelaxed = 2;
 constexpr int kHighestPriority = -100;
 
 inline const SharedLibrary& driver() {
-  static const SharedLibrary library("libcuda.so.1", [](int status) {
+  static const SharedLibrary library(kCudaDriver, [](int status) {
     const char* meaning = nullptr;
     driver().try_call("cuGetErrorString", status, &meaning);
     return meaning;

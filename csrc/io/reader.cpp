@@ -1,12 +1,6 @@
 #include "io/reader.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 
 #include "io/crc32c.h"
 
@@ -16,11 +10,11 @@ namespace {
 // Larger files go to Pillow, which looks at the header before it reads the rest.
 constexpr size_t kMaxFileBytes = size_t{256} << 20;
 
-// How many shards may stay open. Most file descriptors are left for the training program.
-size_t descriptor_allowance() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return 16;
-  return static_cast<size_t>(std::clamp<rlim_t>(limit.rlim_cur / 8, 1, 1024));
+Bytes read_range(const File& file, uint64_t offset, uint64_t length, Buffer& buffer) {
+  if (length > kMaxFileBytes) throw Refusal("the file is too large");
+  uint8_t* data = buffer.reserve(length);
+  if (!file.read(offset, length, data)) throw Refusal("the read came up short");
+  return {data, length};
 }
 
 bool is_jpeg(Bytes bytes) {
@@ -48,57 +42,10 @@ Bytes interleave(Bytes planes, Buffer& buffer) {
 
 }  // namespace
 
-class Reader::File {
- public:
-  // O_NONBLOCK, or opening a FIFO with an image's name would never return.
-  explicit File(const std::string& path)
-      : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    if (descriptor_ < 0) throw Refusal("cannot open the file");
-  }
-  ~File() { ::close(descriptor_); }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
+// Most of the files that a process may have open are left for the training program.
+Reader::Reader() : max_open_(std::clamp<uint64_t>(open_file_limit() / 8, 1, 1024)) {}
 
-  size_t size() const {
-    struct stat status{};
-    if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
-      throw Refusal("not a regular file");
-    }
-    return static_cast<size_t>(status.st_size);
-  }
-
-  Bytes read(uint64_t offset, size_t length, Buffer& buffer) const {
-    if (length > kMaxFileBytes) throw Refusal("the file is too large");
-    uint8_t* data = buffer.reserve(length);
-    for (size_t done = 0; done < length;) {
-      const ssize_t count =
-          pread(descriptor_, data + done, length - done, static_cast<off_t>(offset + done));
-      if (count < 0 && errno == EINTR) continue;
-      if (count <= 0) throw Refusal("the read came up short");
-      done += static_cast<size_t>(count);
-    }
-    return {data, length};
-  }
-
-  void advise([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t length) const {
-#ifdef POSIX_FADV_WILLNEED
-    // Linux cuts each call down to the device's read-ahead size, which may be this small.
-    constexpr uint64_t kStep = 128 << 10;
-    length = std::min<uint64_t>(length, kMaxFileBytes);
-    for (uint64_t done = 0; done < length; done += kStep) {
-      posix_fadvise(descriptor_, static_cast<off_t>(offset + done),
-                    static_cast<off_t>(std::min(kStep, length - done)), POSIX_FADV_WILLNEED);
-    }
-#endif
-  }
-
- private:
-  int descriptor_;
-};
-
-Reader::Reader() : max_open_(descriptor_allowance()) {}
-
-std::shared_ptr<Reader::File> Reader::open_shard(const std::string& path) {
+std::shared_ptr<File> Reader::open_shard(const std::string& path) {
   {
     std::lock_guard lock(mutex_);
     if (auto found = shards_.find(path); found != shards_.end()) return found->second;
@@ -120,23 +67,24 @@ Bytes Reader::read(const Record& record, const std::vector<std::string>& files, 
   const std::string& path = files[record.file];
   if (record.is_whole_file()) {
     const File file(path);
-    const Bytes bytes = file.read(0, file.size(), buffer);
+    const Bytes bytes = read_range(file, 0, file.size(), buffer);
     if (record.kind != Record::kFile && !is_jpeg(bytes)) throw Refusal("not a JPEG");
     if (record.kind == Record::kColourFile && !is_colour_jpeg(bytes)) {
       throw Refusal("not a colour JPEG");
     }
     return bytes;
   }
-  const Bytes bytes = open_shard(path)->read(record.offset, record.length, buffer);
+  const Bytes bytes = read_range(*open_shard(path), record.offset, record.length, buffer);
   if (crc32c(bytes.data, bytes.size) != record.checksum) throw Refusal("checksum mismatch");
   return bytes;
 }
 
 void Reader::advise(const std::string& path, uint64_t offset, uint64_t length) noexcept {
   try {
-    if (length > 0) return open_shard(path)->advise(offset, length);
+    if (length > 0)
+      return open_shard(path)->advise(offset, std::min<uint64_t>(length, kMaxFileBytes));
     const File file(path);
-    file.advise(0, file.size());
+    file.advise(0, std::min<uint64_t>(file.size(), kMaxFileBytes));
   } catch (const std::exception&) {  // The read itself will report it.
   }
 }

@@ -1,12 +1,14 @@
-// Reads a record's bytes, and checks them. It uses pread, since mmap crashes on a truncated file.
+// Reads a record's bytes, and checks them. It maps no file, since that crashes if the file is cut.
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "base/image.h"
+#include "platform/file.h"
 
 namespace fastload {
 
@@ -46,8 +48,6 @@ class Reader {
   void advise(const std::string& path, uint64_t offset, uint64_t length) noexcept;
 
  private:
-  class File;
-
   std::shared_ptr<File> open_shard(const std::string& path);
 
   size_t max_open_;

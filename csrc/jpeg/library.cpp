@@ -2,9 +2,7 @@
 
 #include <stdexcept>
 
-#ifdef FASTLOAD_JPEG_FILE
-#include <dlfcn.h>
-#endif
+#include "platform/library.h"
 
 namespace fastload {
 namespace {
@@ -13,9 +11,9 @@ std::string load_error;
 
 #ifdef FASTLOAD_JPEG_FILE
 void* find_function(const char* name) {
-  static void* const library = dlopen(FASTLOAD_JPEG_FILE, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
-  void* const function = library ? dlsym(library, name) : nullptr;
-  if (!function && load_error.empty()) load_error = dlerror();
+  static void* const library = open_library(FASTLOAD_JPEG_FILE, Binding::kOwnSymbolsFirst);
+  void* const function = library ? find_symbol(library, name) : nullptr;
+  if (!function && load_error.empty()) load_error = library_error();
   return function;
 }
 #endif

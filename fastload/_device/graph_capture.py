@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 
+from fastload._platform.libraries import CUDA_DRIVER
+
 _RELAXED_MODE = 2
 _NOTHING = nullcontext()
 
@@ -40,7 +42,7 @@ class _Relaxed:
 
 @functools.cache
 def driver_library() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
+    return ctypes.CDLL(CUDA_DRIVER)
 
 
 @contextmanager

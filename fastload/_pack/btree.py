@@ -8,6 +8,8 @@ import os
 import struct
 from collections.abc import Iterator
 
+from fastload._platform.files import read_at
+
 _PAGE_HEADER = struct.Struct("<QxxHHxx")  # Page number, flags, end of the node pointers.
 _META = struct.Struct("<16xII16xI44x40xQ8xQ")  # Magic, version, page size, root, transaction.
 _NODE = struct.Struct("<IHH")  # Value size or child page, flags, key size.
@@ -37,7 +39,7 @@ def _walk(fd: int) -> Iterator[tuple[bytes, Place]]:
         number = waiting.pop()
         if number >= pages:
             raise ValueError("it is cut short")
-        page = os.pread(fd, page_size, number * page_size)
+        page = read_at(fd, page_size, number * page_size)
         stamp, kind, pointers_end = _PAGE_HEADER.unpack_from(page)
         if number in seen or stamp != number or not kind & (_BRANCH_PAGE | _LEAF_PAGE):
             raise ValueError(f"its LMDB page {number} is garbled")
@@ -64,7 +66,7 @@ def _newest_root(fd: int) -> tuple[int, int]:
 
 
 def _read_meta(fd: int, offset: int) -> tuple[int, int, int]:
-    magic, version, page_size, root, transaction = _META.unpack(os.pread(fd, _META.size, offset))
+    magic, version, page_size, root, transaction = _META.unpack(read_at(fd, _META.size, offset))
     if magic != _MAGIC or version != _DATA_VERSION or not 512 <= page_size <= 65536:
         raise ValueError("it is not an LMDB 0.9 file")
     return page_size, root, transaction

@@ -13,6 +13,7 @@ from fastload import _core
 from fastload._pack import format as fmt
 from fastload._pack.files import REMEDY, read_joined, read_range
 from fastload._pack.values import decode
+from fastload._platform.files import open_regular
 from fastload._storage.faults import raise_if_machine_fault
 
 # A column of short values is held in memory, where a batch costs no system call. Any other is read
@@ -66,7 +67,7 @@ class Column:
                     for part, at, length in places:
                         if part not in opened:
                             opened[part] = files.enter_context(
-                                fmt.open_regular(self._files[part])
+                                open_regular(self._files[part])
                             ).fileno()
                         found.append(read_range(opened[part], at, length))
                 except OSError as error:
@@ -106,5 +107,5 @@ class Column:
 
 
 def _read_whole(path: Path, size: int) -> bytes:
-    with fmt.open_regular(path) as file:
+    with open_regular(path) as file:
         return file.read(size)

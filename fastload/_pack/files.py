@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._pack import format as fmt
+from fastload._platform.files import open_regular, read_at
 
 REMEDY = "Restore the pack from a copy, or pack again."
 
@@ -18,7 +19,7 @@ def read_checked(pack: Path, folder: str, name: str, check: fmt.FileCheck) -> ND
     path = fmt.member(pack, folder, name)
     if not path.exists():
         raise fmt.DamagedPackError(f"{path} is missing. {REMEDY}")
-    with fmt.open_regular(path) as file:
+    with open_regular(path) as file:
         if os.fstat(file.fileno()).st_size == check.bytes:
             data = np.empty(check.bytes, np.uint8)
             whole = file.readinto(data.data) == check.bytes
@@ -35,4 +36,4 @@ def read_joined(pack: Path, name: str, files: list[tuple[str, fmt.FileCheck]]) -
 
 def read_range(fd: int, offset: int, length: int) -> bytes:
     """The bytes of a range, or none if it passes the end: a bad length must allocate nothing."""
-    return os.pread(fd, length, offset) if offset + length <= os.fstat(fd).st_size else b""
+    return read_at(fd, length, offset) if offset + length <= os.fstat(fd).st_size else b""

@@ -6,17 +6,17 @@ docs/reference/format.md specifies it.
 import json
 import os
 import re
-import stat
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, is_dataclass
 from enum import IntEnum
-from io import BufferedReader
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import numpy as np
 
 from fastload import _core
+from fastload._platform.files import open_regular
+from fastload._platform.paths import is_inside, with_slashes
 
 FORMAT = "fastload-pack"
 VERSION = 2  # The newest. A pack with no fields and no appends is written as version 1.
@@ -189,7 +189,7 @@ def column_files(number: int) -> tuple[str, str]:
 
 def can_name_a_split(name: str) -> bool:
     """A split's name becomes a folder's, so it may not lead out of the pack."""
-    return not (name.startswith(".") or "/" in name or "\0" in name)
+    return not (name.startswith(".") or "/" in with_slashes(name) or "\0" in name)
 
 
 def record_key(record: int) -> bytes:
@@ -197,19 +197,10 @@ def record_key(record: int) -> bytes:
     return b"%08d" % record
 
 
-def open_regular(path: str | bytes | Path) -> BufferedReader:
-    """Open a file for reading, and refuse a pipe or device, where a read might never end."""
-    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
-    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-        file.close()
-        raise OSError(f"{os.fsdecode(path)} is not a regular file")
-    return file
-
-
 def member(pack: Path, *names: str) -> Path:
     """The path of a file in a resolved pack. Raises if a link leads it out of the pack."""
     path = pack.joinpath(*names)
-    if not Path(os.path.realpath(path)).is_relative_to(pack):
+    if not is_inside(os.path.realpath(path), pack):
         raise DamagedPackError(
             f"{path} is a link that leads out of the pack. Copy the pack with `cp -rL`."
         )

@@ -20,6 +20,8 @@ from fastload._pack.btree import Place, find_values
 from fastload._pack.fields import Column
 from fastload._pack.files import REMEDY, read_joined, read_range
 from fastload._pack.format import Codec, DamagedPackError
+from fastload._platform.files import open_regular
+from fastload._platform.paths import decode_name, pack_path, with_own_separator
 from fastload._storage.faults import raise_if_machine_fault
 from fastload._storage.records import ROW, Kind, Records
 
@@ -28,7 +30,7 @@ _ROWS_AT_ONCE = 1 << 14  # Few enough to stay in the CPU's cache.
 
 def find_pack(root: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """The resolved directory of the pack that `root` means, and the split if `root` names one."""
-    path = Path(os.path.realpath(Path(root).expanduser()))
+    path = pack_path(Path(os.path.realpath(Path(root).expanduser())))
     for pack, split in ((path, None), (path.parent, path.name)):
         if (pack / fmt.MANIFEST).exists():
             return pack, split
@@ -111,16 +113,18 @@ class SplitReader:
         names, ends = self._paths
         start = ends[sample - 1] + 1 if sample else 0
         source = self.split.all_parts[int(self.parts_of(np.array([sample]))[0])].source
-        return source + os.fsdecode(names[start : ends[sample]].tobytes())
+        return _joined(source, decode_name(names[start : ends[sample]].tobytes()))
 
     def paths(self) -> list[str]:
         """The paths of all samples."""
         names, parts = iter(self.names()), self.split.all_parts
-        return [part.source + name for part in parts for name in islice(names, part.samples)]
+        return [
+            _joined(part.source, name) for part in parts for name in islice(names, part.samples)
+        ]
 
     def names(self) -> list[str]:
         """The paths of all samples, each from the folder that it was packed from."""
-        return os.fsdecode(self.read_paths().tobytes()).split("\0")[:-1]
+        return decode_name(self.read_paths().tobytes()).split("\0")[:-1]
 
     def parts_of(self, samples: NDArray[np.int64]) -> NDArray[np.intp]:
         """The position in the split's parts of each sample's."""
@@ -190,7 +194,7 @@ class SplitReader:
         offset, length, checksum, shard, record, *_ = self.rows[sample].item()
         slot = self._first_records[shard] + record
         try:
-            with fmt.open_regular(self._files[shard]) as file:
+            with open_regular(self._files[shard]) as file:
                 fd = file.fileno()
                 data = read_range(fd, int(self._new_offsets[slot]) or offset, length)
                 if _core.crc32c(data) != checksum or len(data) != length:
@@ -241,6 +245,11 @@ class SplitReader:
         row = self.rows[sample]
         shard = self.pack / self.split.name / self.split.shards[row["shard"]].name
         return f"{self.describe(sample)} (record {row['record']} of shard {shard})"
+
+
+def _joined(source: str, name: str) -> str:
+    """A path as ImageFolder would spell it here. A Python dataset's names are not paths."""
+    return with_own_separator(source + name) if source else name
 
 
 def has_id(fd: int, places: dict[bytes, Place], shard: fmt.Shard) -> bool:

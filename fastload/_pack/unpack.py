@@ -1,6 +1,5 @@
 """Write a pack's images back out as files, and its labels and fields as JSON Lines."""
 
-import errno
 import io
 import json
 import os
@@ -17,6 +16,14 @@ from PIL import Image
 from fastload._pack import format as fmt
 from fastload._pack.reader import SplitReader, select_splits
 from fastload._pack.values import SURROGATE_SEAM, TYPE_KEY, Array, ImageFile, parse, to_json
+from fastload._platform.files import is_bad_name
+from fastload._platform.paths import (
+    FORBIDDEN_ON_WINDOWS,
+    decode_name,
+    encode_name,
+    is_inside,
+    long_form,
+)
 
 DESCRIPTION = "fastload-unpacked.json"  # The order of the classes and splits, for packing again.
 METADATA = "metadata.jsonl"
@@ -29,20 +36,10 @@ _SUFFIXES = {
     "PPM": (".ppm", ".pgm"),
 }
 # What some file system or terminal would take for more than a name.
-_UNSAFE = re.compile(
-    r'[\x00-\x1f\x7f-\x9f\\:*?"<>|]|[. ]$|^\.|(?i:^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)))'
-)
+_UNSAFE = re.compile(rf"{FORBIDDEN_ON_WINDOWS.pattern}|[\x7f-\x9f]|^\.")
 _OWN_NAMES = {DESCRIPTION, METADATA, FIELD_FOLDER, fmt.MANIFEST, fmt.SHARD_FILE}
 _OWN_KEYS = ("file_name", TYPE_KEY)
 _LONGEST_PART, _MOST_PARTS = 200, 16
-_BAD_NAME = {
-    errno.EEXIST,
-    errno.EISDIR,
-    errno.ENOTDIR,
-    errno.ENAMETOOLONG,
-    errno.EINVAL,
-    errno.EILSEQ,
-}
 
 
 @dataclass
@@ -62,11 +59,12 @@ def unpack_pack(
     pack, manifest, splits = select_splits(root)
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} already exists. Choose a new or an empty folder.")
-    if Path(os.path.realpath(folder)).is_relative_to(pack):
+    if is_inside(os.path.realpath(folder), pack):
         raise ValueError(f"{folder} is inside the pack. Choose a folder outside it.")
+    result, total = Unpacked(str(folder)), sum(split.samples for split in splits)
+    folder = long_form(folder, room=_LONGEST_PART * _MOST_PARTS)
     existed = folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    result, total = Unpacked(str(folder)), sum(split.samples for split in splits)
     told = {"classes": manifest.classes, "splits": [split.name for split in splits]}
     try:
         (folder / DESCRIPTION).write_text(json.dumps(told | {"finished": False}))
@@ -131,7 +129,10 @@ class _SplitWriter:
             try:
                 self._create(name, data)
             except (OSError, UnicodeError) as error:
-                if name is names[-1] or getattr(error, "errno", errno.EILSEQ) not in _BAD_NAME:
+                is_other = isinstance(error, OSError) and not is_bad_name(
+                    error, self._folder / name
+                )
+                if name is names[-1] or is_other:
                     raise
             else:
                 break
@@ -162,7 +163,7 @@ class _SplitWriter:
 
 
 def _safe(part: str) -> str:
-    part = _UNSAFE.sub("_", os.fsdecode(os.fsencode(part)[-_LONGEST_PART:]))
+    part = _UNSAFE.sub("_", decode_name(encode_name(part)[-_LONGEST_PART:]))
     return "_" + part if part.lower() in _OWN_NAMES else part
 
 

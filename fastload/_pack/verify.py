@@ -16,6 +16,7 @@ from fastload._pack.btree import Place, find_values
 from fastload._pack.files import read_range
 from fastload._pack.reader import SplitReader, has_id, select_splits
 from fastload._pack.report import read_report
+from fastload._platform.files import open_regular
 
 
 @dataclass
@@ -76,7 +77,7 @@ def _check_shard(reader: SplitReader, shard: fmt.Shard, samples: NDArray[np.intp
     directory = reader.pack / reader.split.name / shard.name
     faults = []
     try:
-        with fmt.open_regular(directory / fmt.SHARD_FILE) as file:
+        with open_regular(directory / fmt.SHARD_FILE) as file:
             fd = file.fileno()
             if not np.array_equal(reader.rows["record"][samples], np.arange(shard.records)):
                 raise ValueError("the index does not name each of its records once")

@@ -1,6 +1,5 @@
 """Turn the receipts of finished jobs into the index, the report and, last, the manifest."""
 
-import os
 from dataclasses import asdict, replace
 from itertools import compress
 
@@ -16,6 +15,7 @@ from fastload._packer.inputs.listing import SourceListing, SourceSplit, unique_n
 from fastload._packer.jobs import ALREADY_PACKED, ShardJob, keeps_originals
 from fastload._packer.settings import PackSettings
 from fastload._packer.workspace import Workspace
+from fastload._platform.paths import encode_name, with_slashes
 
 
 def assemble(
@@ -88,13 +88,13 @@ def _write_split(
         rows = rows[stored]
     names = list(compress(split.files, stored))
     if old:  # `samples` finds a sample by its path, so no two may share one.
-        taken = SplitReader(workspace.root, classes, old).paths()
+        taken = map(with_slashes, SplitReader(workspace.root, classes, old).paths())
         names = unique_names(
             names, [p.removeprefix(split.root) for p in taken if p.startswith(split.root)]
         )
     paths = bytearray()
     for name in names:
-        paths += os.fsencode(name) + b"\0"
+        paths += encode_name(name) + b"\0"
 
     remarks |= {
         at: ("note" if why == ALREADY_PACKED else "skipped", why) for at, why in skipped.items()

@@ -1,6 +1,5 @@
 """Write a split's fields: one pair of files for each, from the values that its jobs left."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,6 +14,7 @@ from fastload._packer.inputs.doubts import note_unscaled_field
 from fastload._packer.inputs.listing import SourceSplit
 from fastload._packer.jobs import VALUE_ROW, ShardJob
 from fastload._packer.workspace import Workspace
+from fastload._platform.files import read_at
 
 
 def write_columns(
@@ -73,7 +73,7 @@ def _values(
         starts = np.cumsum(lengths).reshape(lengths.shape) - lengths
         with workspace.values_path(job).open("rb") as file:
             for start, length in zip(starts[:, at].tolist(), lengths[:, at].tolist(), strict=True):
-                value = os.pread(file.fileno(), length, start)
+                value = read_at(file.fileno(), length, start)
                 if value == NULL:
                     nulls.append(count)
                 count += 1

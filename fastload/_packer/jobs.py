@@ -18,7 +18,9 @@ from fastload._pack import format as fmt
 from fastload._packer.convert import Record
 from fastload._packer.inputs.listing import SourceSplit
 from fastload._packer.settings import PackSettings
-from fastload._packer.shard import ShardWriter, sync_directory
+from fastload._packer.shard import ShardWriter
+from fastload._platform.files import sync_directory
+from fastload._platform.paths import long_form
 
 # A job has one file for this many bytes of shard size. Records' sizes are not known beforehand, so
 # a job of larger records writes several shards.
@@ -47,7 +49,7 @@ class ShardJob:
     def stamp(self, position: int) -> bytes:
         """The size, time and mode of a sample's file, to notice a change between runs."""
         try:
-            status = os.stat(self.split.file_of(position))  # noqa: PTH116
+            status = os.stat(long_form(self.split.file_of(position)))  # noqa: PTH116
         except OSError:
             return b"missing"
         return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_mode)

@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 from fastload._pack import format as fmt
-from fastload._packer.shard import sync_directory
+from fastload._platform.files import rename_folder, sync_directory
 
 _SPLIT_FILES = {fmt.INDEX, fmt.PATHS}
 _TOP_FILES = {fmt.MANIFEST, fmt.REPORT, *_SPLIT_FILES}
 _SHARD_FILES = {fmt.SHARD_FILE, "lock.mdb"}  # LMDB's tools leave the second.
-_CLUTTER = {".DS_Store"}
+_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def replacement_path(pack: Path) -> Path:
@@ -22,7 +22,7 @@ def needs_replacing(dst: Path) -> bool:
     """Whether `dst` is a whole pack. Raises if it is one that must not be replaced."""
     pack = Path(os.path.realpath(dst))
     if pack.name and _backup_path(pack).is_dir() and not pack.exists():
-        _backup_path(pack).rename(pack)  # Killed between the two steps of `swap_in`.
+        rename_folder(_backup_path(pack), pack)  # Killed between the two steps of `swap_in`.
     if not (pack / fmt.MANIFEST).exists():
         return False
     try:
@@ -58,12 +58,12 @@ def swap_in(new: Path, pack: Path) -> None:
     require_only_a_pack(pack)  # Packing may have taken hours.
     old = _backup_path(pack)
     shutil.rmtree(old, ignore_errors=True)
-    pack.rename(old)
+    rename_folder(pack, old)
     try:
-        new.rename(pack)
+        rename_folder(new, pack)
     finally:
         if not pack.exists():
-            old.rename(pack)
+            rename_folder(old, pack)
     sync_directory(pack.parent)
     shutil.rmtree(old, ignore_errors=True)
 

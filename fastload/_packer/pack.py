@@ -33,6 +33,7 @@ from fastload._packer.spool import Spooling, spool
 from fastload._packer.summary import PackSummary, SplitSummary, summarise
 from fastload._packer.workspace import Workspace, check_destination, claim, plan_digest
 from fastload._platform.cores import core_share, usable_cores
+from fastload._platform.paths import is_inside, pack_path, with_slashes
 
 __all__ = ["PackSummary", "SplitSummary", "pack"]  # Old pickles name the summaries here.
 
@@ -127,7 +128,7 @@ def pack(
         fastload.pack(({"image": path, "caption": text} for path, text in pairs), "captions.lmdb")
     """
     started, progress = time.perf_counter(), progress or (lambda done, total: None)
-    destination = Path(dst).expanduser()
+    destination = pack_path(Path(dst).expanduser())
     if append and overwrite:
         raise ValueError("--append adds to a pack, and --overwrite replaces it. Pass only one.")
     if max_pixels not in ("auto", None):
@@ -140,7 +141,7 @@ def pack(
     options = ReadOptions(
         splits=splits,
         unlabelled=bool(unlabelled),
-        labels=tuple(map(os.path.expanduser, lists)),
+        labels=tuple(map(_given_path, lists)),
         name_column=None if name_column is None else str(name_column),
         label_column=None if label_column is None else str(label_column),
         split_column=None if split_column is None else str(split_column),
@@ -149,7 +150,7 @@ def pack(
         encoding=encoding,
         labels_from=labels_from,
         class_name=class_name,
-        masks=None if masks is None else os.path.expanduser(masks),  # noqa: PTH111
+        masks=None if masks is None else _given_path(masks),
         webdataset=webdataset,
     )
     replacing = overwrite and needs_replacing(destination)
@@ -276,6 +277,10 @@ class _Run:
         return _files(self._jobs) - _files([self._jobs[number] for number in left])
 
 
+def _given_path(path: str | os.PathLike[str]) -> str:
+    return with_slashes(os.path.expanduser(path))  # noqa: PTH111 (keeps the user's spelling)
+
+
 def _files(jobs: list[ShardJob]) -> int:
     return sum(len(job.positions) for job in jobs)
 
@@ -300,9 +305,9 @@ def _pillow_plan() -> str:
 
 def _check_apart(paths: list[str], dst: Path, replacing: bool) -> None:
     for src in paths:
-        if replacing and Path(src).resolve().is_relative_to(dst.resolve()):
+        if replacing and is_inside(os.path.realpath(src), os.path.realpath(dst)):
             raise ValueError(f"{src} is inside {dst}, which would be replaced. Choose another.")
-        if Path(os.path.realpath(dst)).is_relative_to(Path(src).resolve()):
+        if is_inside(os.path.realpath(dst), os.path.realpath(src)):
             raise ValueError(
                 f"{dst} is inside {src}, where it would be taken for a class or a split. "
                 "Choose a destination outside it."

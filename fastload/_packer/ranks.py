@@ -8,10 +8,8 @@ leader's status, where no earlier run can have put it. So the leader may safely 
 rank that never started.
 """
 
-import fcntl
 import json
 import os
-import socket
 import threading
 import time
 import uuid
@@ -23,6 +21,8 @@ from typing import Any, NamedTuple
 import psutil
 
 from fastload._packer.workspace import Workspace
+from fastload._platform import files
+from fastload._platform.processes import machine_id
 
 HEARTBEAT_SECONDS = 0.25
 SILENCE_SECONDS = 90.0  # NFS may show a stale file for 60 s.
@@ -64,7 +64,7 @@ class _Member:
         self._workspace, self._rank = workspace, rank
         self._token = uuid.uuid4().hex
         self._state: Status = {"token": self._token, "plan": f"{plan} {rank.of}", "beat": 0}
-        self._state |= {"machine": _machine(), "pid": os.getpid()}
+        self._state |= {"machine": machine_id(), "pid": os.getpid()}
         self._last_change: dict[str, tuple[int, float]] = {}
         self._error: Exception | None = None
         self._mutex = threading.Lock()
@@ -108,14 +108,15 @@ class _Member:
         self._state |= changes | {"beat": self._state["beat"] + 1}
         draft = self._workspace.state_folder / f"{self._token}.draft"
         draft.write_text(json.dumps(self._state))
-        draft.replace(self._file(self._rank.number))
+        files.replace(draft, self._file(self._rank.number))
 
     def _file(self, number: int) -> Path:
         return self._workspace.state_folder / f"{number}.rank"
 
     def _read(self, number: int) -> Status | None:
         try:
-            status: Status = json.loads(self._file(number).read_bytes())
+            with files.open_file(self._file(number)) as file:
+                status: Status = json.load(file)
         except (OSError, ValueError):
             return None
         return status
@@ -204,7 +205,7 @@ class Follower(_Member):
             return [], status["left"]
         if token != self._token:
             raise self._workspace.in_use()
-        self._locks.enter_context(self._workspace.lock("ranks", fcntl.LOCK_SH))
+        self._locks.enter_context(self._workspace.lock("ranks", shared=True))
         self._writes = True
         return status["left"][number :: self._rank.of], status["left"]
 
@@ -275,17 +276,9 @@ def follow(workspace: Workspace, rank: Rank, plan: str) -> Iterator[Follower]:
     follower.finish()
 
 
-def _machine() -> str:
-    """Identifies the host and PID namespace, within which a process id can be looked up."""
-    try:
-        return f"{socket.gethostname()} {psutil.boot_time()} {Path('/proc/self/ns/pid').readlink()}"
-    except OSError:
-        return uuid.uuid4().hex
-
-
 def _has_died(status: Status) -> bool:
     try:
-        on_this_machine = status["machine"] == _machine()
+        on_this_machine = status["machine"] == machine_id()
         return on_this_machine and psutil.Process(status["pid"]).status() == psutil.STATUS_ZOMBIE
     except psutil.Error as error:
         return isinstance(error, psutil.NoSuchProcess)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastload._pack import format as fmt
 from fastload._pack.btree import find_values
 from fastload._packer.convert import Record
+from fastload._platform.files import open_regular, sync_directory, sync_file, trim_mapped_file
 
 _COMMIT_BYTES = 16 << 20
 _PAGE = mmap.PAGESIZE
@@ -25,7 +26,7 @@ class ShardWriter:
     """Takes records in disk order. `flush` and then `finish` make the shard whole."""
 
     def __init__(self, directory: Path) -> None:
-        self._directory = directory
+        self._directory, self._path = directory, directory / fmt.SHARD_FILE
         self._rows: list[tuple[int, ...]] = []
         self._waiting: list[tuple[bytes, bytes]] = []
         self._bytes = self._written_bytes = _FIXED_BYTES
@@ -52,8 +53,8 @@ class ShardWriter:
 
     def finish(self) -> tuple[fmt.Shard, NDArray[np.void]]:
         """Wait for the disk. Gives the manifest's entry and the index rows, with `shard` at 0."""
-        with fmt.open_regular(self._directory / fmt.SHARD_FILE) as file:
-            os.fsync(file.fileno())
+        sync_file(self._path)
+        with open_regular(self._path) as file:
             places = find_values(file.fileno())
             size = os.fstat(file.fileno()).st_size
         sync_directory(self._directory)
@@ -68,33 +69,23 @@ class ShardWriter:
     def _commit(self) -> None:
         # Opened for each commit: the map grows with the data, and no failure leaves a handle.
         try:
-            with (
-                lmdb.open(
-                    os.fsencode(self._directory),
-                    map_size=2 * self._bytes + (1 << 20),
-                    lock=False,
-                    sync=False,
-                    mode=0o777,
-                    **LMDB_0_9,
-                ) as environment,
-                environment.begin(write=True) as transaction,
-            ):
-                transaction.cursor().putmulti(self._waiting, append=True)
+            with lmdb.open(
+                os.fsencode(self._path),
+                map_size=2 * self._bytes + (1 << 20),
+                subdir=False,
+                lock=False,
+                sync=False,
+                mode=0o777,
+                **LMDB_0_9,
+            ) as environment:
+                with environment.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(self._waiting, append=True)
+                size = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
         except lmdb.Error as error:
             raise OSError(f"Cannot write {self._directory}; is the disk full? {error}") from error
+        trim_mapped_file(self._path, size)
         self._waiting = []
         self._written_bytes = self._bytes
-
-
-def sync_directory(directory: Path) -> None:
-    """Make a directory's entries survive a power cut."""
-    fd = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    except OSError:
-        pass  # Some network file systems cannot, and need not.
-    finally:
-        os.close(fd)
 
 
 def _disk_bytes(record: Record) -> int:

@@ -5,7 +5,6 @@ settings, and a receipt for each job whose shards are on disk. It goes once the 
 """
 
 import base64
-import fcntl
 import hashlib
 import json
 import os
@@ -24,7 +23,8 @@ from fastload._packer.inputs.listing import SourceListing
 from fastload._packer.jobs import VALUE_ROW, Receipt, ShardJob, digest
 from fastload._packer.overwrite import replacement_path, require_only_a_pack, swap_in
 from fastload._packer.settings import PackSettings
-from fastload._packer.shard import sync_directory
+from fastload._platform import files
+from fastload._platform.paths import encode_name
 
 
 def check_destination(dst: Path, *, may_be_whole: bool = False) -> None:
@@ -49,8 +49,8 @@ def claim(workspace: "Workspace", plan: str, *, restart: bool, tidy: bool) -> It
     root = workspace.root
     existed = root.exists()
     workspace.state_folder.mkdir(parents=True, exist_ok=True)
-    with workspace.lock("lock", fcntl.LOCK_EX):
-        workspace.lock("ranks", fcntl.LOCK_EX).close()  # A rank may outlive its leader.
+    with workspace.lock("lock") as lock:
+        workspace.lock("ranks").close()  # A rank may outlive its leader.
         if workspace.replaces:
             (root / fmt.MANIFEST).unlink(missing_ok=True)  # An earlier run stopped before the swap.
         workspace.require_unchanged()  # Another packer may have finished in the meantime.
@@ -59,13 +59,17 @@ def claim(workspace: "Workspace", plan: str, *, restart: bool, tidy: bool) -> It
             yield
         except BaseException:
             if tidy and not workspace.has_receipts() and not workspace.is_whole():
+                files.close_before_moving_folder(lock)
                 with suppress(OSError):
                     workspace.remove(keep_directory=existed)
             raise
         if workspace.replaces:
+            files.close_before_moving_folder(lock)
             swap_in(root, workspace.replaces)
         _remove_state((workspace.replaces or root) / fmt.UNFINISHED)
-    with suppress(OSError):  # NFS keeps a deleted file for as long as it is open, as the lock was.
+    with suppress(
+        OSError
+    ):  # NFS and Windows keep a deleted file while it is open, as the lock was.
         ((workspace.replaces or root) / fmt.UNFINISHED).rmdir()
 
 
@@ -132,15 +136,15 @@ class Workspace:
         if found != (f"{plan} {self.number - 1}" if self.old else plan):
             return False
         if tidy:
-            with self.lock("lock", fcntl.LOCK_EX):
+            with self.lock("lock"):
                 _remove_state(self.state_folder)
         return True
 
-    def lock(self, name: str, kind: int) -> BinaryIO:
+    def lock(self, name: str, *, shared: bool = False) -> BinaryIO:
         """Take a lock, which lasts until the file is closed or the process dies."""
-        file = (self.state_folder / name).open("a+b")
+        file = files.open_file(self.state_folder / name, "a+b")
         try:
-            fcntl.flock(file, kind | fcntl.LOCK_NB)
+            files.lock(file.fileno(), shared=shared)
         except BlockingIOError:
             file.close()
             raise self.in_use() from None
@@ -171,7 +175,7 @@ class Workspace:
         self.write(path, plan.encode())
         for name in self._splits:
             self.directory(name).mkdir(parents=True, exist_ok=True)
-            sync_directory(self.directory(name).parent)
+            files.sync_directory(self.directory(name).parent)
 
     def write(self, path: Path, data: bytes | memoryview) -> fmt.FileCheck:
         """Write a file so that it is either whole or absent, even after a power cut."""
@@ -184,8 +188,8 @@ class Workspace:
             size = sum(map(file.write, pieces))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
-        sync_directory(path.parent)
+        files.replace(draft, path)
+        files.sync_directory(path.parent)
         return size
 
     def discard_append(self) -> None:
@@ -298,5 +302,5 @@ def plan_digest(source: SourceListing, settings: PackSettings) -> str:
         if split.fields or split.digest:
             plan.update(json.dumps([split.fields, split.digest]).encode())
         for name in () if split.is_converted else split.files:  # A stream's digest says more.
-            plan.update(os.fsencode(name) + b"\0")
+            plan.update(encode_name(name) + b"\0")
     return plan.hexdigest()

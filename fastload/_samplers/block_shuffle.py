@@ -12,8 +12,8 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Dataset, DistributedSampler, Subset
 
-from fastload._pack import format as fmt
 from fastload._pack.dataset import PackedDataset
+from fastload._platform.files import open_regular
 from fastload._samplers.block_order import BlockOrder, Stage
 
 _READ_BYTES = 4 << 20
@@ -157,7 +157,7 @@ class _ReadAhead(Thread):
         buffer = memoryview(bytearray(_READ_BYTES))
         for path, start, end in self._extents:
             # Damage is for the loader to report, with the sample that it touches.
-            with suppress(OSError), fmt.open_regular(path) as file:
+            with suppress(OSError), open_regular(path) as file:
                 file.seek(start)
                 for at in range(start, end, _READ_BYTES):
                     if self.cancelled.is_set():

@@ -5,6 +5,8 @@ A damaged file may be skipped. Skipping a file for a fault of the machine would 
 
 import errno
 
+from fastload._platform.files import error_number
+
 _REMEDIES = {
     errno.EMFILE: "Raise `ulimit -n` or use fewer threads",
     errno.ENFILE: "Close other programs' files",
@@ -22,7 +24,7 @@ _NO_MEMORY = ("out of memory", "Insufficient memory")
 
 def raise_if_machine_fault(error: Exception, path: str) -> None:
     """Raise an OSError that names `path` and the remedy, unless `error` may be the file's fault."""
-    number, cause = getattr(error, "errno", None), getattr(error, "strerror", None)
+    number, cause = error_number(error), getattr(error, "strerror", None)
     if isinstance(error, MemoryError) or str(error).startswith(_NO_MEMORY):
         number, cause = errno.ENOMEM, "Out of memory"
     if number in _REMEDIES:

@@ -5,6 +5,8 @@ from importlib import metadata
 
 import torch
 
+from fastload._platform.libraries import is_nvjpeg
+
 # NVIDIA's wheels for CUDA 13 and 12, then the copy that torchvision's wheels carry.
 _PACKAGES = ("nvidia-nvjpeg", "nvidia-nvjpeg-cu12", "torchvision")
 
@@ -15,7 +17,7 @@ def library_path() -> str:
     for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             for file in metadata.files(package) or ():
-                if file.name.startswith("libnvjpeg") and file.name.endswith(f".so.{major}"):
+                if is_nvjpeg(file.name, major):
                     return str(file.locate())
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib  # It searches conda and toolkits.

@@ -7,7 +7,6 @@ import contextlib
 import ctypes
 import hashlib
 import os
-import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 import torch
 
 from fastload import _core
+from fastload._platform.libraries import load_nvrtc
 
 _OPTIONS = (
     "--std=c++17",
@@ -65,14 +65,7 @@ def version() -> tuple[int, int]:
 
 @cache
 def _library() -> ctypes.CDLL:
-    name = f"libnvrtc.so.{str(torch.version.cuda).partition('.')[0]}"
-    # Torch's wheels keep it in a package of NVIDIA's. Elsewhere it is on the library path.
-    in_wheels = (each for entry in sys.path for each in Path(entry).glob(f"nvidia/*/lib/{name}"))
-    if (path := next(in_wheels, None)) is None:
-        return ctypes.CDLL(name)
-    for builtins in path.parent.glob("libnvrtc-builtins.so.*"):  # It looks for this by name alone.
-        ctypes.CDLL(str(builtins))
-    return ctypes.CDLL(str(path))
+    return load_nvrtc(str(torch.version.cuda).partition(".")[0])
 
 
 def _target(capability: tuple[int, int]) -> str:

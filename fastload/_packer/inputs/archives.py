@@ -22,6 +22,8 @@ from fastload._pack.report import Finding
 from fastload._packer.inputs import tar
 from fastload._packer.inputs.scan import check_size
 from fastload._packer.inputs.scratch import Scratch
+from fastload._platform.files import open_descriptor, read_at
+from fastload._platform.paths import long_form
 from fastload._storage.faults import raise_if_machine_fault
 
 MAX_NESTING = 3  # Archives within archives, counting the outermost.
@@ -92,7 +94,7 @@ class ArchiveReader:
 
     def __init__(self, path: str, scratch: Scratch, findings: list[Finding]) -> None:
         self.path, self._scratch, self._findings = path, scratch, findings
-        self.place = Place(path, 0, Path(path).stat().st_size)
+        self.place = Place(path, 0, Path(long_form(path)).stat().st_size)
         # The files of the outermost tar whose names come again, as WebDataset's keys may.
         self.replaced: list[tuple[str, Place]] = []
         self.repeats: list[Finding] = []  # Notes on all such names, for when they mean a loss.
@@ -232,7 +234,7 @@ class _Window(io.RawIOBase):
 
     def __init__(self, place: Place) -> None:
         self._place, self._at = place, 0
-        self._fd = os.open(place.file, os.O_RDONLY) if isinstance(place.file, str) else None
+        self._fd = open_descriptor(place.file) if isinstance(place.file, str) else None
 
     def readable(self) -> bool:
         return True
@@ -253,7 +255,7 @@ class _Window(io.RawIOBase):
         if (length := left if size < 0 else min(size, left)) <= 0:
             return b""
         at = start + self._at
-        data = _read(file, at, length) if self._fd is None else os.pread(self._fd, length, at)
+        data = _read(file, at, length) if self._fd is None else read_at(self._fd, length, at)
         self._at += len(data)
         return data
 
@@ -278,9 +280,9 @@ def _is_plain_tar(file: IO[bytes]) -> bool:
 def _read(file: str | Scratch, offset: int, length: int) -> bytes:
     if not isinstance(file, str):
         return file.read(offset, length)
-    fd = os.open(file, os.O_RDONLY)
+    fd = open_descriptor(file)
     try:
-        return os.pread(fd, length, offset)
+        return read_at(fd, length, offset)
     finally:
         os.close(fd)
 

@@ -17,6 +17,8 @@ from fastload._pack.btree import find_values
 from fastload._pack.files import read_range
 from fastload._packer.inputs.listing import SourceListing, SourceSplit
 from fastload._packer.inputs.scan import check_size
+from fastload._platform.files import open_regular, read_at
+from fastload._platform.paths import decode_name
 
 # The numbers of Datum's fields, and protobuf's wire types.
 _NUMBERS = {1: "channels", 2: "height", 3: "width", 5: "label", 7: "encoded"}
@@ -103,7 +105,7 @@ class Database:
     def __init__(self, file: str) -> None:
         self.file = file
         try:
-            with fmt.open_regular(file) as opened:
+            with open_regular(file) as opened:
                 places = find_values(opened.fileno())
         except ValueError as error:
             raise ValueError(f"Cannot read the Caffe database {file}: {error}.") from None
@@ -111,13 +113,13 @@ class Database:
             raise ValueError(f"The Caffe database {file} is empty.")
         keys = sorted(places)
         binary = any(b"\0" in key for key in keys)  # A zero byte ends a name in paths.bin.
-        self.names = [key.hex() if binary else os.fsdecode(key) for key in keys]
+        self.names = [key.hex() if binary else decode_name(key) for key in keys]
         self._places = np.array([places[key] for key in keys], np.int64)
 
     def read_labels(self) -> NDArray[np.int32]:
         """Every entry's label. An unreadable one has none, and `load` says why."""
         labels = np.full(len(self.names), fmt.NO_LABEL, np.int32)
-        with fmt.open_regular(self.file) as file:
+        with open_regular(self.file) as file:
             for position in np.argsort(self._places[:, 0]).tolist():
                 with suppress(ValueError):
                     labels[position] = self._parse(file.fileno(), position).label
@@ -129,7 +131,7 @@ class Database:
 
     def load(self, position: int) -> bytes | NDArray[np.uint8]:
         """An entry's image file, or its RGB pixels."""
-        with fmt.open_regular(self.file) as file:
+        with open_regular(self.file) as file:
             datum = self._parse(file.fileno(), position)
             start, length = datum.data
             check_size(length)
@@ -148,4 +150,4 @@ class Database:
         offset, size = self._places[position].tolist()
         if offset + size > os.fstat(fd).st_size:
             raise ValueError("the database is cut short")
-        return parse_datum(lambda start, length: os.pread(fd, length, offset + start), size)
+        return parse_datum(lambda start, length: read_at(fd, length, offset + start), size)

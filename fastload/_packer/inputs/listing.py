@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastload._pack import format as fmt
 from fastload._pack.report import Finding
+from fastload._platform.paths import is_allowed_name
 
 MAX_FILE_BYTES = 1 << 30
 MAX_FIELDS = 1024
@@ -70,7 +71,8 @@ class SourceListing:
 def check_split_name(name: str) -> str:
     """Refuse a name from a user's file that could not be a folder beside the pack's own files."""
     is_ours = name in (fmt.MANIFEST, fmt.REPORT) or fmt.LATER_REPORT.fullmatch(name)
-    if is_ours or not fmt.can_name_a_split(name) or "\\" in name or len(name) > 60:
+    is_allowed = fmt.can_name_a_split(name) and is_allowed_name(name) and "\\" not in name
+    if is_ours or not is_allowed or len(name) > 60:
         raise ValueError(f"{name[:80]!r} cannot name a split, which becomes a folder. Rename it.")
     return name
 

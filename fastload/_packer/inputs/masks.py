@@ -16,6 +16,7 @@ from fastload._pack.values import Array
 from fastload._packer.inputs.listing import Value
 from fastload._packer.inputs.scan import Tree
 from fastload._packer.inputs.split_names import split_word
+from fastload._platform.paths import is_inside, with_slashes
 
 _GAPS = re.compile(r"[-_. ]")
 
@@ -42,8 +43,10 @@ class MaskFolder:
     def hide_in(self, root: str) -> None:
         """Keep the masks from being taken for a class or a split under `root`."""
         if folder := self._find(root):
-            inside = os.path.relpath(os.path.realpath(folder), os.path.realpath(root))
-            self._tree.left_out.update({folder, f"{root}{inside}/"})
+            self._tree.left_out.add(folder)
+            real, top = os.path.realpath(folder), os.path.realpath(root)
+            if is_inside(real, top):
+                self._tree.left_out.add(f"{root}{with_slashes(os.path.relpath(real, top))}/")
 
     def pair(
         self, split: str, root: str, files: list[str], images: dict[str, list[str]]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from fastload._pack.report import Finding
 from fastload._packer.inputs.listing import MAX_FILE_BYTES, Store
+from fastload._platform.files import identity_of, open_descriptor
+from fastload._platform.paths import long_form
 from fastload._storage.faults import raise_if_machine_fault
 
 # torchvision.datasets.folder.IMG_EXTENSIONS, repeated because importing it loads torch.
@@ -29,16 +31,16 @@ class Tree:
         """The names of a folder's subfolders, and of its other entries."""
         folders: list[str] = []
         files: list[str] = []
-        with os.scandir(folder) as entries:
+        with os.scandir(long_form(folder)) as entries:
             for entry in entries:
                 (folders if _is_folder(entry) else files).append(entry.name)
         return folders, files
 
     def is_folder(self, path: str) -> bool:
-        return Path(path).is_dir()
+        return Path(long_form(path)).is_dir()
 
     def is_file(self, path: str) -> bool:
-        return Path(path).is_file()
+        return Path(long_form(path)).is_file()
 
     def read(self, path: str) -> bytes:
         """A file's contents."""
@@ -96,14 +98,13 @@ class Tree:
             waiting += [(f"{folder}{name}/", [*ancestors, identity]) for name in folders]
 
     def _identity(self, folder: str) -> object:
-        status = Path(folder).stat()
-        return status.st_dev, status.st_ino
+        return identity_of(folder)
 
 
 def read_file(path: str) -> bytes:
     """The contents of a regular file that is within the limit of size."""
     # Fewer system calls than `open` makes: each one gives up the GIL and waits for it.
-    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe must not block.
+    fd = open_descriptor(path)
     try:
         status = os.fstat(fd)
         if not stat.S_ISREG(status.st_mode):

@@ -1,11 +1,12 @@
 """A nameless file for data that can be read only in order, but is packed in shuffled order."""
 
-import os
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
+
+from fastload._platform.files import read_at, write_at
 
 
 class Scratch:
@@ -24,8 +25,8 @@ class Scratch:
         start = self._size
         for piece in pieces:
             try:
-                self._size += self._file.write(piece)
-                self._file.flush()
+                write_at(self._file.fileno(), piece, self._size)
+                self._size += len(piece)
             except OSError as error:
                 where = f"in the temporary copy beside {self._destination}"
                 raise OSError(error.errno, f"{error.strerror} {where}") from error
@@ -34,7 +35,7 @@ class Scratch:
     def read(self, offset: int, length: int) -> bytes:
         """Safe on many threads."""
         assert self._file
-        return os.pread(self._file.fileno(), length, offset)
+        return read_at(self._file.fileno(), length, offset)
 
     def close(self) -> None:
         if self._file:

@@ -24,6 +24,7 @@ from fastload._packer.inputs.stream import Stream, read_dataset
 from fastload._packer.inputs.unpacked import is_unpacked, read_unpacked
 from fastload._packer.inputs.unpacked_archives import note_unpacked
 from fastload._packer.inputs.webdataset import is_webdataset, read_webdataset
+from fastload._platform.paths import long_form, with_slashes
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_SHARDS = 1 << 20
@@ -37,11 +38,11 @@ def source_paths(src: Any) -> list[str]:
         paths = [path for each in src for path in source_paths(each)]
     elif isinstance(src, str | os.PathLike):
         # Not a Path: samples keep the spelling that ImageFolder would give them.
-        paths = _expand(os.path.expanduser(src))  # noqa: PTH111
+        paths = list(map(with_slashes, _expand(os.path.expanduser(src))))  # noqa: PTH111
     else:
         return []
     for path in paths:
-        if not path or not Path(path).exists():
+        if not path or not Path(long_form(path)).exists():
             raise FileNotFoundError(f"The source {path} does not exist.")
         if Path(path, fmt.MANIFEST).exists() and Path(path, fmt.REPORT).exists():
             raise ValueError(
@@ -53,7 +54,10 @@ def source_paths(src: Any) -> list[str]:
                 f"{path} is not a tar, a zip or parquet, as each of several sources must be."
             )
         if not (
-            is_shard or Path(path).is_dir() or database_file(path) or path.lower().endswith(_LISTS)
+            is_shard
+            or Tree().is_folder(path)
+            or database_file(path)
+            or path.lower().endswith(_LISTS)
         ):
             raise NotADirectoryError(
                 f"{path} is a file, but not a .tar, .tar.gz, .tar.bz2, .tar.xz, .zip, .parquet or "
@@ -74,7 +78,7 @@ def open_source(
     if file := database_file(first):
         options.allow_only("a Caffe database, which has its labels", "splits", "unlabelled")
         return read_database(root, file)
-    if Path(first).is_dir():
+    if Tree().is_folder(first):
         return _read_folder(root, options, scratch)
     if first.lower().endswith(_LISTS):
         return _read_beside(first, options)
@@ -146,7 +150,7 @@ def _read_beside(path: str, options: ReadOptions) -> SourceListing:
     """A label file as the source: its images lie in its folder, or above annotations/."""
     folder = path[: path.rfind("/") + 1] or "./"
     if Path(folder).resolve().name.lower() == "annotations":
-        folder = os.path.normpath(folder + "..") + "/"
+        folder = with_slashes(os.path.normpath(folder + "..")) + "/"
     options = replace(options, labels=[path, *options.labels])
     return FolderReader(Tree(), folder, options).read(only_listed=True)
 

@@ -21,6 +21,7 @@ from fastload._packer.inputs.scan import EXTENSIONS, Tree
 from fastload._packer.inputs.split_folders import guess_splits, note_possible_splits, split_root
 from fastload._packer.inputs.split_names import is_for_evaluation
 from fastload._packer.inputs.table import Row
+from fastload._platform.paths import with_slashes
 
 # Label files that are read unasked: Hugging Face's and Roboflow's.
 _KNOWN_LISTS = (*METADATA_FILES, "_annotations.coco.json", "_classes.csv")
@@ -30,7 +31,7 @@ def read_source(
     src: str, *, splits: bool | None, unlabelled: bool, labels: Sequence[str] = ()
 ) -> SourceListing:
     """Scan plain folders, or a Caffe database, and read no label file but those in `labels`."""
-    root = src if src.endswith("/") else src + "/"
+    root = with_slashes(src).removesuffix("/") + "/"
     if file := database_file(src):
         return read_database(root, file)
     return FolderReader(Tree(), root, ReadOptions(splits, unlabelled, labels)).read(

@@ -4,10 +4,11 @@
 every header in memory, and takes as long over one as a core takes over a small image.
 """
 
-import os
 import zlib
 from collections.abc import Iterator
 from typing import IO, NamedTuple
+
+from fastload._platform.paths import decode_name
 
 BLOCK = 512
 _MAX_EXTENDED_BYTES = 1 << 20
@@ -72,8 +73,8 @@ def _entry(header: bytes, extended: dict[bytes, bytes], at: int, size: int) -> E
         kind = "file"
     elif flag in _LINKS:
         kind = "hard link" if flag == b"1" else "link"
-        target = os.fsdecode(extended.get(b"linkpath", _text(header[157:257])))
-    return Entry(os.fsdecode(name), kind, at, size, target)
+        target = decode_name(extended.get(b"linkpath", _text(header[157:257])))
+    return Entry(decode_name(name), kind, at, size, target)
 
 
 def _checked_size(header: bytes, at: int) -> int:

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from fastload._packer.inputs.masks import mask_from_file
 from fastload._packer.inputs.options import ReadOptions
 from fastload._packer.inputs.scan import Tree, read_file
 from fastload._packer.inputs.stream import Sample, Stream
+from fastload._platform.paths import leads_out
 
 
 def is_unpacked(root: str) -> bool:
@@ -104,6 +105,6 @@ def _value(folder: str, value: Any) -> Any:
 
 
 def _inside(folder: str, name: str) -> str:
-    if name.startswith("/") or ".." in PurePosixPath(name).parts:
+    if leads_out(name):
         raise ValueError(f"{name!r} leads out of the folder")
     return folder + name
