@@ -13,6 +13,7 @@ from fastload._storage.urls import Url
 
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
+_MOST_PARTS = 9999  # S3 takes 10,000.
 
 
 class Entry(NamedTuple):
@@ -31,6 +32,7 @@ class Client:
         self._url, self._options = url, options
         self._stores: dict[bool, Any] = {}
         self._opening = threading.Lock()
+        self._uploads: dict[Url, Any] = {}
 
     def read(self, url: Url, span: tuple[int, int] | None) -> Any:
         store, began = self._store(), time.monotonic()
@@ -67,9 +69,32 @@ class Client:
                 url.key,
                 data,
                 mode="create" if only_if_new else "overwrite",
-                chunk_size=_PART_BYTES,
+                chunk_size=_part_bytes(data.stat().st_size if isinstance(data, Path) else 0),
                 max_concurrency=_PARTS_AT_ONCE,
             )
+
+    def begin_upload(self, url: Url, size: int) -> None:
+        store = self._store(uploads=True)
+        from obstore import open_writer
+
+        self._uploads[url] = open_writer(
+            store, url.key, buffer_size=_part_bytes(size), max_concurrency=_PARTS_AT_ONCE
+        )
+
+    def continue_upload(self, url: Url, data: bytes) -> None:
+        with self._explaining("write", url):
+            self._uploads[url].write(data)
+
+    def end_upload(self, url: Url, is_whole: bool) -> None:
+        upload = self._uploads.pop(url)
+        if is_whole:
+            with self._explaining("write", url):
+                upload.close()
+
+    def copy(self, url: Url, target: Url) -> None:
+        store = self._store(uploads=True)
+        with self._explaining("write", target):
+            store.copy(url.key, target.key)
 
     def delete(self, url: Url) -> None:
         store = self._store()
@@ -114,6 +139,10 @@ class Client:
                 ours.__context__ = (
                     None  # Even hidden, it would carry credentials to error trackers.
                 )
+
+
+def _part_bytes(size: int) -> int:
+    return max(_PART_BYTES, size // _MOST_PARTS)
 
 
 def _entry(meta: Mapping[str, Any], folder: Url) -> Entry:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
@@ -80,6 +80,21 @@ class Store:
         if isinstance(data, Path):
             data.stat()  # A missing local file must not pass for a missing key.
         self._call("put", self.url / name, data, only_if_new)
+
+    def put_pieces(self, name: str, pieces: Iterable[bytes], size: int) -> None:
+        """Upload `size` bytes as they come. If `pieces` raises, no object appears."""
+        url, is_whole = self.url / name, False
+        self._call("begin_upload", url, size)
+        try:
+            for piece in pieces:
+                self._call("continue_upload", url, piece)
+            is_whole = True
+        finally:
+            self._call("end_upload", url, is_whole)
+
+    def copy(self, name: str, target: str) -> None:
+        """Have the server copy an object. S3 copies at most 5 GB."""
+        self._call("copy", self.url / name, self.url / target)
 
     def delete(self, name: str) -> None:
         """Remove an object, if it is there."""
