@@ -31,7 +31,16 @@ _old_names.install()
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fastload' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    found = getattr(import_module(_HOMES[name]), name)
+    # A spawned worker imports the user's script, and so FastLoader, but needs no engine. Any other
+    # process imports them now, and not in the middle of training.
+    if name in ("FastLoader", "patch") and _is_main_process():
+        import_module("fastload._engines").import_engines()
+    return found
+
+
+def _is_main_process() -> bool:
+    return bool(import_module("multiprocessing").current_process().name == "MainProcess")
 
 
 def __dir__() -> list[str]:

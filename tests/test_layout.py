@@ -11,7 +11,7 @@ import fastload
 PACKAGE = Path(fastload.__file__).parent
 
 # Any folder may import these.
-SHARED = {"_patches", "_torch_private", "_platform", "_core", "_errors", "_old_names"}
+SHARED = {"_patches", "_torch_private", "_platform", "_core", "_errors", "_old_names", "_startup"}
 BELOW_ENGINES = {
     *("_epoch", "_stats", "_memory", "_device", "_recipe", "_lazy"),
     *("_sources", "_samplers", "_packer", "_pack", "_storage"),

@@ -3,12 +3,15 @@
 Commands import their work inside the function, so that `--help` never waits for torch.
 """
 
+import sys
+
 import typer
 
 from fastload._cli.bench import bench
 from fastload._cli.doctor import doctor
 from fastload._cli.info import info
 from fastload._cli.pack import pack
+from fastload._cli.run import run
 from fastload._cli.unpack import unpack
 from fastload._cli.verify import verify
 
@@ -32,10 +35,12 @@ def _fastload() -> None:
 
 
 # The commands, in the order that --help lists them.
+app.command(context_settings={"allow_interspersed_args": False})(run)
 for command in (pack, unpack, info, verify, bench, doctor):
     app.command()(command)
 
 
 def main() -> None:
     """Run the `fastload` command."""
-    app(prog_name="fastload")
+    # On Windows, wildcards are ours to expand. A script's own must reach it as they were typed.
+    app(prog_name="fastload", windows_expand_args=sys.argv[1:2] != ["run"])

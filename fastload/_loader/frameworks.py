@@ -1,39 +1,48 @@
 """Makes frameworks that build their own DataLoader build a FastLoader."""
 
-import functools
-import sys
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
-from fastload._epoch.position import PositionTracker
 from fastload._loader.loader import FastLoader
-
-_KEYWORDS = ("device", "dtype", "memory_format", "decode", "on_error", "engine", "exact")
-# accelerate's functions that rebuild a loader, and the modules that import them by name.
-_REBUILDERS = ("prepare_data_loader", "skip_first_batches")
-_REBUILDERS_HOMES = (
-    "accelerate",
-    "accelerate.accelerator",
-    "accelerate.data_loader",
-    "transformers.trainer",
-)
+from fastload._loader.replacement import replace_as_environment_says
+from fastload._loader.wrappers import watch_frameworks
+from fastload._startup import variables
 
 # A module, one of its names, and what that name should stand for.
 _Change = tuple[Any, str, Any]
 
 
-def patch() -> AbstractContextManager[object]:
-    """Make accelerate, the transformers Trainer and timm's `create_loader` build FastLoaders.
+def patch(
+    *,
+    everywhere: bool = False,
+    exact: bool = False,
+    decode: Literal["cpu", "cuda", "dali", "nvjpeg"] = "cpu",
+    on_error: Literal["raise", "skip"] = "raise",
+) -> AbstractContextManager[object]:
+    """Make code that builds its own DataLoader build a FastLoader.
 
-    It takes effect at once, and imports accelerate and timm if they are installed. Used in a
-    `with` statement it ends with the block; loaders built meanwhile stay FastLoaders.
-    `torch.utils.data.DataLoader` itself is left alone.
+    It takes effect at once. Used in a `with` statement it ends with the block; loaders built
+    meanwhile stay FastLoaders.
+
+        fastload.patch()  # accelerate, the transformers Trainer and timm's create_loader
+        fastload.patch(everywhere=True, exact=True)  # as `fastload run --exact` does
+
+    Args:
+        everywhere: False changes only accelerate and timm, and imports them if they are installed.
+            True replaces `torch.utils.data.DataLoader` itself, in every module, in its subclasses
+            and in the processes that this one starts, and prints a summary at exit.
+        exact, decode, on_error: FastLoader's keywords, for all loaders. They need `everywhere`.
     """
+    if everywhere:
+        return _patch_everywhere(variables(exact=exact, decode=decode, on_error=on_error))
+    if (exact, decode, on_error) != (False, "cpu", "raise"):
+        raise ValueError("patch() takes exact, decode and on_error only with everywhere=True")
     undo = ExitStack()
     for module, name, replacement in [*_accelerate_changes(), *_timm_changes()]:
         undo.callback(setattr, module, name, getattr(module, name))
@@ -41,32 +50,23 @@ def patch() -> AbstractContextManager[object]:
     return undo
 
 
+def _patch_everywhere(added: dict[str, str]) -> ExitStack:
+    undo = ExitStack()
+    for name, value in added.items():
+        if name in os.environ:
+            undo.callback(os.environ.__setitem__, name, os.environ[name])
+        else:
+            undo.callback(os.environ.pop, name, None)
+        os.environ[name] = value
+    undo.enter_context(replace_as_environment_says())
+    return undo
+
+
 def _accelerate_changes() -> Iterator[_Change]:
     """The Trainer needs no more: it passes each of its loaders through accelerate."""
-    if find_spec("accelerate") is None:
-        return
-    yield import_module("accelerate.data_loader"), "DataLoader", FastLoader
-    for module in filter(None, map(sys.modules.get, _REBUILDERS_HOMES)):
-        for name in _REBUILDERS:
-            if name in vars(module):
-                yield module, name, _completing(getattr(module, name))
-
-
-def _completing(rebuild: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(rebuild)
-    def rebuild_completely(dataloader: Any, *arguments: Any, **options: Any) -> Any:
-        rebuilt = rebuild(dataloader, *arguments, **options)
-        old, new = (getattr(each, "base_dataloader", each) for each in (dataloader, rebuilt))
-        if isinstance(old, FastLoader) and isinstance(new, FastLoader):
-            for keyword in _KEYWORDS:
-                setattr(new, keyword, getattr(old, keyword))
-        if isinstance(new, FastLoader) and hasattr(rebuilt, "_update_state_dict"):
-            # It would save a whole state before every batch, at several times a tiny batch's cost.
-            tracker = PositionTracker(new, new._progress)
-            rebuilt._update_state_dict, rebuilt.state_dict = tracker.move, tracker.state_dict
-        return rebuilt
-
-    return rebuild_completely
+    if find_spec("accelerate") is not None:
+        yield import_module("accelerate.data_loader"), "DataLoader", FastLoader
+        watch_frameworks()
 
 
 def _timm_changes() -> Iterator[_Change]:

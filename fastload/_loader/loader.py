@@ -15,6 +15,7 @@ from fastload._device.placement import Placement
 from fastload._engines import Engines, candidates, decodes_on_gpu
 from fastload._engines.base.contract import Order, Request
 from fastload._epoch.progress import Progress
+from fastload._loader import summary
 from fastload._loader.iterator import LoaderIterator, OpenEpoch
 from fastload._loader.plan import Plan, make_plan
 from fastload._patches.own_code import is_library_own
@@ -24,6 +25,12 @@ from fastload._stats.meter import Meter
 from fastload._stats.report import Stats
 
 T_co = TypeVar("T_co", covariant=True)
+
+# The keywords that DataLoader lacks.
+DEFAULTS = {
+    **dict.fromkeys(("device", "dtype", "memory_format")),
+    **{"decode": "cpu", "on_error": "raise", "engine": "auto", "exact": False},
+}
 
 
 class _AutoWorkers(int):
@@ -113,9 +120,7 @@ class FastLoader(DataLoader[T_co]):
         self.on_error = on_error
         self.engine = engine
         self.exact = exact
-        self._meter = Meter()
-        self._stopwatch = LoopTimer()
-        self._progress = Progress(self)
+        self._set_up()
         # What cannot work should fail here, not an hour later.
         if engine != "auto" or decode != "cpu":
             self.explain()
@@ -150,36 +155,53 @@ class FastLoader(DataLoader[T_co]):
         return vars(self) | {"_iterator": None}
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return LoaderIterator(self._open, self._progress, self._stopwatch)
+        return LoaderIterator(partial(_open, self), self._progress, self._stopwatch)
 
     @cached_property
     def _fastload_engines(self) -> Engines:
         """Made at first use, since older pickles lack it. `__setstate__` would break accelerate."""
         return Engines()
 
-    def _open(self) -> OpenEpoch:
-        # Planned each time, since people change transforms and samples between epochs.
-        plan, request = _plan(self)
-        _prepare_device(self, request.placement)
-        placement = request.placement.fixed()
-        pinned = placement.on_gpu or (self.pin_memory and can_pin())
-        request = replace(request, placement=placement, pinned=pinned)
-        self._meter.begin_epoch(plan.engine, self.num_workers)
-        with self._progress.opening(self) as indices, placement.guard():
-            order = None if indices is None else Order.of(indices)
-            batches = self._fastload_engines[plan.engine].open(request, order)
-        return OpenEpoch(batches, indices, placement.device, self.batch_size)
+    def _keywords(self) -> Any:
+        """What has the keywords of `DEFAULTS` as its attributes."""
+        return self
+
+    def _set_up(self) -> None:
+        from fastload._loader.wrappers import watch_frameworks  # It imports this module.
+
+        self._meter = Meter()
+        self._stopwatch = LoopTimer()
+        self._progress = Progress(self)
+        summary.note_built(self._stopwatch)
+        watch_frameworks()
+
+
+def _open(loader: FastLoader[Any]) -> OpenEpoch:
+    # Planned each time, since people change transforms and samples between epochs.
+    plan, request = _plan(loader)
+    _prepare_device(loader, request.placement)
+    placement = request.placement.fixed()
+    pinned = placement.on_gpu or (loader.pin_memory and can_pin())
+    request = replace(request, placement=placement, pinned=pinned)
+    loader._meter.begin_epoch(plan.engine, loader.num_workers)
+    summary.note_epoch(loader, loader._stopwatch, plan)
+    with loader._progress.opening(loader) as indices, placement.guard():
+        order = None if indices is None else Order.of(indices)
+        batches = loader._fastload_engines[plan.engine].open(request, order)
+    return OpenEpoch(batches, indices, placement.device, loader.batch_size)
 
 
 def _candidates(loader: FastLoader[Any]) -> tuple[str, ...]:
-    return candidates(loader.engine, loader.decode, loader.exact)
+    asked = loader._keywords()
+    return candidates(asked.engine, asked.decode, asked.exact)
 
 
 def _placement_of(loader: FastLoader[Any]) -> Placement:
-    if loader.on_error not in ("raise", "skip"):
-        raise ValueError(f"on_error must be 'raise' or 'skip', not {loader.on_error!r}")
-    on_gpu = decodes_on_gpu(_candidates(loader)[0]) and loader.device is None
-    return Placement.of("cuda" if on_gpu else loader.device, loader.dtype, loader.memory_format)
+    asked = loader._keywords()
+    if asked.on_error not in ("raise", "skip"):
+        raise ValueError(f"on_error must be 'raise' or 'skip', not {asked.on_error!r}")
+    on_gpu = decodes_on_gpu(_candidates(loader)[0]) and asked.device is None
+    return Placement.of("cuda" if on_gpu else asked.device, asked.dtype, asked.memory_format)
 
 
 def _prepare_device(loader: FastLoader[Any], placement: Placement) -> None:
@@ -199,11 +221,11 @@ def _plan(loader: FastLoader[Any]) -> tuple[Plan, Request]:
         _placement_of(loader),
         loader._meter,
         is_named=len(names) == 1,
-        skips_errors=loader.on_error == "skip",
+        skips_errors=loader._keywords().on_error == "skip",
         timeout=loader.timeout,
         custom_collate=None if collate is default_collate and is_library_own(collate) else collate,
         threads=loader.num_workers or core_share(),
         adapts_threads=loader.num_workers == 0 or isinstance(loader.num_workers, _AutoWorkers),
-        is_exact=loader.exact,
+        is_exact=loader._keywords().exact,
     )
     return make_plan(loader._fastload_engines, names, request), request

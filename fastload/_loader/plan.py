@@ -1,16 +1,10 @@
 """Chooses the engine for a loader, and says why. It loads no sample and changes nothing."""
 
-import multiprocessing
 from dataclasses import dataclass, field, replace
 
-from fastload._engines import Engines, decodes_on_gpu, import_engines
+from fastload._engines import Engines, decodes_on_gpu
 from fastload._engines.base.contract import Request
 from fastload._errors import Altered, Unsupported
-
-# A spawned worker imports the user's script, and so this module, but needs no engine. Any other
-# process imports them now, and not in the middle of training.
-if multiprocessing.current_process().name == "MainProcess":
-    import_engines()
 
 
 @dataclass(frozen=True)
@@ -24,6 +18,13 @@ class Plan:
     # Whether the loader's settings may start workers, and may have their batches pinned.
     _has_workers: bool = field(default=False, compare=False, repr=False)
     _pins: bool = field(default=False, compare=False, repr=False)
+
+    @property
+    def _route(self) -> str:
+        if self.engine not in ("workers", "inline"):
+            return f"compiled, on the {self.engine} engine"
+        how = "deferred pixels" if self._defers_pixels else "as written"
+        return f"{how}, on the {self.engine} engine ({self.reason})"
 
     def __str__(self) -> str:
         lines = [f"engine: {self.engine}", f"reason: {self.reason}"]

@@ -13,6 +13,9 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, default_collate
 
+# Torch's own class, also after `fastload run` has replaced it in torch's modules.
+StockLoader = DataLoader
+
 _UTILS = "torch.utils.data._utils"
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import random
 
@@ -13,8 +14,9 @@ from support.toy_data import DrawingStream, Filled, seed_everything
 accelerate = pytest.importorskip("accelerate")
 
 
-def test_prepare_keeps_the_engine_and_the_keywords(photos):
-    with fastload.patch():
+@pytest.mark.parametrize("context", [fastload.patch, contextlib.nullcontext])
+def test_prepare_keeps_the_engine_and_the_keywords(photos, context):
+    with context():
         accelerator = accelerate.Accelerator(cpu=True)
         loader = accelerator.prepare(FastLoader(photos, 4, dtype=torch.float64, on_error="skip"))
         rest = accelerator.skip_first_batches(loader, 3)
@@ -26,6 +28,22 @@ def test_prepare_keeps_the_engine_and_the_keywords(photos):
         "native",
         "skip",
     )
+
+
+def test_without_the_patch_a_dataloader_stays_one(photos):
+    FastLoader(photos)
+    assert (
+        type(accelerate.Accelerator(cpu=True).prepare(DataLoader(photos)).base_dataloader)
+        is DataLoader
+    )
+
+
+def test_what_a_stateful_loader_loses_is_named(photos):
+    pytest.importorskip("torchdata")
+    with pytest.warns(UserWarning, match="StatefulDataLoader of this FastLoader, which loses"):
+        accelerate.data_loader.prepare_data_loader(
+            FastLoader(photos), None, 1, 0, use_stateful_dataloader=True
+        )
 
 
 @pytest.mark.parametrize("rank", [0, 1])

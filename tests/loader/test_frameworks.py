@@ -10,6 +10,7 @@ def test_the_patch_ends_with_its_block_and_leaves_torch_alone():
     accelerate = pytest.importorskip("accelerate")
     timm_loader = pytest.importorskip("timm.data.loader")
     modules = [accelerate, accelerate.data_loader, accelerate.accelerator, timm_loader]
+    FastLoader([])  # From now on accelerate keeps a FastLoader whole, patch or no patch.
     before = [dict(vars(module)) for module in modules]
     with fastload.patch():
         with fastload.patch():

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import Subset
 from torchvision import transforms
 
 from fastload._diagnose.bench.factory import load_dataset
@@ -18,6 +18,7 @@ from fastload._diagnose.measure.sample import training_split
 from fastload._engines.gpu.checks import DECODERS
 from fastload._loader.loader import FastLoader
 from fastload._pack.dataset import PackedDataset
+from fastload._torch_private import StockLoader
 
 PIPELINE = "RandomResizedCrop(224), RandomHorizontalFlip, ToTensor, Normalize"
 
@@ -93,7 +94,7 @@ def compare_on_folder(workload: Workload) -> Comparison:
     comparison = _pair("folder", workload.facts, workload.originals, "original files")
     comparison.contenders |= {
         "stock_resized": Contender(
-            DataLoader, workload.resized, "DataLoader, the pack's JPEGs as files"
+            StockLoader, workload.resized, "DataLoader, the pack's JPEGs as files"
         ),
         "fastload_pack": Contender(FastLoader, workload.packed, "FastLoader, the pack"),
     }
@@ -138,7 +139,7 @@ def compare_on_dataset(name: str, max_images: int, *, cold: bool) -> Comparison:
 def _pair(kind: str, facts: DataFacts, dataset: Any, words: str, **keywords: Any) -> Comparison:
     """DataLoader and FastLoader on the same dataset."""
     contenders = {
-        f"stock_{kind}": Contender(DataLoader, dataset, f"DataLoader, {words}", keywords),
+        f"stock_{kind}": Contender(StockLoader, dataset, f"DataLoader, {words}", keywords),
         f"fastload_{kind}": Contender(FastLoader, dataset, f"FastLoader, {words}", keywords),
     }
     return Comparison(kind, facts, contenders, {kind: (f"fastload_{kind}", f"stock_{kind}")})

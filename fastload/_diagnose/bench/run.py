@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
 
 from fastload._diagnose.bench.comparison import (
     PIPELINE,
@@ -28,6 +27,7 @@ from fastload._diagnose.measure.sample import MOST_BYTES, check_folder, draw_sam
 from fastload._diagnose.measure.scratch import scratch_folder
 from fastload._diagnose.measure.synthetic import write_synthetic_folder
 from fastload._platform.cores import usable_cores
+from fastload._torch_private import StockLoader
 
 Announce = Callable[[str], None]
 
@@ -189,7 +189,7 @@ def _one_batch(comparison: Comparison, batch_size: int) -> Any:
     indices = [index % len(stock.dataset) for index in range(batch_size)]
     # In a worker only if the dataset may depend on being set up there.
     workers = int("worker_init_fn" in stock.keywords)
-    loader = DataLoader(
+    loader = StockLoader(
         stock.dataset, batch_size, sampler=indices, num_workers=workers, **stock.keywords
     )
     try:

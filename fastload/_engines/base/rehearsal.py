@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import get_worker_info
 
 from fastload._engines.base.audit import audit
 from fastload._engines.base.contract import Request
@@ -17,6 +17,7 @@ from fastload._patches.snapshot import Snapshot
 from fastload._patches.state import THOROUGH, State
 from fastload._recipe.compiler import name_of
 from fastload._sources import recognise
+from fastload._torch_private import StockLoader
 
 
 class Rehearsal:
@@ -59,7 +60,7 @@ def _outcomes(loader: Any) -> list[str]:
             return [_UNTRIED]
         context = "fork"
     trial = _Trial(loader.worker_init_fn)
-    empty_batches = DataLoader(
+    empty_batches = StockLoader(
         loader.dataset,
         batch_sampler=[[]] * loader.num_workers,
         num_workers=loader.num_workers,

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import DataLoader
-
 from fastload._engines.base.contract import Order, Request
 from fastload._errors import EpochFailed, TimedOut
+from fastload._torch_private import StockLoader
 
 CONSEQUENCE = (
     "this loader runs as a plain DataLoader, whose workers do not persist and which skips no errors"
@@ -29,7 +28,7 @@ class StockBatches(Iterator[Any]):
         else:
             options |= {"batch_sampler": order.indices}
         generator = loader.generator if order is None else order.worker_seeds
-        stock = DataLoader(loader.dataset, generator=generator, **options)
+        stock = StockLoader(loader.dataset, generator=generator, **options)
         stock.in_order = loader.in_order  # Torch 2.5 has no such argument.
         self._batches: Any = iter(stock)
 

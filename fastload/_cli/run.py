@@ -1,0 +1,65 @@
+"""`fastload run`: an unedited script, with DataLoader replaced."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fastload._cli.output import reporting_errors
+from fastload._platform.commands import become
+from fastload._startup import variables
+
+
+def run(
+    command: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SCRIPT [ARGS]...",
+            help="A Python script, or a launcher such as torchrun. All after its name goes to it.",
+        ),
+    ],
+    module: Annotated[bool, typer.Option("-m", help="SCRIPT names a module.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Give DataLoader's very bytes, random draws included.")
+    ] = False,
+    decode: Annotated[
+        str,
+        typer.Option(help="cpu, cuda, dali or nvjpeg. All but cpu leave batches on the GPU."),
+    ] = "cpu",
+    on_error: Annotated[
+        str, typer.Option(help="raise, or skip: replace a bad sample with another, and warn.")
+    ] = "raise",
+) -> None:
+    """Run a script unedited, with fastload in the place of DataLoader.
+
+    At the end it prints each loader's route, its rate and the share of time spent waiting for it.
+
+    \b
+    Examples:
+      fastload run train.py --epochs 3
+      fastload run --exact -m package.train
+      fastload run torchrun --nproc-per-node 8 train.py
+    """
+    with reporting_errors():
+        added = variables(exact=exact, decode=decode, on_error=on_error)
+        become(_arguments(command, module), os.environ | added)
+
+
+def _arguments(command: list[str], is_module: bool) -> list[str]:
+    name, *rest = command
+    if is_module:
+        return [sys.executable, "-m", *command]
+    if Path(name).exists() and Path(name).suffix == ".py":
+        return [sys.executable, "--", *command]
+    # The launchers of this environment come first, whether or not it is active.
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    if program := shutil.which(name, path=path):
+        return [program, *rest]
+    if Path(name).exists():
+        return [sys.executable, "--", *command]
+    raise FileNotFoundError(
+        f"there is no script or program called {name!r}. Check the path, or for a module use -m"
+    )
