@@ -133,7 +133,7 @@ def time_steps(setup: Setup, batches: Batches, step: Step, steps: int) -> tuple[
 def training(setup: Setup) -> Figures:
     """A model's figures are given again after each round, in case time runs out."""
     feeds = training_feeds(setup, 2 if setup.tiny else 512)
-    yield "failed_to_start", sorted({"cpu", "nvjpeg"} - set(feeds))
+    yield "failed_to_start", sorted({"cpu", "cuda"} - set(feeds))
     for model, steps in (("resnet18", 20), ("resnet50", 7)):
         step = training_step(model, setup.device)
         step(*next(feeds["resident"]))
