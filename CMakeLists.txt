@@ -13,6 +13,8 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
+include(cmake/compilers.cmake)
+
 find_package(JPEG)
 if(JPEG_FOUND)
   include(CheckSymbolExists)
@@ -28,6 +30,7 @@ if(NOT JPEG_FOUND OR NOT FASTLOAD_JPEG_IS_TURBO)
     "  Debian, Ubuntu:  sudo apt-get install libjpeg-dev\n"
     "  Fedora, RHEL:    sudo dnf install libjpeg-turbo-devel\n"
     "  macOS:           brew install jpeg-turbo\n"
+    "  Windows:         vcpkg install libjpeg-turbo:x64-windows-static-md\n"
     "  conda:           conda install -c conda-forge libjpeg-turbo\n")
 endif()
 
@@ -50,14 +53,17 @@ include(cmake/kernels.cmake)
 include(cmake/link_by_path.cmake)
 include(cmake/jpeg.cmake)
 include(cmake/formats.cmake)
+if(WIN32)
+  include(cmake/windows.cmake)
+endif()
 
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # No contraction into FMA, so that every CPU and compiler rounds alike.
-target_compile_options(_core PRIVATE -Wall -Wextra -Wshadow -ffp-contract=off)
+add_core_options(-Wall -Wextra -Wshadow -ffp-contract=off)
 # The vectors of csrc/pixels/vectors.h never pass between code built for different CPUs.
-target_compile_options(_core PRIVATE -Wno-psabi)
+add_core_options(-Wno-psabi)
 if(FASTLOAD_WERROR)
-  target_compile_options(_core PRIVATE -Werror)
+  add_core_options(-Werror)
 endif()
 if(FASTLOAD_PORTABLE)
   target_compile_definitions(_core PRIVATE FASTLOAD_PORTABLE)
