@@ -6,6 +6,10 @@ if(MSVC)
 else()
   # Users have none of MinGW's runtime libraries.
   target_link_options(_core PRIVATE -static)
+  # Most of the time of a quick build goes into parsing these.
+  target_precompile_headers(_core PRIVATE <algorithm> <array> <atomic> <chrono> <cmath>
+    <condition_variable> <deque> <functional> <map> <memory> <mutex> <optional> <stdexcept> <string>
+    <thread> <unordered_map> <vector> <immintrin.h>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC spills AVX registers to a stack that it has not aligned for them (its bug 54412).
     add_core_options(-Wa,-muse-unaligned-vector-move)

@@ -35,6 +35,7 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 tag=${python_version/./}
+export SETUPTOOLS_EXT_SUFFIX=.cp$tag-win_amd64.pyd
 
 say "Compiling the core for Windows"
 PATH=$tools/bin:$PATH "$tools/bin/python" -I -m build --wheel --no-isolation \
@@ -42,7 +43,7 @@ PATH=$tools/bin:$PATH "$tools/bin/python" -I -m build --wheel --no-isolation \
     -C "cmake.define.CMAKE_TOOLCHAIN_FILE=$root/cmake/windows_toolchain.cmake" \
     -C "cmake.define.Python_INCLUDE_DIR=$WINDOWS_PYTHON/include" \
     -C "cmake.define.Python_LIBRARY=$WINDOWS_PYTHON/libs/python$tag.lib" \
-    -C "cmake.define.NB_SUFFIX=.cp$tag-win_amd64.pyd" -C cmake.define.NB_SUFFIX_S=.pyd \
+    -C "cmake.define.NB_SUFFIX=$SETUPTOOLS_EXT_SUFFIX" -C cmake.define.NB_SUFFIX_S=.pyd \
     -C cmake.define.FASTLOAD_PNG=ON -C cmake.define.FASTLOAD_WEBP=ON "$root" >&2
 [ $mode = wheel ] || exit 0
 
