@@ -1,7 +1,6 @@
 """Puts wrappers into Pillow and torchvision while any thread fetches, and takes them out again."""
 
 import inspect
-import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
@@ -12,6 +11,7 @@ from fastload._lazy.scope import this_thread
 from fastload._patches.detours import detour, without_detour
 from fastload._patches.own_code import is_library_own
 from fastload._patches.own_code import original as unwrapped
+from fastload._platform.forks import in_forked_children
 
 _Function = Callable[..., Any]
 
@@ -140,7 +140,7 @@ class Patches:
         self._kept: list[Any] | None = None
         self._plan: list[_Swap] = []
         self._lock, self._users = threading.RLock(), 0
-        os.register_at_fork(after_in_child=self._after_fork)
+        in_forked_children(self._after_fork)
 
     def acquire(self, *, keep: bool = False) -> bool:
         """Whether the wrappers are in place. Either way, call `release`.

@@ -1,6 +1,5 @@
 """The state of deferred pixels on one thread, for the length of one fetch."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._lazy.call_sites import CallSites
+from fastload._platform.forks import in_forked_children
 
 # Gives that many bytes for a finished tensor, or None to leave it to torch.
 Allocator = Callable[[int], NDArray[np.uint8] | None]
@@ -51,7 +51,7 @@ class _Thread(threading.local):
 
 this_thread = _Thread()
 # A child that is forked inside a fetch will never reach the end of that fetch.
-os.register_at_fork(after_in_child=lambda: setattr(this_thread, "scope", None))
+in_forked_children(lambda: setattr(this_thread, "scope", None))
 
 
 @contextmanager

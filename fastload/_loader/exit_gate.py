@@ -5,9 +5,10 @@ aborts the process; inside a sleep it is harmless.
 """
 
 import atexit
-import os
 import threading
 import time
+
+from fastload._platform.forks import in_forked_children
 
 # Long enough for the other exit handlers, and not for ever, since one of them may join the thread.
 _HOLD_SECONDS = 3.0
@@ -50,4 +51,4 @@ def _close() -> None:
         time.sleep(0.005)
 
 
-os.register_at_fork(after_in_child=_users.clear)
+in_forked_children(_users.clear)

@@ -6,7 +6,7 @@ Each function gives a sentence for each path that is off. None of them changes a
 from fastload import _core
 from fastload._lazy import checks, targets
 from fastload._memory.ring import why_no_fence
-from fastload._platform.shared_memory import why_no_arena
+from fastload._platform.shared_memory import CAN_MAKE_PRIVATE, why_no_arena
 from fastload._storage.formats import formats_off
 from fastload._torch_private import requirements
 
@@ -32,6 +32,15 @@ def in_workers(*, pins: bool) -> list[str]:
     if pins and (why := why_no_fence()):
         return [f"page-locked slots are off, since {why}; a thread copies each batch to pin it"]
     return []
+
+
+def in_slots() -> list[str]:
+    if CAN_MAKE_PRIVATE:
+        return []
+    return [
+        "deferring straight into shared memory is off, since Windows cannot part a sample from it "
+        "again; workers copy each batch once"
+    ]
 
 
 def in_inline_engine() -> list[str]:

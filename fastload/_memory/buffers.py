@@ -7,7 +7,6 @@ holding batches costs memory but never blocks.
 
 import contextlib
 import mmap
-import sys
 import weakref
 from collections import deque
 
@@ -15,6 +14,7 @@ import numpy as np
 import torch
 
 from fastload._device.pinning import warn_unpinned
+from fastload._platform.memory import private_block
 
 
 class BufferRing:
@@ -50,7 +50,7 @@ class BufferRing:
                 self._lend(buffer.untyped_storage(), size)
                 self._most_pinned = max(self._most_pinned, self.usage()[1])
                 return buffer
-        block = self._reuse(size) or _map_block(size)
+        block = self._reuse(size) or private_block(size)
         # Torch's storage keeps this array alive, so its death marks the end of the last view.
         owner = np.frombuffer(block, np.uint8, size)
         weakref.finalize(owner, self._free.append, block).atexit = False
@@ -69,12 +69,3 @@ class BufferRing:
                 if len(block) >= size:
                     return block
         return None
-
-
-def _map_block(size: int) -> mmap.mmap:
-    # Private, or a forked child would see our later batches in one that it holds.
-    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            block.madvise(mmap.MADV_HUGEPAGE)
-    return block

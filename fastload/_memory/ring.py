@@ -21,7 +21,7 @@ from fastload._device.graph_capture import driver_library
 from fastload._device.pinning import warn_unpinned
 from fastload._platform import forks
 from fastload._platform.cores import memory_share
-from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, round_up
+from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, new_arena, round_up
 
 BUDGET_VARIABLE = "FASTLOAD_RING_BYTES"
 # However large the batches, this many may be under way.
@@ -41,7 +41,10 @@ def ring_budget() -> int:
 class Slot:
     """A region of the arena. Dropping the object frees the memory."""
 
+    _owner = 0  # Until the region exists.
+
     def __init__(self, arena: Arena, region: int, idle_regions: deque[int]) -> None:
+        arena.open(region)
         self.region = region
         self.mapping: Mapping | None = None
         self.is_locked = False
@@ -53,7 +56,8 @@ class Slot:
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_exiting() and os.getpid() == self._owner and not self.is_in_a_fork():
             self._arena.erase(self.region)
-            self._idle_regions.append(self.region)
+            if self._arena.reuses_regions:
+                self._idle_regions.append(self.region)
 
     @property
     def size(self) -> int:
@@ -197,7 +201,7 @@ def _end_lease(ring: "weakref.ref[SlotRing]", slot: Slot) -> None:
 
 def plain_ring() -> SlotRing | None:
     """A new ring, or None where memory cannot be shared this way."""
-    arena = Arena.create()
+    arena = new_arena()
     return None if arena is None else SlotRing(arena)
 
 
@@ -221,7 +225,7 @@ def locked_ring() -> SlotRing | None:
     and a dying loader's finalizer is no place to call the driver.
     """
     if os.getpid() not in _LOCKED_RINGS:
-        arena = Arena.create()
+        arena = new_arena()
         driver = arena and Driver.load()
         _LOCKED_RINGS[os.getpid()] = SlotRing(arena, driver) if arena and driver else None
     return _LOCKED_RINGS[os.getpid()]

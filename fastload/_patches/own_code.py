@@ -85,4 +85,4 @@ def _is_from_its_file(function: FunctionType) -> bool:
 
 
 def _stem(code: CodeType) -> str:
-    return code.co_filename.rpartition(os.sep)[2].partition(".")[0]
+    return os.path.basename(code.co_filename).partition(".")[0]  # noqa: PTH119 (it is quicker)

@@ -1,12 +1,16 @@
 """How many cores and how much memory this process may use: often less than it can see."""
 
+import ctypes
 import math
 import os
+import platform
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fastload._platform import launchers
+from fastload._platform import launchers, win32
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -43,6 +47,26 @@ def memory_share() -> int:
     return memory_limit() // launchers.local_ranks().total
 
 
+def cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def running_and_queued() -> tuple[float, float]:
+    """The seconds that this thread has spent on a CPU and, where Linux says, waiting for one."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+            try:
+                return time.thread_time(), int(os.read(descriptor, 128).split()[1]) / 1e9
+            finally:
+                os.close(descriptor)
+    return time.thread_time(), 0.0
+
+
 def _cgroup_memory_limits() -> Iterator[int]:
     """The limits, in bytes, on this process's cgroups and those above them."""
     for _, group in _cgroups():
@@ -54,6 +78,14 @@ def _cgroup_memory_limits() -> Iterator[int]:
 def _allowed_cores(pid: int = 0) -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(pid))
+    if sys.platform == "win32":  # A mask covers at most 64 cores, so a full one limits nothing.
+        own, whole = ctypes.c_size_t(), ctypes.c_size_t()
+        ask = win32.kernel32().GetProcessAffinityMask
+        if (
+            ask(win32.THIS_PROCESS, ctypes.byref(own), ctypes.byref(whole))
+            and 0 < own.value < whole.value
+        ):
+            return own.value.bit_count()
     return os.cpu_count() or 1
 
 

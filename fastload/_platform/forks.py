@@ -4,7 +4,9 @@ Shared memory is not copied on write, so such a batch's slot must rest until the
 """
 
 import os
+import sys
 import threading
+from collections.abc import Callable
 
 
 class Fork:
@@ -44,7 +46,13 @@ def _after_fork() -> None:
         os.close(_forking.child_end)
 
 
-if hasattr(os, "register_at_fork"):
+def in_forked_children(action: Callable[[], object]) -> None:
+    """Run `action` in each child that is forked from now on."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=action)
+
+
+if sys.platform != "win32":
     os.register_at_fork(
         before=_before_fork, after_in_parent=_after_fork, after_in_child=watched.clear
     )

@@ -27,7 +27,8 @@ _LONGEST_DELAY = 1.0
 _STEPS = 4
 # Wrapping the handler takes about 1% of a batch this short. The rate is judged this often.
 _QUICK_SECONDS, _WINDOW = 1e-3, 32
-_sigaction, _action = ctypes.PyDLL(None).sigaction, ctypes.create_string_buffer(512)
+if sys.platform != "win32":
+    _sigaction, _action = ctypes.PyDLL(None).sigaction, ctypes.create_string_buffer(512)
 
 
 class _Thread(threading.local):
@@ -43,9 +44,12 @@ class _HandlerError(BaseException):
 
 def _set_handler(handler: Any) -> None:
     """Set Python's handler, and keep any that a C library has put in front of it."""
-    _sigaction(signal.SIGINT, None, _action)
-    _signal.signal(_signal.SIGINT, handler)
-    _sigaction(signal.SIGINT, _action, None)
+    if sys.platform == "win32":  # Its console keeps those in a list of its own.
+        _signal.signal(_signal.SIGINT, handler)
+    else:
+        _sigaction(signal.SIGINT, None, _action)
+        _signal.signal(_signal.SIGINT, handler)
+        _sigaction(signal.SIGINT, _action, None)
 
 
 class Postponement:
@@ -120,7 +124,10 @@ class Postponement:
         time.sleep(_LONGEST_DELAY / _STEPS)
         if self._pending is not None:
             self._is_reminded = True
-            signal.pthread_kill(main_thread, signal.SIGINT)
+            if sys.platform == "win32":  # There, a signal on any thread wakes the main one.
+                signal.raise_signal(signal.SIGINT)
+            else:
+                signal.pthread_kill(main_thread, signal.SIGINT)
 
 
 class _Allowed:

@@ -38,6 +38,11 @@ def with_own_separator(path: str) -> str:
     return path.replace("/", "\\") if _IS_WINDOWS and "\\" not in path else path
 
 
+def last_parts(path: bytes, count: int) -> list[bytes]:
+    """The last names in a path, whichever separators it has."""
+    return (path.replace(b"\\", b"/") if _IS_WINDOWS else path).split(b"/")[-count:]
+
+
 def long_form(path: _Path, room: int = 0) -> _Path:
     """The path, in a form that the system accepts even with `room` more characters."""
     if not _IS_WINDOWS or (text := os.fspath(path)).startswith(_LONG):

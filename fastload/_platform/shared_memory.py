@@ -1,171 +1,36 @@
-"""Memory that a process shares with its workers: numbered regions of one sparse, nameless file.
+"""Memory that a process shares with its workers: the numbered regions of an `Arena`.
 
-Only the pages written to exist. The file is not in /dev/shm, so that folder's size does not
-matter, and it goes with the last process that has it, however that ends.
+A region grows as a worker writes to it, and goes with the last process that has it, however that
+ends. `memfd.py` has Linux's arena and `sections.py` Windows's, with the same methods.
 """
 
-import ctypes
-import mmap
-import os
 import sys
-from functools import cache
-from multiprocessing import reduction
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from fastload._platform.memfd import make_private
+from fastload._platform.spans import HUGE_PAGE, Bytes, Span, round_up
 
-Bytes = NDArray[np.uint8]
+if sys.platform == "win32":
+    from fastload._platform.sections import Arena, Mapping
+else:
+    from fastload._platform.memfd import Arena, Mapping
 
-HUGE_PAGE = 2 << 20
-_REGION_BYTES = 1 << 38
-_FILE_BYTES = 1 << 62
-_MFD_CLOEXEC = 0x01
-_MAP_FIXED = 0x10
-_PUNCH_HOLE = 0x03
-_REMAP_FIXED = 0x03
-_MADV_POPULATE_READ = 22
-_MADV_COLLAPSE = 25
+__all__ = ["HUGE_PAGE", "Arena", "Bytes", "Mapping", "Span", "make_private", "round_up"]
+
+# Windows cannot swap private pages for shared ones in one step, as `make_private` does.
+CAN_MAKE_PRIVATE = sys.platform != "win32"
 
 
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
-class Span:
-    """`size` bytes at `address`, for NumPy. Arrays over it keep it, and so `owner`, alive."""
-
-    def __init__(self, address: int, size: int, owner: object) -> None:
-        self.address, self.size, self.owner = address, size, owner
-        self.__array_interface__ = {
-            "data": (address, False),
-            "shape": (size,),
-            "typestr": "|u1",
-            "version": 3,
-        }
-
-    def array(self) -> Bytes:
-        return np.asarray(self)
-
-
-@cache
-def _libc() -> Any:
-    # Python's own mmap holds a descriptor for each mapping, and a user may hold any number.
-    libc = ctypes.CDLL(None, use_errno=True)
-    pointer, size, number, offset = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int64
-    libc.mmap.restype = ctypes.c_ssize_t
-    libc.mmap.argtypes = [pointer, size, number, number, number, offset]
-    libc.mremap.restype = ctypes.c_ssize_t
-    libc.mremap.argtypes = [pointer, size, size, number, pointer]
-    libc.munmap.argtypes = [pointer, size]
-    libc.madvise.argtypes = [pointer, size, number]
-    libc.fallocate.argtypes = [number, number, offset, offset]
-    return libc
-
-
-def _map(*arguments: int) -> int:
-    return _checked(_libc().mmap(*arguments))
-
-
-def _checked(address: int) -> int:
-    if address == -1:
-        code = ctypes.get_errno()
-        raise OSError(code, f"cannot map memory for a batch: {os.strerror(code)}")
-    return address
-
-
-def make_private(address: int, size: int) -> None:
-    """Replace some pages of a `Mapping` by a private copy. The mapping is then of no other use."""
-    start = address - address % mmap.PAGESIZE
-    size = round_up(address + size, mmap.PAGESIZE) - start
-    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    copy = _map(0, size, access, flags, -1, 0)
-    ctypes.memmove(copy, start, size)
-    _checked(_libc().mremap(copy, size, size, _REMAP_FIXED, start))
-
-
-class Mapping:
-    """The first `size` bytes of a region, at an address where huge pages fit."""
-
-    _reserved: tuple[int, int] | None = None
-
-    def __init__(self, descriptor: int, region: int, size: int) -> None:
-        if size > _REGION_BYTES:
-            raise MemoryError(f"a batch of {size} bytes is too large to share: make it smaller")
-        self._unmap = _libc().munmap
-        start = _map(0, size + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
-        self._reserved = start, size + HUGE_PAGE
-        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
-        aligned = round_up(start, HUGE_PAGE)
-        self.address = _map(aligned, size, access, flags, descriptor, region * _REGION_BYTES)
-        self.size = size
-
-    def __del__(self) -> None:
-        if self._reserved is not None:
-            self._unmap(*self._reserved)
-
-    def populate(self, start: int, stop: int) -> None:
-        """Fault pages in, which is far quicker in bulk. A kernel that cannot does it later."""
-        first, last = round_up(start, HUGE_PAGE), stop // HUGE_PAGE * HUGE_PAGE
-        if first < last:
-            # Works where shared huge pages are off, as is usual, given one small page in each.
-            Span(self.address + first, last - first, self).array()[::HUGE_PAGE].max()
-            _libc().madvise(self.address + first, last - first, _MADV_COLLAPSE)
-        start -= start % mmap.PAGESIZE
-        _libc().madvise(self.address + start, stop - start, _MADV_POPULATE_READ)
-
-
-class Arena:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._close, self._fallocate = os.close, _libc().fallocate
-
-    @classmethod
-    def create(cls) -> "Arena | None":
-        """None where the system has no `memfd`, or refuses it; see `why_no_arena`."""
-        try:
-            return _new_arena()
-        except OSError:
-            return None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _adopt, (reduction.DupFd(self._descriptor),)
-
-    def __del__(self) -> None:
-        self._close(self._descriptor)
-
-    def map(self, region: int, size: int) -> Mapping:
-        return Mapping(self._descriptor, region, size)
-
-    def erase(self, region: int) -> None:
-        """Give a region's pages back to the system, in every process."""
-        self._fallocate(self._descriptor, _PUNCH_HOLE, region * _REGION_BYTES, _REGION_BYTES)
+def new_arena() -> Arena | None:
+    """None where the system cannot make one; see `why_no_arena`."""
+    try:
+        return Arena.create()
+    except OSError:
+        return None
 
 
 def why_no_arena() -> str | None:
     try:
-        _new_arena()
+        Arena.create()
     except OSError as error:
         return str(error)
     return None
-
-
-def _new_arena() -> Arena:
-    # Not `os.memfd_create`, which a Python built for an old glibc lacks, as conda's and uv's are.
-    if sys.platform != "linux" or sys.maxsize < _FILE_BYTES or not hasattr(_libc(), "memfd_create"):
-        raise OSError("it needs 64-bit Linux and a C library with memfd_create (glibc 2.27)")
-    if (descriptor := _libc().memfd_create(b"fastload", _MFD_CLOEXEC)) == -1:
-        raise OSError(f"the system refuses memfd_create ({os.strerror(ctypes.get_errno())})")
-    arena = Arena(descriptor)
-    try:
-        os.ftruncate(descriptor, _FILE_BYTES)
-    except OSError as error:
-        raise OSError(f"files are limited in size ({error.strerror}; see `ulimit -f`)") from None
-    arena.map(1, mmap.PAGESIZE)
-    return arena
-
-
-def _adopt(duplicate: Any) -> Arena:
-    descriptor = duplicate.detach()
-    os.set_inheritable(descriptor, False)
-    return Arena(descriptor)

@@ -10,17 +10,23 @@ from typing import Any
 if sys.platform == "win32":
     import msvcrt
 
-INVALID_HANDLE = c_void_p(-1).value
+THIS_PROCESS = INVALID_HANDLE = c_void_p(-1).value
 
 _BOOL, _DWORD, _HANDLE, _POINTER = c_int, c_uint32, c_void_p, c_void_p
 # The result, then the parameters.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "CloseHandle": (_BOOL, _HANDLE),
     "CreateFileW": (_HANDLE, c_wchar_p, _DWORD, _DWORD, _POINTER, _DWORD, _DWORD, _HANDLE),
+    "CreateFileMappingW": (_HANDLE, _HANDLE, _POINTER, _DWORD, _DWORD, _DWORD, c_wchar_p),
+    "GetProcessAffinityMask": (_BOOL, _HANDLE, _POINTER, _POINTER),
     "LockFileEx": (_BOOL, _HANDLE, _DWORD, _DWORD, _DWORD, _DWORD, _POINTER),
+    "MapViewOfFile": (_POINTER, _HANDLE, _DWORD, _DWORD, _DWORD, c_size_t),
+    "OpenFileMappingW": (_HANDLE, _DWORD, _BOOL, c_wchar_p),
     "ReadFile": (_BOOL, _HANDLE, _POINTER, _DWORD, _POINTER, _POINTER),
     "SetFileInformationByHandle": (_BOOL, _HANDLE, c_int, _POINTER, _DWORD),
     "UnlockFileEx": (_BOOL, _HANDLE, _DWORD, _DWORD, _DWORD, _POINTER),
+    "UnmapViewOfFile": (_BOOL, _POINTER),
+    "VirtualAlloc": (_POINTER, _POINTER, c_size_t, _DWORD, _DWORD),
     "WriteFile": (_BOOL, _HANDLE, _POINTER, _DWORD, _POINTER, _POINTER),
 }
 

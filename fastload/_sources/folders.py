@@ -17,6 +17,7 @@ from torchvision.datasets import folder
 from torchvision.io import ImageReadMode, decode_image, read_image
 
 from fastload._errors import Unsupported
+from fastload._platform.paths import last_parts
 from fastload._sources.base import Indices, Part, Source
 from fastload._sources.copies import twin_of
 from fastload._storage.formats import JPEG_SUFFIXES, native_suffixes
@@ -53,7 +54,7 @@ class FolderSource(Source):
         return [samples[index][1] for index in indices.tolist()]
 
     def identify(self, indices: Indices) -> list[Any]:
-        return [path.split(os.sep.encode())[-2:] for path in self.locate(indices).files]
+        return [last_parts(path, 2) for path in self.locate(indices).files]
 
     def load_image(self, index: int) -> Image.Image:
         return folder.pil_loader(self._samples[index][0])  # type: ignore[no-any-return]

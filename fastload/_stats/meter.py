@@ -1,9 +1,10 @@
 """Running totals of what an engine did."""
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable
+
+from fastload._platform.forks import in_forked_children
 
 _lock = threading.Lock()
 
@@ -14,7 +15,7 @@ def _renew_lock() -> None:
     _lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+in_forked_children(_renew_lock)
 
 
 class Meter:

@@ -1,12 +1,13 @@
 """Splits the time that Python code takes over a batch into the stages that `stats()` shows."""
 
 import math
-import os
 import time
+
+from fastload._platform.cores import running_and_queued
 
 # Below this, asking the kernel where the time went would cost over 1% of it.
 _WORTH_ASKING = 0.003
-_SCHEDULER_STATISTICS = "/proc/thread-self/schedstat"
+_LONGEST_TICK = 0.016
 
 
 class StageTimer:
@@ -14,13 +15,13 @@ class StageTimer:
 
     def __init__(self) -> None:
         self._read = self._transform = self._copy = 0.0
-        self._began = self._fetched = 0.0
+        self._began = self._fetched = self._counted_early = 0.0
         # So that the first batch is looked into, and reported.
         self._last_fetch, self._taken = math.inf, -math.inf
         self._before: tuple[float, float] | None = None
 
     def start(self) -> None:
-        self._before = _running_and_queued() if self._last_fetch > _WORTH_ASKING else None
+        self._before = running_and_queued() if self._last_fetch > _WORTH_ASKING else None
         self._began = time.perf_counter()
 
     def samples_fetched(self) -> None:
@@ -29,10 +30,13 @@ class StageTimer:
         if (before := self._before) is None:
             self._transform += elapsed
             return
-        now = _running_and_queued()
+        now = running_and_queued()
         running, queued = max(0.0, now[0] - before[0]), max(0.0, now[1] - before[1])
         self._transform += running
-        self._read += max(0.0, elapsed - running - queued)
+        # Windows counts CPU time in ticks of 16 ms, so what one batch has too much, others lack.
+        waited = elapsed - running - queued - self._counted_early
+        self._read += max(0.0, waited)
+        self._counted_early = min(max(0.0, -waited), _LONGEST_TICK)
 
     def leave_out(self, seconds: float) -> None:
         """Do not count a wait since `samples_fetched` as copying."""
@@ -49,15 +53,3 @@ class StageTimer:
         self._read = self._transform = self._copy = 0.0
         self._taken = time.perf_counter()
         return seconds
-
-
-def _running_and_queued() -> tuple[float, float]:
-    """The seconds that this thread has spent on a CPU, and waiting for one."""
-    try:
-        descriptor = os.open(_SCHEDULER_STATISTICS, os.O_RDONLY)
-    except OSError:
-        return time.thread_time(), 0.0
-    try:
-        return time.thread_time(), int(os.read(descriptor, 128).split()[1]) / 1e9
-    finally:
-        os.close(descriptor)

@@ -87,7 +87,7 @@ def test_kinds_of_storage(
     mounts = {"/": "overlay", str(photo_folder.resolve()): system, "/elsewhere": "tmpfs"}
     listed = [SimpleNamespace(mountpoint=at, fstype=name) for at, name in mounts.items()]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: listed)
-    monkeypatch.setattr(storage, "_BLOCK_DEVICES", tmp_path)
+    monkeypatch.setattr("fastload._platform.disks._BLOCK_DEVICES", tmp_path)
     finding, _ = storage.findings(storage.survey(photo_folder))
     assert (finding.found, finding.fix is not None) == (f"{system} on {kind}", is_problem)
 

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, WeightedRandomSampler, get_worker_info
 
 from fastload import FastLoader
-from fastload._platform.shared_memory import Arena
 from support.toy_data import (
     LARGE,
     Drawing,
@@ -77,7 +76,7 @@ def test_other_start_methods(method, has_memfd, monkeypatch):
     options = {"batch_size": 2, "num_workers": 1, "shuffle": True, "persistent_workers": True}
     theirs = two_epochs(DataLoader, Drawing(9), options)
     if not has_memfd:
-        monkeypatch.setattr(Arena, "create", lambda: None)
+        monkeypatch.setattr("fastload._memory.ring.new_arena", lambda: None)
     ours = two_epochs(FastLoader, Drawing(9), options | {"multiprocessing_context": method})
     assert_identical(ours, theirs)
 

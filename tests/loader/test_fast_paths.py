@@ -12,7 +12,7 @@ from torch.utils.data._utils import worker
 
 from fastload import FastLoader, _core
 from fastload._diagnose.doctor import host
-from fastload._platform import shared_memory
+from fastload._platform import memfd
 from support.engines import numbered, numbered_folder
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
@@ -50,7 +50,7 @@ def test_a_refused_memfd(monkeypatch, tmp_path):
         ctypes.set_errno(errno.EPERM)
         return -1
 
-    monkeypatch.setattr(shared_memory._libc(), "memfd_create", refuse)
+    monkeypatch.setattr(memfd._libc(), "memfd_create", refuse)
     assert_reported("refuses memfd_create (Operation not permitted)")
     dataset = numbered(numbered_folder(tmp_path, 1))
     assert "ring is off" in str(FastLoader(dataset, num_workers=1, collate_fn=list).explain())

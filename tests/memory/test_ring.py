@@ -15,11 +15,11 @@ from fastload._device.driver import DriverError
 from fastload._engines.base.workers import launcher as workers
 from fastload._loader import loader as loader_module
 from fastload._memory.ring import SlotRing
-from fastload._platform.shared_memory import Arena
+from fastload._platform.shared_memory import Arena, new_arena
 from support.toy_data import LARGE, Filled
 
 pytestmark = [
-    pytest.mark.skipif(Arena.create() is None, reason="needs memfd"),
+    pytest.mark.skipif(new_arena() is None, reason="needs shared memory"),
     pytest.mark.filterwarnings("ignore:This DataLoader will create"),
 ]
 MEGABYTE = 1 << 18  # In float32 values.

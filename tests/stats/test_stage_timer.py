@@ -13,6 +13,6 @@ def test_another_thread_may_start_a_batch_while_this_ones_is_being_timed(monkeyp
         timer.start()
         return 0.0, 0.0  # Behind the first reading, as another thread's clocks may be.
 
-    monkeypatch.setattr(stage_timer, "_running_and_queued", read_clocks_as_another_thread_starts)
+    monkeypatch.setattr(stage_timer, "running_and_queued", read_clocks_as_another_thread_starts)
     timer.samples_fetched()
     assert timer.take()["transform"] == 0

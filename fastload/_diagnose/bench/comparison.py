@@ -13,11 +13,12 @@ from torchvision import transforms
 from fastload._diagnose.bench.factory import load_dataset
 from fastload._diagnose.bench.race import Contender
 from fastload._diagnose.bench.workload import DataFacts, Workload
-from fastload._diagnose.measure.page_cache import evict, files_behind
+from fastload._diagnose.measure.page_cache import files_behind
 from fastload._diagnose.measure.sample import training_split
 from fastload._engines.gpu.checks import DECODERS
 from fastload._loader.loader import FastLoader
 from fastload._pack.dataset import PackedDataset
+from fastload._platform.disks import evict
 from fastload._torch_private import StockLoader
 
 PIPELINE = "RandomResizedCrop(224), RandomHorizontalFlip, ToTensor, Normalize"

@@ -119,11 +119,13 @@ def race(
                 results[name] = replace(results[name], timeline=timeline)
         return results
     except RuntimeError as error:
-        if not any(sign in str(error) for sign in ("shared memory", "</torch_")):
+        if not any(
+            sign in str(error) for sign in ("shared memory", "</torch_", "shared file mapping")
+        ):
             raise
         raise SharedMemoryError(
             "the stock DataLoader ran out of shared memory: use fewer workers or a smaller "
-            "batch size, or enlarge /dev/shm (in Docker, with --shm-size)"
+            "batch size, or enlarge /dev/shm (in Docker, with --shm-size) or Windows's page file"
         ) from error
     finally:
         # Persistent workers stop when their loader goes, and a traceback would keep it.

@@ -22,11 +22,11 @@ from fastload._diagnose.bench.verdict import Verdict, candidates, make_verdict
 from fastload._diagnose.bench.workload import DataFacts, prepare_workload
 from fastload._diagnose.measure.batches import copy_rate, tensors_in
 from fastload._diagnose.measure.machine import describe_machine, describe_versions
-from fastload._diagnose.measure.page_cache import CAN_EVICT
 from fastload._diagnose.measure.sample import MOST_BYTES, check_folder, draw_sample, is_pack
 from fastload._diagnose.measure.scratch import scratch_folder
 from fastload._diagnose.measure.synthetic import write_synthetic_folder
 from fastload._platform.cores import usable_cores
+from fastload._platform.disks import CAN_EVICT
 from fastload._torch_private import StockLoader
 
 Announce = Callable[[str], None]
@@ -118,7 +118,7 @@ def _check(path: Path | None, asked: Diagnosis) -> None:
     if asked.model is not None:
         check_model(asked.model)
     if asked.cold and not CAN_EVICT:
-        raise ValueError("--cold needs posix_fadvise, which this system lacks.")
+        raise ValueError("--cold works only on Linux, which lets a program empty the page cache.")
     if path is not None and asked.dataset is not None and not asked.cold:
         raise ValueError("Give PATH or --dataset. Both go together only with --cold.")
 

@@ -1,9 +1,6 @@
 """Checks the host: cores, memory, system limits, SIMD support and Pillow."""
 
 import os
-import resource
-import shutil
-from pathlib import Path
 
 import PIL
 import torch
@@ -14,6 +11,7 @@ from fastload._diagnose.doctor.result import CheckResult, amount
 from fastload._diagnose.measure.machine import has_pillow_simd
 from fastload._loader import fast_paths
 from fastload._platform.cores import core_share, memory_limit, usable_cores
+from fastload._platform.memory import has_infiniband, lockable_bytes, shared_folder_bytes
 
 _CORES_A_GPU = 4
 _CACHEABLE = 0.8  # The share of memory that can cache data. Training needs the rest.
@@ -53,13 +51,11 @@ def memory(data_size: int | None) -> CheckResult:
 
 
 def shared_memory() -> CheckResult:
-    try:
-        usage = shutil.disk_usage("/dev/shm")
-    except OSError:
+    if (sizes := shared_folder_bytes()) is None:
         return CheckResult("/dev/shm", "none on this system")
-    found = f"{amount(usage.free)} free of {amount(usage.total)}"
+    found = f"{amount(sizes[0])} free of {amount(sizes[1])}"
     workers = min(usable_cores(), 16)
-    if usage.free >= (needed := 2 * workers * _BATCH_BYTES):
+    if sizes[0] >= (needed := 2 * workers * _BATCH_BYTES):
         return CheckResult("/dev/shm", found)
     fix = (
         f"DataLoader needs {amount(needed)} for {workers} workers and batches of 256 images. Use "
@@ -69,10 +65,9 @@ def shared_memory() -> CheckResult:
 
 
 def lock_limit() -> CheckResult:
-    limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
-    if limit == resource.RLIM_INFINITY:
+    if (limit := lockable_bytes()) is None:
         return CheckResult("Lock limit", "unlimited")
-    if limit < 2**30 and (torch.version.hip or Path("/dev/infiniband").exists()):
+    if limit < 2**30 and (torch.version.hip or has_infiniband()):
         fix = (
             "ROCm and InfiniBand may fail to lock memory. Run `ulimit -l unlimited`, or docker run "
             "--ulimit memlock=-1."
@@ -99,6 +94,7 @@ def paths_off() -> CheckResult:
         *fast_paths.in_kernels(),
         *fast_paths.in_formats(),
         *fast_paths.in_deferral(),
+        *fast_paths.in_slots(),
     ]
     if not off:
         return CheckResult("Fast paths", "all on")

@@ -10,19 +10,16 @@ from pathlib import Path
 from statistics import mean
 
 import numpy as np
-import psutil
 
 from fastload._diagnose.doctor.result import CheckResult
-from fastload._diagnose.measure.page_cache import CAN_EVICT, evict
 from fastload._diagnose.measure.sample import draw_sample, is_pack, training_split
 from fastload._diagnose.measure.usage import tree_disk_bytes
 from fastload._pack import format as fmt
+from fastload._platform import disks
+from fastload._platform.files import open_file, read_at
 
 Range = tuple[Path, int, int]  # A file, an offset and a length.
 
-_BLOCK_DEVICES = Path("/sys/dev/block")
-_NETWORK = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs", "9p", "gluster")
-_NETWORK_KIND, _SPINNING_KIND, _MEMORY_KIND = "network storage", "a spinning disk", "memory"
 _SAMPLES = 2000
 _SECONDS = 1.5
 _CHUNK = 4 * 2**20
@@ -88,10 +85,10 @@ def _survey_pack(path: Path) -> DataSurvey:
 def findings(data: DataSurvey | None) -> list[CheckResult]:
     if data is None:
         return [CheckResult("Storage", "not examined: give the PATH of a folder or a pack")]
-    system, kind = storage_kind(data.path)
+    system, kind = disks.storage_kind(data.path)
     remedy = "Read" if data.packed else "Run `fastload pack`, and read"
     remedy += " the pack with fastload.BlockShuffleSampler, or copy it to a local SSD."
-    seeks = kind in (_NETWORK_KIND, _SPINNING_KIND)
+    seeks = kind in (disks.NETWORK, disks.SPINNING)
     fix = f"Shuffled reads are slow on such storage. {remedy}" if seeks else None
     scattered, in_order = measure(data.scattered), measure(data.in_order)
     found = (
@@ -99,8 +96,10 @@ def findings(data: DataSurvey | None) -> list[CheckResult]:
         f"sequential {in_order.mb_a_second:,.0f} MB/s"
     )
     note = "One reader, with the files taken out of the page cache."
-    if not scattered.is_cold and kind != _MEMORY_KIND:
+    if not scattered.is_cold and kind != disks.MEMORY:
         note = "One reader. Few disk reads were seen, so this may be a cache's speed."
+    if not disks.CAN_EVICT:
+        note = "One reader. This system's cache cannot be emptied, so this may be its speed."
     is_slow = scattered.reads_a_second < _SLOW_READS
     slow = f"That is slower than a core decodes. {remedy}" if is_slow else None
     return [
@@ -110,13 +109,12 @@ def findings(data: DataSurvey | None) -> list[CheckResult]:
 
 
 def measure(ranges: list[Range]) -> Rate:
-    if CAN_EVICT:
-        evict({file for file, _, _ in ranges}, flush=True)
+    disks.evict({file for file, _, _ in ranges}, flush=True)
     reads = size = 0
     disk_before, start = tree_disk_bytes(), time.perf_counter()
     for file, offset, length in ranges:
-        with suppress(PermissionError), file.open("rb", buffering=0) as stream:
-            size += len(os.pread(stream.fileno(), min(length, 16 * _CHUNK), offset))
+        with suppress(PermissionError), open_file(file) as stream:
+            size += len(read_at(stream.fileno(), min(length, 16 * _CHUNK), offset))
             reads += 1
         if time.perf_counter() - start > _SECONDS:
             break
@@ -126,25 +124,3 @@ def measure(ranges: list[Range]) -> Rate:
             f"The files cannot be read, such as {ranges[0][0]}: check their modes."
         )
     return Rate(reads / seconds, size / seconds / 1e6, tree_disk_bytes() - disk_before > size / 2)
-
-
-def storage_kind(path: Path) -> tuple[str, str]:
-    """The file system's type, and what it lies on."""
-    mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
-    mounts.sort(key=lambda mount: len(mount.mountpoint))
-    system = mounts[-1].fstype if mounts else "a file system"
-    if system in ("tmpfs", "ramfs"):
-        return system, _MEMORY_KIND
-    if any(name in system for name in (*_NETWORK, "sshfs", "s3", "gcsfuse", "rclone")):
-        return system, _NETWORK_KIND
-    number = path.stat().st_dev
-    device = (_BLOCK_DEVICES / f"{os.major(number)}:{os.minor(number)}").resolve()
-    for disk in (device, device.parent):  # A partition's queue is its disk's.
-        with suppress(OSError):
-            spins = (disk / "queue/rotational").read_text().strip() == "1"
-            if "virtio" in str(disk) or disk.name.startswith(("vd", "xvd", "loop")):
-                return system, "a virtual disk"  # These always report that they spin.
-            if disk.name.startswith("nvme"):
-                return system, "an NVMe SSD"
-            return system, _SPINNING_KIND if spins else "an SSD"
-    return system, "a device that the system does not describe"

@@ -1,9 +1,7 @@
 """The hardware and versions behind a measurement. Results get shared, so no paths or host names."""
 
 import platform
-from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
 import PIL
@@ -11,12 +9,12 @@ import psutil
 import torch
 import torchvision
 
-from fastload._platform.cores import usable_cores
+from fastload._platform.cores import cpu_name, usable_cores
 
 
 def describe_machine(device: str) -> dict[str, Any]:
     return {
-        "cpu": _cpu_name(),
+        "cpu": cpu_name(),
         "cores": usable_cores(),
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
         "gpu": torch.cuda.get_device_name(device) if device.startswith("cuda") else None,
@@ -43,11 +41,3 @@ def _installed_version(name: str) -> str | None:
         return version(name)
     except PackageNotFoundError:
         return None
-
-
-def _cpu_name() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()

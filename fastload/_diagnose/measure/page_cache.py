@@ -1,8 +1,6 @@
-"""Takes files out of the page cache. It needs no root, and changes no file."""
+"""Which files to take out of the page cache, so that a dataset is read from its disk."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +8,6 @@ import numpy as np
 
 from fastload._errors import Unsupported
 from fastload._sources import recognise
-
-CAN_EVICT = hasattr(os, "posix_fadvise")
-
-
-def evict(files: Iterable[Path], *, flush: bool = False) -> None:
-    """Pages that are not on the disk yet stay cached, unless `flush` writes them first."""
-    for file in files:
-        with suppress(OSError):  # Whoever reads the file will say what is wrong with it.
-            descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
-            try:
-                if flush:
-                    with suppress(OSError):  # Read-only file systems refuse.
-                        os.fdatasync(descriptor)
-                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-            finally:
-                os.close(descriptor)
 
 
 def files_behind(dataset: Any) -> list[Path]:

@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from fastload._platform.cores import usable_cores
+from fastload._platform.disks import bytes_from_disk
 
 _INTERVAL = 0.2  # The kernel counts CPU time in hundredths of a second.
 _GPU_LAG = 0.5  # For this long, the driver's figure may still show earlier work.
@@ -37,11 +38,7 @@ def tree_cpu_seconds(tree: list[psutil.Process] | None = None) -> float:
 
 def tree_disk_bytes(tree: list[psutil.Process] | None = None) -> int:
     """What they have read from storage, past the page cache. 0 where the system does not say."""
-    total = 0
-    for process in tree or _tree():
-        with suppress(psutil.Error, AttributeError, OSError, RuntimeError, ValueError):
-            total += process.io_counters().read_bytes
-    return total
+    return sum(map(bytes_from_disk, tree or _tree()))
 
 
 @contextmanager

@@ -10,11 +10,11 @@ import socket
 import struct
 import threading
 from collections import deque
-from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
 from fastload._platform import interrupts
+from fastload._platform.processes import socket_pair
 
 _LENGTH = struct.Struct("<Q")
 _READ_BYTES = 1 << 18
@@ -69,9 +69,7 @@ class Receiver:
 
     def connect(self, sender: int) -> socket.socket:
         """The socket for a new sender to write to."""
-        ours, theirs = socket.socketpair()
-        with suppress(OSError):
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+        ours, theirs = socket_pair()
         self._sockets.append(ours)
         self._selector.register(ours, selectors.EVENT_READ, (sender, bytearray()))
         return theirs

@@ -13,7 +13,7 @@ from fastload._engines.base.workers.channel import Sender
 from fastload._engines.base.workers.job import Job
 from fastload._engines.base.workers.messages import Grant, Need, Parcel
 from fastload._engines.base.workers.slot_writer import SlotWriter
-from fastload._platform.heap import keep_freed_memory
+from fastload._platform.memory import keep_freed_memory
 from fastload._platform.shared_memory import Arena
 from fastload._torch_private.worker_loop import (
     ParentWatch,

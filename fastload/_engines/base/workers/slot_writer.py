@@ -12,7 +12,15 @@ from fastload._engines.base.workers.serialise import INLINE_BYTES, is_ordinary, 
 from fastload._memory.buffers import BufferRing
 from fastload._memory.copying import Copier
 from fastload._memory.sample_memory import SampleMemory, plain_blocks, stack_as_planes
-from fastload._platform.shared_memory import Arena, Bytes, Mapping, Span, make_private, round_up
+from fastload._platform.shared_memory import (
+    CAN_MAKE_PRIVATE,
+    Arena,
+    Bytes,
+    Mapping,
+    Span,
+    make_private,
+    round_up,
+)
 
 _ALIGNMENT = 256
 _MAPPINGS_KEPT = 128
@@ -48,7 +56,7 @@ class SlotWriter:
         self._private = BufferRing()
         self._views: dict[int, _View] = {}
         self._region: int | None = None
-        self.sample_memory = SampleMemory(self._reserve)
+        self.sample_memory = SampleMemory(self._reserve if CAN_MAKE_PRIVATE else lambda size: None)
         self.begin()
 
     def begin(self) -> None:
@@ -144,10 +152,12 @@ class SlotWriter:
         assert self._arena is not None
         view = self._views.pop(region, None)
         if view is None or view.mapping.size < size:
-            view = _View(self._arena.map(region, 2 << size.bit_length()))
+            view = _View(self._arena.reserve(region, size, 2 << size.bit_length()))
         self._views[region] = view
-        if len(self._views) > _MAPPINGS_KEPT:
-            del self._views[next(iter(self._views))]
+        while (oldest := next(iter(self._views))) != region and (
+            len(self._views) > _MAPPINGS_KEPT or self._arena.has_ended(oldest)
+        ):
+            del self._views[oldest]
         if view.populated < size:
             self._copier.in_parts(view.mapping.populate, view.populated, size)
             view.populated = size
