@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
-pytest_plugins = ["support.packs", "support.buckets"]
+pytest_plugins = ["support.packs", "support.buckets", "support.remote_packs"]
 
 from support.pictures import REAL_IMAGES, write_folder  # noqa: E402
 

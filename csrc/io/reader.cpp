@@ -63,6 +63,11 @@ Bytes Reader::read(const Record& record, const std::vector<std::string>& files, 
     const Bytes bytes{reinterpret_cast<const uint8_t*>(record.offset), record.length};
     return record.kind == Record::kPlanes ? interleave(bytes, buffer) : bytes;
   }
+  if (record.file == Record::kNoFile) {  // Copied, since callers count on finding it in `buffer`.
+    uint8_t* data = buffer.reserve(record.length);
+    std::copy_n(reinterpret_cast<const uint8_t*>(record.offset), record.length, data);
+    return {data, record.length};
+  }
   if (record.file >= files.size()) throw Refusal("cannot open the file");
   const std::string& path = files[record.file];
   if (record.is_whole_file()) {

@@ -15,6 +15,8 @@ namespace fastload {
 // Laid out as `ROW` in fastload/_storage/records.py, which says what each kind means.
 struct Record {
   enum Kind : uint32_t { kFile, kEncoded, kRaw, kMemory, kPlanes, kColourFile, kJpegFile };
+  // As `file`: the record's bytes are at the address in `offset`, and have been checked.
+  static constexpr uint32_t kNoFile = 0xFFFFFFFF;
 
   uint64_t offset;
   uint32_t length;

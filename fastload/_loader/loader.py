@@ -18,6 +18,7 @@ from fastload._epoch.progress import Progress
 from fastload._loader import summary
 from fastload._loader.iterator import LoaderIterator, OpenEpoch
 from fastload._loader.plan import Plan, make_plan
+from fastload._loader.remote_packs import watch_remote_packs
 from fastload._patches.own_code import is_library_own
 from fastload._platform.cores import core_share
 from fastload._stats.loop_timer import LoopTimer
@@ -184,6 +185,7 @@ def _open(loader: FastLoader[Any]) -> OpenEpoch:
     pinned = placement.on_gpu or (loader.pin_memory and can_pin())
     request = replace(request, placement=placement, pinned=pinned)
     loader._meter.begin_epoch(plan.engine, loader.num_workers)
+    watch_remote_packs(loader, loader._meter)
     summary.note_epoch(loader, loader._stopwatch, plan)
     with loader._progress.opening(loader) as indices, placement.guard():
         order = None if indices is None else Order.of(indices)

@@ -2,20 +2,25 @@
 
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from torch.utils.data import Dataset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from fastload._pack.fields import Column
+from fastload._pack.fields import BaseColumn
 from fastload._pack.format import Codec
 from fastload._pack.reader import open_split
+from fastload._pack.split import BaseReader
 from fastload._storage.formats import is_native_png_or_webp
 from fastload._storage.records import Records
+from fastload._storage.urls import Url, is_url, require_no_mangled_url
+
+if TYPE_CHECKING:
+    from fastload._pack.remote_reader import RemoteReader
 
 Entry = tuple[str, Any]
 
@@ -33,12 +38,18 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
     """The images of a pack made by `fastload pack`. It is a drop-in for `ImageFolder`.
 
     Args:
-        root: The pack's directory. `"out.lmdb/train"` means `"out.lmdb"` with `split="train"`.
+        root: The pack's directory, or its URL: s3://, gs://, az:// or https://.
+            `"out.lmdb/train"` means `"out.lmdb"` with `split="train"`.
         transform: Applied to each RGB PIL image.
         target_transform: Applied to each label.
         split: The split to read, if the pack has several.
         fields: Makes each target a dict of these fields, in place of the label. "label" is one.
         transforms: Applied to image and target together, in place of the two transforms above.
+        cache_dir: For a URL, the local folder that keeps what has been fetched. By default
+            $FASTLOAD_CACHE_DIR, or ~/.cache/fastload/packs.
+        cache_size: Its limit, in bytes or as in "20GB". By default $FASTLOAD_CACHE_SIZE, or the
+            size that it has; a new cache gets half of the disk's free space, up to 64 GiB.
+        storage_options: For a URL, the credentials and endpoint, where the environment lacks them.
 
     `samples`, `imgs` and `targets` are plain lists, built on first use. As in ImageFolder,
     `samples` alone decides what is loaded: assign or edit it to filter, reorder or relabel.
@@ -47,12 +58,14 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         dataset = PackedDataset("out.lmdb", transform, split="train")
         loader = FastLoader(dataset, batch_size=256, shuffle=True)
         image, target = PackedDataset("coco.lmdb", fields=["boxes", "labels"], transforms=joint)[0]
+        remote = PackedDataset("s3://bucket/out.lmdb/train", transform, cache_size="20GB")
     """
 
     fields: Sequence[str] | None = None
     transforms: Callable[[Any, Any], tuple[Any, Any]] | None = None
     # Whether either was passed. If not, a subclass may use those two names for its own ends.
     _has_targets = False
+    _reader: BaseReader[Any]
 
     def __init__(
         self,
@@ -63,6 +76,9 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         split: str | None = None,
         fields: Sequence[str] | None = None,
         transforms: Callable[[Any, Any], tuple[Any, Any]] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | float | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if isinstance(transform, str):
             raise TypeError(f"The second argument is the transform. Pass split={transform!r}.")
@@ -70,7 +86,14 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
             raise TypeError(f"`fields` takes a list of names. Pass fields=[{fields!r}].")
         if transforms is not None and (transform is not None or target_transform is not None):
             raise ValueError("Pass either transforms, or transform and target_transform, not both.")
-        self._reader = open_split(root, split)
+        if is_url(root):
+            from fastload._pack.remote_reader import open_remote_split
+
+            self._reader = open_remote_split(root, split, cache_dir, cache_size, storage_options)
+            root = str(Url.parse(root))  # Without its credentials.
+        else:
+            require_no_mangled_url(root)
+            self._reader = open_split(root, split)
         self.root = root
         self.split = self._reader.split.name or None
         self.transform = transform
@@ -123,6 +146,10 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
 
     # What the engines call. Indices are positions in the dataset as it now stands.
 
+    def _remote_reader(self) -> "RemoteReader | None":
+        """Its reader, if the pack is in object storage."""
+        return self._reader if self._reader.is_remote else None  # type: ignore[return-value]
+
     def _locate(self, indices: NDArray[np.int64]) -> Records:
         """The byte ranges of a batch."""
         return self._reader.locate(self._in_pack(indices))
@@ -161,21 +188,16 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         if not len(others):
             return 0.0
         # The index does not say which of them are PNGs or WebPs, so a few are looked at.
-        few = others[:: -(-len(others) // 16)].tolist()
-        return sum(map(self._needs_pillow, few)) / len(few) * len(others) / count
-
-    def _needs_pillow(self, number: int) -> bool:
-        try:
-            return not is_native_png_or_webp(self._reader.read(number))
-        except Exception:  # Loading it will say what is wrong.
-            return True
+        few = others[:: -(-len(others) // 16)]
+        native = sum(map(is_native_png_or_webp, self._reader.read_some(few)))
+        return (1 - native / len(few)) * len(others) / count
 
     def _disk_slots(self) -> NDArray[np.int64]:
         """Each sample's place in the order on disk."""
         slots, listed = self._reader.disk_slots(), self._listed()
         return slots if listed is None else slots[[self._number(path) for path, _ in listed]]
 
-    def _columns(self) -> dict[str, Column | None]:
+    def _columns(self) -> dict[str, BaseColumn | None]:
         """The column of each field that is asked for. The label is in the index, and has none."""
         split = self._reader.split
         known = [field.name for field in split.fields] + ["label"] * split.labelled
@@ -285,6 +307,17 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         except (KeyError, TypeError, ValueError):
             return listed
         return _Selection(numbers, [label for _, label in listed])
+
+
+def remote_readers(dataset: object) -> list["RemoteReader"]:
+    """Those of the packs in object storage, within any Subsets and ConcatDatasets."""
+    if isinstance(dataset, Subset):
+        return remote_readers(getattr(dataset, "dataset", None))
+    if isinstance(dataset, ConcatDataset):
+        members = getattr(dataset, "datasets", ())
+        return [reader for member in members for reader in remote_readers(member)]
+    is_open = isinstance(dataset, PackedDataset) and "_reader" in vars(dataset)
+    return [reader] if is_open and (reader := dataset._remote_reader()) else []  # type: ignore[attr-defined]
 
 
 def _same_labels(labels: object, packed: Callable[[], list[int]]) -> bool:

@@ -1,6 +1,7 @@
 """Read one field of a split: a column of values beside the index."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -23,13 +24,39 @@ _HELD_BYTES_A_VALUE = 2 << 10
 _BYTES_AT_ONCE = 1 << 20
 
 
-class Column:
+class BaseColumn(ABC):
     """A field's values, by their sample's number. `describe` names a sample for a message."""
+
+    def __init__(self, name: str, describe: Callable[[int], str]) -> None:
+        self.name, self._describe = name, describe
+
+    def values(self, samples: NDArray[np.int64]) -> list[Any]:
+        """The samples' values, each a new object."""
+        values = []
+        for data in self.read(samples):
+            try:
+                values.append(decode(data))
+            except Exception as error:  # A sound checksum, but not a value that fastload wrote.
+                raise self._damaged(int(samples[len(values)]), error) from error
+        return values
+
+    @abstractmethod
+    def read(self, samples: NDArray[np.int64]) -> list[bytes]:
+        """The samples' stored bytes, checked."""
+
+    def _damaged(self, sample: int, error: Exception) -> fmt.DamagedPackError:
+        return fmt.DamagedPackError(
+            f"Cannot read the field {self.name!r} of {self._describe(sample)}: {error}. {REMEDY}"
+        )
+
+
+class Column(BaseColumn):
+    """A field of a pack on a local disk."""
 
     def __init__(
         self, pack: Path, split: fmt.Split, number: int, describe: Callable[[int], str]
     ) -> None:
-        self.name, self._describe = split.fields[number].name, describe
+        super().__init__(split.fields[number].name, describe)
         rows_name, values_name = fmt.column_files(number)
         folders = [split.folder_of(part) for part in split.parts]
         checks = [part.columns[number] for part in split.parts]
@@ -43,18 +70,7 @@ class Column:
             with suppress(OSError):  # Reading a value will then say what is wrong.
                 self._held = list(map(_read_whole, self._files, self._sizes))
 
-    def values(self, samples: NDArray[np.int64]) -> list[Any]:
-        """The samples' values, each a new object."""
-        values = []
-        for data in self.read(samples):
-            try:
-                values.append(decode(data))
-            except Exception as error:  # A sound checksum, but not a value that fastload wrote.
-                raise self._damaged(int(samples[len(values)]), error) from error
-        return values
-
     def read(self, samples: NDArray[np.int64]) -> list[bytes]:
-        """The samples' stored bytes, checked."""
         rows, parts = self.rows[samples], self._ends.searchsorted(samples, "right").tolist()
         places = zip(parts, rows["offset"].tolist(), rows["length"].tolist(), strict=True)
         if (held := self._held) is not None:
@@ -101,9 +117,7 @@ class Column:
 
     def _damaged(self, sample: int, error: Exception) -> fmt.DamagedPackError:
         raise_if_machine_fault(error, os.fspath(self._files[0]))
-        return fmt.DamagedPackError(
-            f"Cannot read the field {self.name!r} of {self._describe(sample)}: {error}. {REMEDY}"
-        )
+        return super()._damaged(sample, error)
 
 
 def _read_whole(path: Path, size: int) -> bytes:

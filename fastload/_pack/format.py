@@ -220,7 +220,11 @@ def encode_manifest(manifest: Manifest) -> bytes:
 def read_manifest(pack: Path) -> Manifest:
     """Read and check the manifest of the pack in a resolved directory."""
     with open_regular(member(pack, MANIFEST)) as file:
-        text = file.read()
+        return parse_manifest(file.read(), pack)
+
+
+def parse_manifest(text: bytes, pack: Any) -> Manifest:
+    """Check the contents of a manifest.json. `pack` is its directory or `Store`, for messages."""
     damaged = f"{pack / MANIFEST} is damaged, or is not a fastload pack's"
     try:
         fields = json.loads(text)

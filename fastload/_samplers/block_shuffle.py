@@ -12,7 +12,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.utils.data import ConcatDataset, Dataset, DistributedSampler, Subset
 
-from fastload._pack.dataset import PackedDataset
+from fastload._pack.dataset import PackedDataset, remote_readers
 from fastload._platform.files import open_regular
 from fastload._samplers.block_order import BlockOrder, Stage
 
@@ -22,6 +22,8 @@ _LONGEST_GAP = 1 << 20
 # Indices taken faster than this are being skipped or listed, not loaded.
 _SKIPPING_SECONDS_EACH = 2e-6
 _CHANCE_DRAWS = 16
+# On one machine, and so sharing one cache.
+_MOST_RANKS_EXPECTED = 8
 
 
 class _Extent(NamedTuple):
@@ -71,6 +73,8 @@ class BlockShuffleSampler(DistributedSampler[int]):
             num_replicas, rank = 1 if num_replicas is None else num_replicas, rank or 0
         self._disk_order = _disk_order(dataset)
         _warn_of_clustered_classes(dataset)
+        for reader in remote_readers(dataset):
+            reader.is_led = True
         super().__init__(dataset, num_replicas, rank, True, seed, drop_last)
         self.block_size = block_size
         self.window = window
@@ -114,8 +118,30 @@ class BlockShuffleSampler(DistributedSampler[int]):
             if skipped < len(window):
                 wanted.append(window[skipped:])
             skipped = max(0, skipped - len(window))
+        self._fetch_ahead(wanted)
         yield from self._read_ahead(wanted)
         self._finished = seed, epoch
+
+    def _fetch_ahead(self, windows: list[NDArray[np.intp]]) -> None:
+        """Tell each pack in object storage the order in which it will be loaded."""
+        if not windows or not remote_readers(self.dataset):
+            return
+        order, ends = np.concatenate(windows), np.cumsum(list(map(len, windows)))
+        # A ConcatDataset may hold one pack several times.
+        shares: dict[int, list[tuple[PackedDataset, NDArray[np.intp], NDArray[np.intp]]]] = {}
+        for pack, places, inner in _route(self.dataset, order):
+            shares.setdefault(id(pack), []).append((pack, places, inner))
+        for share in shares.values():
+            (pack, *_), *columns = zip(*share, strict=True)
+            places, inner = map(np.concatenate, columns)
+            if len(inner) and (reader := pack._remote_reader()):
+                in_turn = places.argsort(kind="stable")
+                samples, own_ends = (
+                    pack._in_pack(inner[in_turn]),
+                    places[in_turn].searchsorted(ends),
+                )
+                ranks = min(self.num_replicas, _MOST_RANKS_EXPECTED)
+                reader.expect(self, samples, own_ends, ranks, pack._columns().values())
 
     def _read_ahead(self, windows: list[NDArray[np.intp]]) -> Iterator[int]:
         """Each window's indices, while the next is read."""
@@ -228,7 +254,7 @@ def _extents(dataset: Any, indices: NDArray[np.intp]) -> list[_Extent]:
     """The contiguous byte ranges of shards that hold the samples."""
     extents = []
     for pack, _, inner in _route(dataset, indices):
-        if len(inner):
+        if len(inner) and not pack._reader.is_remote:
             files, rows = pack._locate(inner)
             rows = rows[np.lexsort((rows["offset"], rows["file"]))]
             starts = rows["offset"].astype(np.int64)

@@ -6,7 +6,7 @@ A dataset is a tree of nodes: sources are its leaves, and Subset and ConcatDatas
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,15 @@ class UnreadableLabel(NamedTuple):
     """Stands among a batch's labels for one that is damaged."""
 
     error: Exception
+
+
+class Delivery(Protocol):
+    """Samples on their way from object storage. Within `with`, loading them needs no network."""
+
+    def wait(self, seconds: float) -> bool: ...
+    def cancel(self) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_: object) -> None: ...
 
 
 class Node(ABC):
@@ -69,6 +78,8 @@ class Source(Node):
     loads_tensors = False
     # Whether the dataset itself answers an unreadable sample with another; see `stand_in`.
     replaces_unreadable = False
+    # Whether its samples lie in object storage; see `request`.
+    is_remote = False
     # The dataset's attributes that hold its samples, or say how to read them.
     attributes: tuple[str, ...] = ()
 
@@ -113,6 +124,10 @@ class Source(Node):
     def identify(self, indices: Indices) -> list[Any]:
         """Plain values that tell these samples from others, wherever the data has been moved."""
         return self.locate(indices).rows["checksum"].tolist()  # type: ignore[no-any-return]
+
+    def request(self, indices: Indices, *, for_core: bool) -> Delivery:
+        """With `is_remote`: start to fetch a batch. Otherwise each use of a sample waits for it."""
+        raise NotImplementedError
 
     def stand_in(self, index: int) -> int:
         """The index that the dataset really loads for this one: timm's skips unreadable files."""

@@ -8,13 +8,17 @@ from PIL import Image
 from fastload._errors import Unsupported, detached
 from fastload._pack.dataset import PackedDataset
 from fastload._pack.format import DamagedPackError
-from fastload._sources.base import Indices, Source, UnreadableLabel
+from fastload._sources.base import Delivery, Indices, Source, UnreadableLabel
 from fastload._storage.records import Records
 
 
 class PackSource(Source):
     dataset: PackedDataset
     attributes = ("samples", "_first_list", "_reader", "fields", "transforms")
+
+    def __init__(self, dataset: PackedDataset) -> None:
+        super().__init__(dataset)
+        self.is_remote = dataset._reader.is_remote
 
     def check_compiles(self) -> None:
         dataset = self.dataset
@@ -35,6 +39,15 @@ class PackSource(Source):
 
     def count(self) -> int:
         return PackedDataset.__len__(self.dataset)
+
+    def request(self, indices: Indices, *, for_core: bool) -> Delivery:
+        dataset = self.dataset
+        reader, columns = dataset._remote_reader(), dataset._columns().values()
+        assert reader is not None
+        return reader.request(dataset._in_pack(indices), columns, for_core=for_core)
+
+    def identify(self, indices: Indices) -> list[Any]:
+        return list(self.dataset._reader.rows["checksum"][self.dataset._in_pack(indices)].tolist())
 
     def locate(self, indices: Indices) -> Records:
         return self.dataset._locate(indices)

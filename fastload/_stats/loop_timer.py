@@ -49,6 +49,10 @@ class LoopTimer:
             ring_bytes=ring_bytes,
             ring_bytes_in_use=ring_bytes_in_use,
             skipped=int(metered["skipped"]),
+            bytes_fetched=int(metered["bytes_fetched"]),
+            cache_hits=int(metered["cache_hits"]),
+            cache_misses=int(metered["cache_misses"]),
+            network_wait_seconds=float(metered["network_wait"]),
         )
         if reset:
             self._metered_before = totals

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from fastload._platform.forks import in_forked_children
 
@@ -22,11 +22,14 @@ class Meter:
     """Engines add to it once a batch, from any thread.
 
     Totals: `read`, `decode`, `transform` and `copy` in seconds, summed over threads or workers;
-    `bytes_read`; and `skipped`, in samples.
+    `bytes_read`; and `skipped`, in samples. For object storage: `bytes_fetched`; `cache_hits` and
+    `cache_misses`, in samples; and `network_wait`, in seconds.
     """
 
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
+        # Each gives up the totals of some work that no engine sees, such as fetching ahead.
+        self.others: list[Callable[[], Mapping[str, float]]] = []
         self.begin_epoch(None, 0)
 
     def begin_epoch(self, engine: str | None, workers: int) -> None:
@@ -50,5 +53,7 @@ class Meter:
         return dict(totals)
 
     def totals(self) -> dict[str, float]:
+        for take in self.others:
+            self.add(**take())
         with _lock:
             return dict(self._totals)

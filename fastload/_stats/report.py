@@ -6,6 +6,9 @@ from typing import Any
 
 STAGES = ("read", "decode", "transform", "copy")
 
+# A loader for which the loop waits less than this share of its time keeps up.
+_NEGLIGIBLE_WAIT = 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class Stats(Mapping[str, float]):
@@ -27,6 +30,22 @@ class Stats(Mapping[str, float]):
     ring_bytes: int
     ring_bytes_in_use: int
     skipped: int
+    bytes_fetched: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
+    network_wait_seconds: float = 0.0
+
+    @property
+    def verdict(self) -> str | None:
+        """What limits the loop: "model", "network" or one of `STAGES`. None before any batch."""
+        if not self.batches:
+            return None
+        if self.wait_fraction < _NEGLIGIBLE_WAIT:
+            return "model"
+        if self.network_wait_seconds > self.wait_seconds / 2:
+            return "network"
+        seconds = {stage: self[f"{stage}_seconds"] for stage in STAGES}
+        return max(seconds, key=seconds.__getitem__)
 
     def __iter__(self) -> Iterator[str]:
         return (field.name for field in fields(self) if field.name != "engine")
@@ -52,4 +71,14 @@ class Stats(Mapping[str, float]):
             "ring": f"{self.ring_bytes_in_use / 1e6:,.1f} of {self.ring_bytes / 1e6:,.1f} MB used",
             "skipped": f"{self.skipped:,}",
         }
+        if self.bytes_fetched or self.cache_hits or self.cache_misses:
+            rows["network"] = (
+                f"{self.bytes_fetched / 1e6:,.1f} MB fetched, {self.cache_hits:,} cache hits, "
+                f"{self.cache_misses:,} misses, {self.network_wait_seconds:,.2f} s of waiting"
+            )
+        if self.verdict == "model":
+            rows["verdict"] = "the loader keeps up"
+        elif self.verdict is not None:
+            limit = "network" if self.verdict == "network" else f"{self.verdict} stage"
+            rows["verdict"] = f"the {limit} limits the speed"
         return "\n".join(f"{name + ':':9}{text}" for name, text in rows.items())

@@ -28,6 +28,13 @@ class PastEndError(StorageError):
     """The object ends before the range that was asked for."""
 
 
+class FetchError(RuntimeError):
+    """A StorageError, as a dataset raises it.
+
+    It is no OSError, since timm and many a wrapper answer one of those with another sample.
+    """
+
+
 _URL = re.compile(r"https?://[^\s\"')]+")
 _STATUS = re.compile(r"status code: (\d{3}[A-Za-z ]*)")
 _CODE = re.compile(r"<Code>([A-Za-z]{1,64})</Code>")
@@ -43,11 +50,11 @@ _NETWORK_CAUSES = {
 }
 
 
-def storage_fault_in(error: BaseException | None) -> StorageError | None:
-    """The StorageError that is, or that led to, `error`."""
+def storage_fault_in(error: BaseException | None) -> Exception | None:
+    """The StorageError or FetchError that is, or that led to, `error`."""
     seen = set()
     while error is not None and id(error) not in seen:
-        if isinstance(error, StorageError):
+        if isinstance(error, StorageError | FetchError):
             return error
         seen.add(id(error))
         error = error.__cause__ or error.__context__

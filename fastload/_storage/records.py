@@ -33,9 +33,18 @@ ROW = np.dtype(
     ]
 )
 
+# As a row's `file`: the record is not in a shard, but at the address in `offset`.
+NO_FILE = 0xFFFFFFFF
+
 
 class Records(NamedTuple):
     """One `ROW` for each sample asked for. A row's `file` is a position in `files`."""
 
     files: Sequence[bytes]
     rows: NDArray[np.void]
+
+
+class FilesAndMemory(list[bytes]):
+    """As `Records.files`, it keeps alive the memory of the rows that have `NO_FILE`."""
+
+    memory: object

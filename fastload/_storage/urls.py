@@ -1,5 +1,6 @@
 """The URL of a folder in object storage, with its credentials kept apart from what is shown."""
 
+import os
 import re
 from dataclasses import dataclass, field, replace
 from typing import TypeGuard
@@ -23,6 +24,13 @@ _BUCKET = re.compile(r"[\w.-]+")
 def is_url(path: object) -> TypeGuard[str]:
     """Whether it is a URL, of any scheme, and not a local path."""
     return isinstance(path, str) and _URL.match(path) is not None
+
+
+def require_no_mangled_url(path: str | os.PathLike[str]) -> None:
+    """`Path("s3://bucket")` drops one of the slashes."""
+    found = re.match(rf"({'|'.join(SERVICES)}):[/\\]", os.fspath(path))
+    if found and not os.path.exists(path):  # noqa: PTH110
+        raise ValueError(f"Give the {found[1]}:// URL as a str with both slashes, not as a Path.")
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Proxy:
 
     def __init__(self, port, delay=0.0):
         self.upstream, self.delay = port, delay
-        self.seen, self.faults, self.connections = [], [], set()
+        self.seen, self.faults, self.gates, self.connections = [], [], [], set()
         self.closed, self._lock = threading.Event(), threading.Lock()
         self.port, self._server = 0, None
         self.come_back()
@@ -46,6 +46,8 @@ class Proxy:
 
     def __exit__(self, *_):
         self.closed.set()
+        for _, gate in self.gates:
+            gate.set()
         self.go_away()
 
     def fail(self, kind, match="", *, times=float("inf"), after=0, method=None):
@@ -59,6 +61,11 @@ class Proxy:
         """
         self.faults.append(fault := Fault(kind, match, method, times, after))
         return fault
+
+    def hold(self, match=""):
+        """Keep the requests whose path holds `match` waiting, until the returned event is set."""
+        self.gates.append((match, gate := threading.Event()))
+        return gate
 
     def sent(self, match=""):
         """The bytes of all replies to GETs whose path holds `match`."""
@@ -117,6 +124,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         kinds = self.proxy.faults_for(self.command, self.path)
         time.sleep(self.proxy.delay)
+        for match, gate in self.proxy.gates:
+            if match in self.path:
+                gate.wait()
         if "stall" in kinds:
             self.proxy.closed.wait()
         if "stall" in kinds or "drop" in kinds:

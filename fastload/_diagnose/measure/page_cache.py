@@ -16,5 +16,6 @@ def files_behind(dataset: Any) -> list[Path]:
         shares = recognise(dataset).shares(np.arange(len(dataset)))
     except Unsupported:
         return []
-    names = {name for share in shares for name in share.source.locate(share.indices).files}
+    local = (share for share in shares if not share.source.is_remote)
+    names = {name for share in local for name in share.source.locate(share.indices).files}
     return [Path(os.fsdecode(name)) for name in sorted(names)]

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from fastload import _core
+from fastload._engines.base.arrival import Arrival
 from fastload._epoch.tasks import Task
 from fastload._sources import Node, Source
 
@@ -29,6 +30,8 @@ class Batch:
     decode_failure = ""
     # Finishing changes a batch in place, so one that was cut short must start afresh.
     is_finishing = False
+    # Its samples from object storage, if it has any.
+    arrival: Arrival | None = None
 
     def __init__(self, task: Task, key: int, programs: dict[Source, _core.Program]) -> None:
         self.task, self.key, self.programs = task, key, programs

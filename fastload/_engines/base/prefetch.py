@@ -17,6 +17,7 @@ import torch
 from fastload import _core
 from fastload._device.modes import default_modes
 from fastload._engines.base import repair
+from fastload._engines.base.arrival import Arrival, is_remote, network_totals
 from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Order, Request
 from fastload._engines.base.waiting import wait_for
@@ -33,6 +34,9 @@ Poll = Callable[[float], tuple[list[int], list[int], int] | None]
 # Reads slower than this did not come from the page cache.
 _CACHED_SECONDS_PER_READ = 50e-6
 _CACHED_BYTES_PER_SECOND = 1e9
+# Batches from object storage are asked for this far before they are started: at least that many
+# batches, and that many samples, within the most batches.
+_BATCHES_ARRIVING, _SAMPLES_ARRIVING, _MOST_ARRIVING = 3, 256, 16
 _NOTHING = Decoded([], [0] * len(STAGES), 0)
 _FORKED = "this iterator began before the process forked: call iter(loader) in the child"
 
@@ -43,7 +47,7 @@ class Prefetcher(Iterator[Any]):
     A subclass calls `__init__` last, since with workers it starts the first batches.
     """
 
-    _is_open = False
+    _is_open = _has_begun = False
 
     @abstractmethod
     def _wants_more(self, batches: int, samples: int) -> bool:
@@ -66,6 +70,8 @@ class Prefetcher(Iterator[Any]):
         self._tasks = order.tasks
         self._started: deque[tuple[Batch, Poll]] = deque()
         self._samples_started = 0
+        self._is_remote = is_remote(request.pipeline.root)
+        self._arriving: deque[tuple[Task, Arrival]] = deque()
         loader = request.loader
         self._least_ahead = max(2, loader.prefetch_factor or 0)
         # A sampler's draws must fall where they would under DataLoader, however few batches we
@@ -92,11 +98,15 @@ class Prefetcher(Iterator[Any]):
         with torch.autograd.profiler.record_function("enumerate(DataLoader)#FastLoader.__next__"):
             if self._is_open and not self._started:
                 self._top_up()
+                if self._arriving and not self._started:
+                    self._wait_for_network()
             if not self._started:
                 self.close()
                 raise StopIteration
             if self._started[0][0].is_finishing:
-                self._started[0] = self._start(self._started[0][0].task)
+                self._started[0] = self._start(
+                    self._started[0][0].task, self._started[0][0].arrival
+                )
             (batch, poll), asked = self._started[0], time.perf_counter()
             outcome = wait_for(partial(_interruptibly, poll), self._request.timeout)
             try:
@@ -111,13 +121,15 @@ class Prefetcher(Iterator[Any]):
             return result
 
     def unfinished(self) -> list[Task]:
-        return [batch.task for batch, _ in self._started]
+        return [batch.task for batch, _ in self._started] + [task for task, _ in self._arriving]
 
     def close(self) -> None:
         # A forked child has none of the threads, and may have their locks held.
         if self._is_open and os.getpid() == self._process:
             self._is_open = False
             self._started.clear()
+            while self._arriving:
+                self._arriving.pop()[1].cancel()
             self._stop()
             self._read_ahead.close()
             self._repairer.shutdown(wait=False, cancel_futures=True)
@@ -126,6 +138,8 @@ class Prefetcher(Iterator[Any]):
         request, batch.is_finishing = self._request, True
         stages = {name: each / 1e9 for name, each in zip(STAGES, decoded.nanoseconds, strict=True)}
         request.meter.add(**stages, bytes_read=decoded.bytes_read)
+        if self._is_remote:
+            request.meter.add(**network_totals())
         cached = len(batch) * _CACHED_SECONDS_PER_READ
         self._is_cold |= stages["read"] > cached + decoded.bytes_read / _CACHED_BYTES_PER_SECOND
         self._read_ahead.reached(batch.task.first_position + len(batch))
@@ -138,6 +152,14 @@ class Prefetcher(Iterator[Any]):
             repair.note_skipped(repair.causes_of(batch.failures), request)
         return result
 
+    def _wait_for_network(self) -> None:
+        began = time.perf_counter()
+        try:
+            wait_for(partial(_interruptibly, self._arriving[0][1].poll), self._request.timeout)
+        finally:
+            self._request.meter.add(**network_totals(time.perf_counter() - began))
+        self._top_up()
+
     def _advance(self) -> None:
         batch, _ = self._started.popleft()
         batch.failures.clear()  # Or their tracebacks and the batch would keep each other alive.
@@ -149,18 +171,38 @@ class Prefetcher(Iterator[Any]):
         while len(started) < self._least_ahead or self._wants_more(
             len(started), self._samples_started
         ):
-            if (task := self._tasks.take()) is None:
+            task, arrival = self._take_arrived() if self._is_remote else (self._tasks.take(), None)
+            if task is None:
                 break
             self._request_reads(task)
-            started.append(self._start(task))
+            started.append(self._start(task, arrival))
             self._samples_started += len(task.indices)
-        for task in self._tasks.look_ahead(self._sampler_lead - len(started)):
+        for task in self._tasks.look_ahead(self._sampler_lead - len(started) - len(self._arriving)):
             self._request_reads(task)
 
-    def _start(self, task: Task) -> tuple[Batch, Poll]:
+    def _take_arrived(self) -> tuple[Task, Arrival] | tuple[None, None]:
+        """Ask for more batches, and give the next one if it has come."""
+        arriving, root = self._arriving, self._request.pipeline.root
+        while len(arriving) <= _BATCHES_ARRIVING or (
+            len(arriving) < _MOST_ARRIVING
+            and sum(len(task.indices) for task, _ in arriving) < _SAMPLES_ARRIVING
+        ):
+            if (task := self._tasks.take()) is None:
+                break
+            arriving.append((task, Arrival(root, task.indices, for_core=True)))
+            if not self._has_begun:  # The first batch comes soonest if it has the network alone.
+                break
+        if not arriving or not arriving[0][1].poll(0):
+            return None, None
+        self._has_begun = True
+        return arriving.popleft()
+
+    def _start(self, task: Task, arrival: Arrival | None) -> tuple[Batch, Poll]:
         batch, request = Batch(task, self._order.key, self._programs), self._request
+        batch.arrival = arrival
         try:
-            batch.locate(request.pipeline.root)
+            with contextlib.nullcontext() if arrival is None else arrival.loading():
+                batch.locate(request.pipeline.root)
             with default_modes():
                 poll = self._submit(batch)
         except Exception as error:
@@ -168,10 +210,12 @@ class Prefetcher(Iterator[Any]):
             return batch, lambda _: _NOTHING
         if request.pipeline.foreign_share:  # Then Pillow should not work on the training thread.
             poll = on_thread(self._repairer, partial(_wait_and_redo, poll, request), batch)
+        elif arrival is not None:
+            poll = _redone_on_thread(self._repairer, poll, request, batch)
         return batch, poll
 
     def _request_reads(self, task: Task) -> None:
-        if self._is_cold and task.first_position >= self._read_ahead_to:
+        if self._is_cold and not self._is_remote and task.first_position >= self._read_ahead_to:
             self._read_ahead_to = task.first_position + len(task.indices)
             with contextlib.suppress(Exception):  # It will come again, at its own batch.
                 for source, indices, _ in self._request.pipeline.root.shares(task.indices):
@@ -201,7 +245,25 @@ def on_thread(threads: futures.Executor, work: Callable[[Batch], Decoded], batch
     return lambda seconds: results[0] if results or running.acquire(timeout=seconds) else None
 
 
-def _interruptibly(poll: Poll, seconds: float) -> Any:
+def _redone_on_thread(
+    threads: futures.Executor, poll: Poll, request: Request, batch: Batch
+) -> Poll:
+    """A refused sample may have to be fetched again, and `timeout` must cover that wait too."""
+    redoing: list[Poll] = []
+
+    def poll_both(seconds: float) -> tuple[list[int], list[int], int] | None:
+        if not redoing:
+            if (outcome := poll(seconds)) is None or not outcome[0]:
+                return outcome
+            redoing.append(
+                on_thread(threads, partial(_wait_and_redo, lambda _: outcome, request), batch)
+            )
+        return redoing[0](seconds)
+
+    return poll_both
+
+
+def _interruptibly(poll: Callable[[float], Any], seconds: float) -> Any:
     try:
         with interrupts.allowed:
             return poll(seconds)
@@ -211,5 +273,7 @@ def _interruptibly(poll: Poll, seconds: float) -> Any:
 
 def _wait_and_redo(poll: Poll, request: Request, batch: Batch) -> Decoded:
     decoded = Decoded(*wait_for(poll, 0))
+    if batch.arrival is not None and decoded.refused:
+        repair.fetch_again(batch, decoded.refused)
     repair.redo(batch, decoded.refused, request)
     return decoded._replace(refused=[])

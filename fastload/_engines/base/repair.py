@@ -1,7 +1,8 @@
 """What every engine does about a bad sample.
 
 One that the core refuses gets a second try through Pillow. One that still fails raises an error
-that names its file or, with `on_error="skip"`, gives its place to the next good sample.
+that names its file or, with `on_error="skip"`, gives its place to the next good sample. A fault
+of object storage is no fault of a sample, and is always raised.
 """
 
 import contextlib
@@ -22,6 +23,7 @@ from fastload._engines.base.user_code import Insulated, seeded
 from fastload._errors import naming
 from fastload._sources import Source
 from fastload._stats.meter import Meter
+from fastload._storage.errors import storage_fault_in
 from fastload._storage.records import Records
 
 Result = TypeVar("Result")
@@ -43,7 +45,16 @@ def with_sample(
     except _core.Refusal as refusal:
         raise ValueError(f"{source.describe(index)!r}: {refusal}") from None
     except Exception as error:
+        if storage_fault_in(error):
+            raise
         raise naming(source.describe(index), error)  # noqa: B904 (`naming` sets the cause)
+
+
+def fetch_again(batch: Batch, refused: list[int]) -> None:
+    """Mend what the cache had spoilt, with many requests at once."""
+    for source, indices, places in batch.shares:
+        if source.is_remote and len(own := indices[np.isin(places, refused)]):
+            source.locate(own)
 
 
 def redo(batch: Batch, refused: list[int], request: Request) -> None:
@@ -60,6 +71,8 @@ def redo(batch: Batch, refused: list[int], request: Request) -> None:
 
 def _redo(batch: Batch, meter: Meter, place: int) -> None:
     source, index = batch.sample_at(place)
+    if source.is_remote and any(map(storage_fault_in, list(batch.failures.values()))):
+        return  # The batch is lost, and each further try would take as long.
     began = time.perf_counter()
     run, position = batch.programs[source].run, batch.task.first_position + place
     if source.loads_tensors:
@@ -107,6 +120,9 @@ def stand_ins(batch: Batch, request: Request) -> dict[int, int]:
 
     Raises the batch's first error, unless errors are skipped and the batch has a good sample.
     """
+    for error in batch.failures.values():
+        if storage_fault_in(error):
+            raise error
     if batch.failures and not request.skips_errors:
         raise batch.failures[min(batch.failures)]
     return next_good_places(len(batch), batch.failures)

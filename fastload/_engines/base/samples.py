@@ -1,6 +1,5 @@
 """Single samples of a batch that the core fills: their size, and those that it leaves to Python."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from fastload._engines.base.user_code import seeded
 from fastload._errors import Unsupported, naming
 from fastload._recipe.compiler import name_of
 from fastload._recipe.recipe import Form
+from fastload._storage.errors import storage_fault_in
 
 
 def check_compiles(request: Request) -> None:
@@ -32,8 +32,11 @@ def size_of(batch: Batch, request: Request) -> tuple[int, int]:
     if fixed_size is not None:
         return fixed_size
     for place in range(len(batch) if request.skips_errors else 0):
-        with contextlib.suppress(Exception):
+        try:
             return _measure(batch, place)
+        except Exception as error:
+            if storage_fault_in(error):
+                raise
     return _measure(batch, 0)
 
 

@@ -12,11 +12,13 @@ from itertools import repeat
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fastload._engines.base.arrival import Arrival, is_remote, network_totals
 from fastload._engines.base.contract import Request
 from fastload._engines.python.libraries import is_deferral_due, may_be_known
 from fastload._errors import naming
 from fastload._platform import interrupts
 from fastload._stats.stage_timer import StageTimer
+from fastload._storage.errors import storage_fault_in
 
 if TYPE_CHECKING:
     from fastload._lazy import Deferral
@@ -58,7 +60,10 @@ class Samples:
         self._skips = options.skips_errors and fetcher.auto_collation
         self._deferral: Deferral | None = None
         self._may_defer = options.defers_pixels
-        self._has_known_files = _recognised(self._dataset) is not None
+        root = _recognised(self._dataset)
+        self._has_known_files = root is not None
+        self._is_remote = root is not None and is_remote(root)
+        self._network_wait = 0.0
         self._own_stream = getattr(fetcher, "dataset_iter", None)
         if self.is_stream and self._skips:
             fetcher.dataset_iter = _Surviving(fetcher.dataset_iter)
@@ -94,9 +99,10 @@ class Samples:
 
     def totals(self) -> dict[str, float] | None:
         """For the meter, once enough has gathered. Only what the core decodes counts as bytes."""
-        if not self.timer.stop():
+        network, self._network_wait = network_totals(self._network_wait), 0.0
+        if not self.timer.stop() and not network:
             return None
-        totals = self.timer.take() | {"bytes_read": 0}
+        totals = self.timer.take() | {"bytes_read": 0} | network
         if self._deferral:
             totals["bytes_read"], decoding = self._deferral.take_totals()
             totals["decode"] = min(decoding, totals["transform"])
@@ -114,8 +120,16 @@ class Samples:
         if not self._fetcher.auto_collation:
             return self._sample(indices)
         if in_bulk := self._bulk_loader():
-            with suppress(Exception):
+            try:
                 return in_bulk(indices)
+            except Exception as error:
+                if storage_fault_in(error):
+                    raise
+        if self._is_remote and (root := _recognised(self._dataset)):
+            arrival = Arrival(root, indices, for_core=False)
+            self._network_wait += arrival.wait()
+            with arrival.loading():
+                return self._mended([self._sample(index) for index in indices])
         return self._mended([self._sample(index) for index in indices])
 
     def _bulk_loader(self) -> Any:
@@ -127,6 +141,8 @@ class Samples:
             in_bulk = self._bulk_loader()
             return _only(in_bulk([index])) if in_bulk else self._dataset[index]
         except Exception as error:
+            if storage_fault_in(error):
+                raise
             # Looked up afresh, since the dataset may have changed during the epoch.
             found = _find(_recognised(self._dataset), index)
             named = naming(found[0].describe(found[1]), error) if found else error
@@ -186,6 +202,8 @@ class _Surviving(Iterator[Any]):
         except Exception as error:
             # An error ends a generator, so going on would lose the rest of the data.
             if isinstance(error, StopIteration) or isinstance(self._samples, GeneratorType):
+                raise
+            if storage_fault_in(error):
                 raise
             return _Failure(f"item {self._count - 1} of the stream", error)
 

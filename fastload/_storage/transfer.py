@@ -1,0 +1,136 @@
+"""Fetches some ranges with many requests at once, checks them, and puts them in the cache."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastload._platform.per_process import PerProcess
+from fastload._storage.cache import Extent
+from fastload._storage.errors import MissingObjectError, PastEndError
+from fastload._storage.leases import RENEW_SECONDS
+from fastload._storage.ranges import Ranges, Span, is_sound, spans_of
+from fastload._storage.remote import Remote
+from fastload._storage.threads import NetworkThreads
+
+_REQUEST_BYTES = 4 << 20
+_REQUESTS_AT_ONCE = 64
+# Fewer of the large ones fill the link as well, and their replies take less memory.
+_LARGE_BYTES, _LARGE_AT_ONCE = 512 << 10, 16
+# Replies that come within this time are entered in the cache's table together.
+_GATHER_SECONDS = 0.005
+
+
+class Lane:
+    """Requests wait only for others in their lane."""
+
+    def __init__(self) -> None:
+        self.threads = NetworkThreads(_REQUESTS_AT_ONCE)
+        self.large = threading.Semaphore(_LARGE_AT_ONCE)
+
+
+# For what a batch is waiting for, and for what is fetched ahead.
+URGENT, AHEAD = PerProcess(Lane), PerProcess(Lane)
+
+
+class _Reply(NamedTuple):
+    number: int  # Of its span.
+    is_sound: list[bool]  # For each of the span's members.
+    error: Exception | None = None
+
+
+class Transfer:
+    """Make it with the cache locked: it reserves space, and claims the ranges against others."""
+
+    def __init__(
+        self, remote: Remote, ranges: Ranges, chosen: NDArray[np.intp], extent: Extent
+    ) -> None:
+        self._remote, self._ranges, self._extent = remote, ranges, extent
+        self._cache = cache = remote.cache()
+        self._spans = spans_of(ranges, chosen, min(_REQUEST_BYTES, extent.capacity // 16))
+        # None if the cache has no room now.
+        self.positions = cache.reserve(np.array([span.end - span.start for span in self._spans]))
+        self._lease = None if self.positions is None else cache.leases.take()
+        if self._lease is not None:
+            cache.record(extent, ranges.rows["key"][chosen], np.full(len(chosen), self._lease))
+        self._replies: SimpleQueue[_Reply] = SimpleQueue()
+        self._has_ended = False
+
+    def run(
+        self, lane: Lane, is_cancelled: Callable[[], bool], held: dict[int, memoryview] | None
+    ) -> list[int]:
+        """Returns the rows that came damaged or not at all. `held` gets the others' bytes."""
+        failed: list[int] = []
+        try:
+            for number in range(len(self._spans)):
+                lane.threads.submit(partial(self._fetch, number, lane, held))
+            left = len(self._spans)
+            while left and not is_cancelled():
+                replies = self._take_replies(left)
+                left -= len(replies)
+                failed += self._enter(replies)
+        finally:
+            self._has_ended = True
+            if self._lease is not None:
+                with suppress(OSError):
+                    self._cache.leases.end(self._lease)
+        return failed
+
+    def _take_replies(self, most: int) -> list[_Reply]:
+        if self._lease is not None:
+            self._cache.leases.renew(self._lease)
+        try:
+            first = self._replies.get(timeout=RENEW_SECONDS)
+        except Empty:
+            return []
+        if 1 + self._replies.qsize() < most:
+            time.sleep(_GATHER_SECONDS)
+        return [first, *(self._replies.get() for _ in range(self._replies.qsize()))]
+
+    def _enter(self, replies: list[_Reply]) -> list[int]:
+        if not replies:
+            return []
+        for reply in replies:
+            if reply.error is not None:
+                raise reply.error
+        spans = [self._spans[reply.number] for reply in replies]
+        members = np.concatenate([span.members for span in spans])
+        sound = np.concatenate([reply.is_sound for reply in replies])
+        if self.positions is not None:
+            shifts = self.positions[[reply.number for reply in replies]] - [s.start for s in spans]
+            rows = self._ranges.rows[members]
+            positions = rows["offset"] + shifts.repeat([len(span.members) for span in spans])
+            self._cache.record(self._extent, rows["key"][sound], positions[sound])
+        return list(members[~sound].tolist())
+
+    def _fetch(self, number: int, lane: Lane, held: dict[int, memoryview] | None) -> None:
+        span = self._spans[number]
+        try:
+            with lane.large if span.end - span.start > _LARGE_BYTES else nullcontext():
+                if not self._has_ended:
+                    self._replies.put(_Reply(number, self._fetch_span(number, span, held)))
+        except (MissingObjectError, PastEndError):  # The pack may have been replaced.
+            self._replies.put(_Reply(number, [False] * len(span.members)))
+        except Exception as error:
+            self._replies.put(_Reply(number, [], error))
+
+    def _fetch_span(
+        self, number: int, span: Span, held: dict[int, memoryview] | None
+    ) -> list[bool]:
+        data = self._remote.read_range(self._ranges.files[span.file], span.start, span.end)
+        sound, rows = [], self._ranges.rows[span.members].tolist()
+        for member, (_, _, offset, length, checksum) in zip(span.members, rows, strict=True):
+            own = data[offset - span.start : offset - span.start + length]
+            sound.append(is_sound(own, length, checksum))
+            if held is not None and sound[-1]:
+                held[int(member)] = own
+        # Long after the transfer's end, its space may be somebody else's.
+        if self.positions is not None and not self._has_ended:
+            self._cache.write(self._extent, int(self.positions[number]), data)
+        return sound
