@@ -1,5 +1,6 @@
 """The only calls of obstore, which signs and retries the requests. They block until they end."""
 
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,10 @@ from fastload._storage.urls import Url
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
 _MOST_PARTS = 9999  # S3 takes 10,000.
+_SPOILED = re.compile(
+    r"Error getting [\w ]+ response body|Got invalid [\w ]+ response"
+    r"|Error performing .* HTTP error: (request or response body error|invalid utf-8)"
+)
 
 
 class Entry(NamedTuple):
@@ -133,6 +138,7 @@ class Client:
                 credentials=settings.CREDENTIALS[url.service],
                 secrets=settings.secrets_of(url, self._options),
             )
+            vars(ours)["is_spoiled_reply"] = _SPOILED.search(str(error)) is not None
             try:
                 raise ours from None
             finally:

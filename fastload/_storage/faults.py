@@ -6,6 +6,7 @@ A damaged file may be skipped. Skipping a file for a fault of the machine would 
 import errno
 
 from fastload._platform.files import error_number
+from fastload._storage.errors import StorageError
 
 _REMEDIES = {
     errno.EMFILE: "Raise `ulimit -n` or use fewer threads",
@@ -24,6 +25,8 @@ _NO_MEMORY = ("out of memory", "Insufficient memory")
 
 def raise_if_machine_fault(error: Exception, path: str) -> None:
     """Raise an OSError that names `path` and the remedy, unless `error` may be the file's fault."""
+    if isinstance(error, StorageError):  # It names its URL and its remedy already.
+        raise error
     number, cause = error_number(error), getattr(error, "strerror", None)
     if isinstance(error, MemoryError) or str(error).startswith(_NO_MEMORY):
         number, cause = errno.ENOMEM, "Out of memory"

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 
 from fastload._storage import settings
 from fastload._storage.client import Client, Entry
-from fastload._storage.errors import MissingObjectError
+from fastload._storage.errors import MissingObjectError, StorageError
 from fastload._storage.relay import Relay
 from fastload._storage.urls import Url
 
@@ -81,16 +82,23 @@ class Store:
             data.stat()  # A missing local file must not pass for a missing key.
         self._call("put", self.url / name, data, only_if_new)
 
-    def put_pieces(self, name: str, pieces: Iterable[bytes], size: int) -> None:
-        """Upload `size` bytes as they come. If `pieces` raises, no object appears."""
-        url, is_whole = self.url / name, False
-        self._call("begin_upload", url, size)
-        try:
-            for piece in pieces:
-                self._call("continue_upload", url, piece)
-            is_whole = True
-        finally:
-            self._call("end_upload", url, is_whole)
+    def put_pieces(self, name: str, pieces: Callable[[], Iterable[bytes]], size: int) -> None:
+        """Upload `size` bytes as they come. If they raise, no object appears.
+
+        `pieces` is called again if the upload must start afresh.
+        """
+
+        def upload() -> None:
+            url, is_whole = self.url / name, False
+            self._call_once("begin_upload", url, size)
+            try:
+                for piece in pieces():
+                    self._call_once("continue_upload", url, piece)
+                is_whole = True
+            finally:
+                self._call_once("end_upload", url, is_whole)
+
+        self._retrying(upload)
 
     def copy(self, name: str, target: str) -> None:
         """Have the server copy an object. S3 copies at most 5 GB."""
@@ -107,6 +115,21 @@ class Store:
         return other
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        return self._retrying(lambda: self._call_once(method, *arguments))
+
+    def _retrying(self, call: Callable[[], Result]) -> Result:
+        """obstore gives up when the XML in a reply is cut or garbled."""
+        deadline = None
+        while True:
+            try:
+                return call()
+            except StorageError as error:
+                deadline = deadline or time.monotonic() + self.retry_seconds
+                if not getattr(error, "is_spoiled_reply", False) or time.monotonic() > deadline:
+                    raise
+            time.sleep(self.retry_seconds / 200)
+
+    def _call_once(self, method: str, *arguments: Any) -> Any:
         process = os.getpid()
         if process not in self._clients:
             kind = Client if process == _IMPORTED_IN else Relay
