@@ -141,19 +141,21 @@ def compare(
     )
 
 
-def gpu_megabytes(dataset: Any, batch_size: int, decode: str) -> list[int]:
-    """The GPU memory that a decoder has added after each of five epochs.
+def gpu_megabytes(dataset: Any, batch_size: int, decode: str) -> dict[str, Any]:
+    """The GPU memory that a decoder has added after each of five epochs, and the batches' part.
 
     Decoders keep their memory until the process ends, so this must be the decoder's first use.
     """
     torch.cuda.empty_cache()
-    free, added = torch.cuda.mem_get_info()[0], []
+    free, added, blocks = torch.cuda.mem_get_info()[0], [], set()
     for _ in range(5):
-        for _ in itertools.islice(from_fastload(dataset, batch_size, decode), 20):
-            pass
+        for images, _ in itertools.islice(from_fastload(dataset, batch_size, decode), 20):
+            blocks.add(images.data_ptr())
+        batch_bytes = images.nbytes
+        del images
         added.append((free - torch.cuda.mem_get_info()[0]) // 10**6)
     torch.cuda.empty_cache()
-    return added
+    return {"after_each_epoch": added, "batches": len(blocks) * batch_bytes // 10**6}
 
 
 def seconds_to_first_batch(dataset: Any) -> float:

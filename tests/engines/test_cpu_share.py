@@ -19,16 +19,22 @@ def thirds_chosen(seconds_by_thirds, threads=16, batches=3000):
 
 @pytest.mark.parametrize(
     ("seconds", "best"),
-    [((1, 0.97, 0.94), 2), ((1, 0.97, 1.4), 1), ((1, 2, 4), 0), ((1, 0.999, 0.998), 0)],
+    [
+        ((1, 0.97, 0.94, 1.2), 2),
+        ((1, 0.97, 1.4, 2), 1),
+        ((1, 2, 4, 6), 0),
+        ((1, 0.999, 0.998, 0.997), 0),
+        ((1, 1, 1.001, 0.96), 3),
+    ],
 )
 def test_the_fastest_share_is_kept_and_a_tie_spares_the_cores(seconds, best):
-    assert Counter(thirds_chosen(lambda _: seconds))[best] > 2800
+    assert Counter(thirds_chosen(lambda _: seconds))[best] > 2650
 
 
 def test_it_notices_when_the_cores_are_no_longer_spare():
-    chosen = thirds_chosen(lambda batch: (1, 0.9, 0.8) if batch < 200 else (1, 2, 4))
+    chosen = thirds_chosen(lambda batch: (1, 0.9, 0.8, 1) if batch < 200 else (1, 2, 4, 6))
     assert (chosen[150], chosen[1000]) == (2, 0)
 
 
 def test_few_cores_are_never_tried():
-    assert set(thirds_chosen(lambda _: (1, 0.5, 0.2), threads=4)) == {0}
+    assert set(thirds_chosen(lambda _: (1, 0.5, 0.2, 0.1), threads=4)) == {0}

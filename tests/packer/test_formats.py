@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-import webdataset
 from PIL import Image
 from torchvision import tv_tensors
 from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
@@ -22,6 +21,7 @@ from support.sources import files_of, labels_of, splits_of, tar_of, tiny
 
 
 def test_webdataset_shards_give_what_the_library_reads(tmp_path):
+    webdataset = pytest.importorskip("webdataset")
     for name, keys in {"x-train-000": "ba", "x-train-001": "ac", "x-val-000": "d"}.items():
         with webdataset.TarWriter(str(tmp_path / f"{name}.tar")) as shard:
             for key in keys:

@@ -63,7 +63,9 @@ def seed_everything(seed):
 
 def loader_of(packs, engine, order):
     dataset = augmented(packs)
-    return fastload.FastLoader(dataset, 3, **ORDERS[order](dataset), **ENGINES[engine])
+    # A decoder that a release lacked wrote no states, and so is not among ENGINES.
+    keywords = ENGINES.get(engine, {"decode": engine})
+    return fastload.FastLoader(dataset, 3, **ORDERS[order](dataset), **keywords)
 
 
 def two_epochs(loader, first_epoch=1):

@@ -7,7 +7,7 @@ cores fall behind or get in the loop's way.
 from collections.abc import Generator
 from statistics import median
 
-_SHARES = (0, 1 / 3, 2 / 3)
+_SHARES = (0, 1 / 3, 2 / 3, 1)
 # With fewer threads, no core is spare.
 _FEWEST_THREADS = 6
 # In batches: those already on their way when the share changes, those timed, and the wait before
@@ -15,6 +15,9 @@ _FEWEST_THREADS = 6
 _SETTLING, _TIMED, _FIRST_WAIT = 8, 16, 400
 # A larger share must cut the time for a batch to this fraction.
 _WORTHWHILE = 0.99
+# A trial ends at this, and not at a tie: Huffman decoding takes the GPU nearly as long for a few
+# files as for many, so a small share may gain nothing where a large one does.
+_FALLING_BEHIND = 1.03
 
 # Yields the share for a batch, and is sent the time at which the next one starts.
 Shares = Generator[float, float, float]
@@ -28,9 +31,10 @@ def cpu_shares(threads: int) -> Shares:
         best, least_seconds = 0.0, float("inf")
         for share in _SHARES:
             seconds = yield from _seconds_a_batch(share)
-            if seconds > _WORTHWHILE * least_seconds:
+            if seconds > _FALLING_BEHIND * least_seconds:
                 break
-            best, least_seconds = share, seconds
+            if seconds <= _WORTHWHILE * least_seconds:
+                best, least_seconds = share, seconds
         for _ in range(wait):
             yield best
         wait *= 2
