@@ -37,7 +37,7 @@ from fastload._platform.cores import usable_cores
 HW_DECODER_LOADS = (0.65, 0.85, 1.0)
 WARM_UP_BATCHES = 16
 DECODERS = ["cpu", "cuda", "dali", "nvjpeg"]
-SECTIONS = ["start", "memory", "pixels", "pack", "originals", "alexnet", "timm"]
+SECTIONS = ["start", "memory", "pixels", "pack", "originals", "alexnet", "timm", "kernels"]
 FORM = {"dtype": torch.bfloat16, "memory_format": torch.channels_last}
 
 
@@ -168,6 +168,17 @@ def seconds_to_first_batch(dataset: Any) -> float:
     return round(time.perf_counter() - start, 3)
 
 
+def microseconds_by_kernel(dataset: Any) -> dict[str, int]:
+    """The GPU's time for a batch of 256 under decode="cuda", with no share for the CPU."""
+    batches = from_fastload(dataset, 256, "cuda", num_workers=4, **FORM)
+    measure(batches, discard, 0.05)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        measure(batches, discard, 0.1)
+    events = {each.key: each for each in profile.key_averages() if each.device_time_total}
+    count = events["decode_entropy_kernel"].count
+    return {name: round(each.device_time_total / count) for name, each in events.items()}
+
+
 def prepare(path: Path, scratch: Path, entries: int) -> None:
     images = ImageFolder(path).samples
     for number, (file, label) in zip(range(entries), itertools.cycle(images)):
@@ -184,13 +195,15 @@ def sections(scratch: Path, run: Run) -> dict[str, Callable[[], Any]]:
     packed = PackedDataset(scratch / "pack", training_transform())
     originals = ImageFolder(scratch / "originals", training_transform())
     files = ImageFolder(scratch / "files")
+    augmented = copy.copy(originals)
+    augmented.transform = timm_rand_augment()
+    datasets = {"pack": packed, "originals": originals, "timm": augmented}
 
     def timm() -> dict[str, Any]:
-        dataset, step = copy.copy(originals), training_step("resnet18", "cuda")
-        dataset.transform = timm_rand_augment()
+        step = training_step("resnet18", "cuda")
         able = [name for name in run.decoders if name in ("cpu", "cuda")]
         timing = partial(measure, step=step, seconds=2 * run.seconds)
-        return race(open_ours(dataset, 512, step, able), timing, run.turns)
+        return race(open_ours(augmented, 512, step, able), timing, run.turns)
 
     return {
         "start": partial(seconds_to_first_batch, packed),
@@ -203,6 +216,7 @@ def sections(scratch: Path, run: Run) -> dict[str, Callable[[], Any]]:
         "originals": partial(compare, originals, originals, 256, discard, run),
         "alexnet": lambda: compare(packed, files, 512, training_step("alexnet", "cuda"), run),
         "timm": timm,
+        "kernels": lambda: {name: microseconds_by_kernel(each) for name, each in datasets.items()},
     }
 
 
