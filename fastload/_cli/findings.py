@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from fastload._cli.output import say
@@ -28,7 +27,7 @@ def findings_as_json(skipped: Pairs, notes: Pairs) -> dict[str, list[dict[str, s
     }
 
 
-def print_findings(skipped: Pairs, notes: Pairs, warnings: list[str], report: Path) -> None:
+def print_findings(skipped: Pairs, notes: Pairs, warnings: list[str], report: str) -> None:
     """The first few skipped files and notes, and every warning."""
     _print_some(f"Skipped as unreadable ({len(skipped):,}):", skipped, report)
     _print_some(f"Notes ({len(notes):,}):", notes, report)
@@ -39,7 +38,7 @@ def print_findings(skipped: Pairs, notes: Pairs, warnings: list[str], report: Pa
             say(f"  {warning}")
 
 
-def _print_some(title: str, findings: Pairs, report: Path) -> None:
+def _print_some(title: str, findings: Pairs, report: str) -> None:
     if not findings:
         return
     say()

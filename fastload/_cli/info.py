@@ -17,7 +17,9 @@ _SHOWN_CLASSES = 10
 
 
 def info(
-    pack: Annotated[str, typer.Argument(metavar="PACK", help="A pack, or one split of it.")],
+    pack: Annotated[
+        str, typer.Argument(metavar="PACK", help="A pack's path or URL, or a split's.")
+    ],
     preview: Annotated[
         Path | None,
         typer.Option(
@@ -50,6 +52,7 @@ def info(
 
 def _print_info(found: "PackInfo") -> None:
     from fastload._pack.format import REPORT
+    from fastload._pack.locations import shown
 
     say(
         f"{found.path}: {found.samples:,} images of {len(found.classes):,} classes, "
@@ -63,7 +66,7 @@ def _print_info(found: "PackInfo") -> None:
     for split in found.splits:
         say()
         _print_split(split, describe_shrinking(found.settings))
-    print_findings(found.skipped, found.notes, found.warnings, Path(found.path, REPORT))
+    print_findings(found.skipped, found.notes, found.warnings, shown(found.path, REPORT))
 
 
 def _print_split(split: "SplitInfo", shrinking: str) -> None:

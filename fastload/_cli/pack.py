@@ -19,7 +19,9 @@ def pack(
         str,
         typer.Argument(metavar="SRC", help="A folder, tars or zips, parquet, or a Caffe LMDB."),
     ],
-    dst: Annotated[str, typer.Argument(metavar="DST", help="The pack's directory, to be made.")],
+    dst: Annotated[
+        str, typer.Argument(metavar="DST", help="The pack's directory or bucket URL, to be made.")
+    ],
     size: Annotated[
         str,
         typer.Option(
@@ -138,6 +140,7 @@ def pack(
       fastload pack imagenet/val val.lmdb --labels LOC_val_solution.csv
       fastload pack ILSVRC2012_img_train.tar train.lmdb
       fastload pack coco/train2017 coco.lmdb --labels instances_train2017.json
+      fastload pack imagenet/ s3://bucket/out.lmdb
       fastload pack more/ out.lmdb/train --append
       torchrun --nproc-per-node 4 -m fastload pack imagenet/ out.lmdb
     """
@@ -165,7 +168,7 @@ def pack(
     if as_json:
         print_json(asdict(summary) | findings_as_json(summary.skipped, summary.notes))
     else:
-        print_summary(summary)
+        print_summary(summary, dst)
 
 
 def _parse_pixels(flag: str, text: str) -> int | Literal["auto"] | None:

@@ -1,6 +1,5 @@
 """Prints what `fastload pack` wrote, how it read the source, and how to load the pack."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import filesize
@@ -16,11 +15,12 @@ _SHOWN_LINES = 8
 _SHOWN_FIELDS = 12
 
 
-def print_summary(summary: "PackSummary") -> None:
+def print_summary(summary: "PackSummary", dst: str) -> None:
     """The summary for a person."""
-    from fastload._pack.format import read_manifest, report_name
+    from fastload._pack.format import report_name
+    from fastload._pack.locations import locate, shown
 
-    manifest = read_manifest(Path(summary.path).resolve())
+    manifest = locate(dst).manifest
     settings = manifest.settings
     eval_is_special = settings["raw"] or settings["size"] is not None
     rate = max(summary.added - summary.resumed, 0) / summary.seconds
@@ -51,7 +51,7 @@ def print_summary(summary: "PackSummary") -> None:
         say(f"More lines on how it was read: {more:,} (see --json).")
     for path, label in summary.examples:
         say(f"Example: {path} -> {label}")
-    report = Path(summary.path, report_name(len(manifest.appends)))
+    report = shown(summary.path, report_name(len(manifest.appends)))
     print_findings(summary.skipped, summary.notes, summary.warnings, report)
     _print_usage(summary)
 
@@ -69,6 +69,10 @@ def _print_usage(summary: "PackSummary") -> None:
     say()
     say("Load it with your own transform:")
     say()
-    say("from fastload import FastLoader, PackedDataset")
+    is_remote = "://" in summary.path
+    say(f"from fastload import {'BlockShuffleSampler, ' * is_remote}FastLoader, PackedDataset")
     say(f"dataset = PackedDataset({', '.join(arguments)})")
-    say(f"loader = FastLoader(dataset, batch_size=256, shuffle=True, pin_memory=True{collate})")
+    if is_remote:
+        say("sampler = BlockShuffleSampler(dataset)  # Call sampler.set_epoch(epoch) each epoch.")
+    order = "sampler=sampler" if is_remote else "shuffle=True"
+    say(f"loader = FastLoader(dataset, batch_size=256, {order}, pin_memory=True{collate})")

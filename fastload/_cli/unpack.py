@@ -12,7 +12,9 @@ from fastload._cli.progress import showing_progress
 
 
 def unpack(
-    pack: Annotated[str, typer.Argument(metavar="PACK", help="A pack, or one split of it.")],
+    pack: Annotated[
+        str, typer.Argument(metavar="PACK", help="A pack's path or URL, or a split's.")
+    ],
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
     as_json: JsonFlag = False,
 ) -> None:

@@ -13,7 +13,9 @@ _SHOWN = 20
 
 
 def verify(
-    pack: Annotated[str, typer.Argument(metavar="PACK", help="A pack, or one split of it.")],
+    pack: Annotated[
+        str, typer.Argument(metavar="PACK", help="A pack's path or URL, or a split's.")
+    ],
     threads: Annotated[
         int, typer.Option(min=1, help="Shards to read at once. Use 1 on a spinning disk.")
     ] = 4,
@@ -25,6 +27,7 @@ def verify(
     Example:
       fastload verify out.lmdb
     """
+    from fastload._pack.locations import shown
     from fastload._pack.verify import verify_pack
 
     with reporting_errors(as_json), showing_progress("Opening", "Checking") as progress:
@@ -33,7 +36,7 @@ def verify(
     if as_json:
         print_json({"ok": not faults} | asdict(result))
     elif faults:
-        say(f"{pack} is damaged. Faults: {faults:,}.")
+        say(f"{shown(pack)} is damaged. Faults: {faults:,}.")
         for fault in result.damage[:_SHOWN]:
             say(f"  {fault}")
         if faults > _SHOWN:
@@ -41,6 +44,8 @@ def verify(
         say("Restore those files from a copy, or pack again with --overwrite.")
     else:
         size = filesize.decimal(result.bytes)
-        say(f"{pack} is sound: {result.records:,} records, {result.shards:,} shards, {size}.")
+        say(
+            f"{shown(pack)} is sound: {result.records:,} records, {result.shards:,} shards, {size}."
+        )
     if faults:
         raise typer.Exit(1)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._pack import format as fmt
-from fastload._pack.reader import SplitReader, select_splits
+from fastload._pack.locations import Reader, locate
 from fastload._pack.report import of_kind, read_report, summarise_warnings
 
 
@@ -59,7 +59,8 @@ class PackInfo:
 
 def describe_pack(root: str | os.PathLike[str]) -> PackInfo:
     """Describe a pack, or the split that `root` names."""
-    pack, manifest, splits = select_splits(root)
+    found = locate(root)
+    pack, manifest, splits = found.location, found.manifest, found.splits()
     findings = read_report(pack, manifest)
     return PackInfo(
         path=str(pack),
@@ -68,14 +69,14 @@ def describe_pack(root: str | os.PathLike[str]) -> PackInfo:
         bytes=sum(split.bytes for split in splits),
         settings=manifest.settings,
         classes=manifest.classes,
-        splits=[_describe_split(SplitReader(pack, manifest.classes, split)) for split in splits],
+        splits=[_describe_split(found.reader(split)) for split in splits],
         warnings=summarise_warnings(findings, bool(manifest.settings.get("apply_exif"))),
         skipped=of_kind("skipped", findings),
         notes=of_kind("note", findings),
     )
 
 
-def _describe_split(reader: SplitReader) -> SplitInfo:
+def _describe_split(reader: Reader) -> SplitInfo:
     split, rows = reader.split, reader.rows
     return SplitInfo(
         name=split.name or None,

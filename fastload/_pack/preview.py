@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from fastload._pack import format as fmt
+from fastload._pack.locations import Reader, locate, require_local
 from fastload._pack.overlay import draw_on
-from fastload._pack.reader import SplitReader, select_splits
 from fastload._pack.values import SPATIAL, parse
 
 _COLUMNS, _ROWS = 8, 3
@@ -27,9 +27,10 @@ def write_preview(root: str | os.PathLike[str], file: Path) -> None:
     """Write a sheet of samples spread evenly over each split, in the format of `file`'s suffix."""
     if Image.registered_extensions().get(file.suffix.lower()) not in Image.SAVE:
         raise ValueError(f"Cannot tell a picture format from {file}. End it with .png or .jpg.")
-    pack, manifest, splits = select_splits(root)
-    font = _font()
-    panels = [_panel(SplitReader(pack, manifest.classes, s), font) for s in splits[:_MOST_SPLITS]]
+    require_local(file, "The preview")
+    found, font = locate(root), _font()
+    splits = found.splits()[:_MOST_SPLITS]
+    panels = [_panel(found.reader(split), split.name or found.name, font) for split in splits]
     sheet = Image.new("RGB", (panels[0].width, sum(panel.height for panel in panels)))
     top = 0
     for panel in panels:
@@ -39,7 +40,7 @@ def write_preview(root: str | os.PathLike[str], file: Path) -> None:
     sheet.save(file)
 
 
-def _panel(reader: SplitReader, font: Font) -> Image.Image:
+def _panel(reader: Reader, name: str, font: Font) -> Image.Image:
     total = reader.split.samples
     by_class = np.argsort(reader.rows["label"], kind="stable")
     samples = by_class[np.linspace(0, total - 1, min(total, _COLUMNS * _ROWS)).round().astype(int)]
@@ -47,7 +48,7 @@ def _panel(reader: SplitReader, font: Font) -> Image.Image:
     size = _GAP + _COLUMNS * across, head + -(-len(samples) // _COLUMNS) * down
     panel = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(panel)
-    title = f"{reader.split.name or reader.pack.name}: {len(samples)} of {total:,} images"
+    title = f"{name}: {len(samples)} of {total:,} images"
     draw.text((_GAP, _GAP + 4), _fitted(title, font, size[0]), "black", font)
     for number, sample in enumerate(samples.tolist()):
         left, top = _GAP + number % _COLUMNS * across, head + number // _COLUMNS * down
@@ -67,7 +68,7 @@ def _panel(reader: SplitReader, font: Font) -> Image.Image:
     return panel
 
 
-def _values(reader: SplitReader, sample: int, kinds: tuple[str, ...]) -> Iterator[Any]:
+def _values(reader: Reader, sample: int, kinds: tuple[str, ...]) -> Iterator[Any]:
     for field in reader.split.fields:
         if field.kind in kinds:
             yield parse(reader.column(field.name).read(np.array([sample]))[0])

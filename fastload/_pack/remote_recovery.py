@@ -7,14 +7,14 @@ these fits is the sample itself damaged, which is all that `on_error="skip"` may
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fastload._pack import format as fmt
 from fastload._pack.btree import Place, find_values_in
 from fastload._pack.remote_files import UPLOAD_AGAIN, attempts, replaced, require_unchanged
 from fastload._storage.errors import MissingObjectError, PastEndError, StorageError
 from fastload._storage.ranges import is_sound
-from fastload._storage.remote import Remote
+from fastload._storage.store import Store
 
 # Each attempt asks for this many more bytes around the range, so that a fault on the way falls on
 # other bytes of it, as damage in the bucket does not.
@@ -33,10 +33,19 @@ class Wanted(NamedTuple):
     record: int | None
 
 
+class Server(Protocol):
+    """A pack's folder, read without the cache."""
+
+    @property
+    def store(self) -> Store: ...
+
+    def read_range(self, name: str, start: int, end: int) -> memoryview: ...
+
+
 class Recovery:
     """`moved` is told the new offsets of a shard's records."""
 
-    def __init__(self, remote: Remote, split: fmt.Split) -> None:
+    def __init__(self, remote: Server, split: fmt.Split) -> None:
         self._remote, self._split = remote, split
         self._places: dict[str, dict[bytes, Place]] = {}
 

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from fastload._pack import format as fmt
+from fastload._pack.direct_reader import fetch_checked
 from fastload._pack.files import read_checked
+from fastload._pack.locations import Location
+from fastload._storage.store import Store
 
 _WARNINGS = {
     "clipped": "16-bit or float images that clip to white or black, as in ImageFolder",
@@ -33,12 +35,15 @@ def encode_report(findings: Iterable[Finding]) -> bytes:
     return "".join(json.dumps(finding._asdict()) + "\n" for finding in findings).encode()
 
 
-def read_report(pack: Path, manifest: fmt.Manifest, first: int = 0) -> list[Finding]:
-    """The findings of the pack in a resolved directory, from its `first` append on."""
+def read_report(pack: Location, manifest: fmt.Manifest, first: int = 0) -> list[Finding]:
+    """The findings of a pack, from its `first` append on."""
     findings = []
     for number, check in list(enumerate([manifest.report, *manifest.appends]))[first:]:
         name = fmt.report_name(number)
-        lines = read_checked(pack, "", name, check).tobytes().splitlines()
+        if isinstance(pack, Store):
+            lines = fetch_checked(pack, name, check).tobytes().splitlines()
+        else:
+            lines = read_checked(pack, "", name, check).tobytes().splitlines()
         try:
             for found in map(json.loads, lines):
                 findings.append(Finding(*(str(found[key]) for key in Finding._fields)))

@@ -5,8 +5,12 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +18,8 @@ import numpy as np
 from PIL import Image
 
 from fastload._pack import format as fmt
-from fastload._pack.reader import SplitReader, select_splits
+from fastload._pack.fields import BaseColumn
+from fastload._pack.locations import Reader, locate, require_local
 from fastload._pack.values import SURROGATE_SEAM, TYPE_KEY, Array, ImageFile, parse, to_json
 from fastload._platform.files import is_bad_name
 from fastload._platform.paths import (
@@ -40,6 +45,7 @@ _UNSAFE = re.compile(rf"{FORBIDDEN_ON_WINDOWS.pattern}|[\x7f-\x9f]|^\.")
 _OWN_NAMES = {DESCRIPTION, METADATA, FIELD_FOLDER, fmt.MANIFEST, fmt.SHARD_FILE}
 _OWN_KEYS = ("file_name", TYPE_KEY)
 _LONGEST_PART, _MOST_PARTS = 200, 16
+_REQUESTS_AT_ONCE = 32
 
 
 @dataclass
@@ -56,10 +62,12 @@ def unpack_pack(
     root: str | os.PathLike[str], folder: Path, progress: Callable[[int, int], object]
 ) -> Unpacked:
     """Unpack a pack, or the split that `root` names, into a new or empty folder."""
-    pack, manifest, splits = select_splits(root)
+    require_local(folder, "The folder to unpack into")
+    found = locate(root)
+    pack, manifest, splits = found.location, found.manifest, found.splits()
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} already exists. Choose a new or an empty folder.")
-    if is_inside(os.path.realpath(folder), pack):
+    if isinstance(pack, Path) and is_inside(os.path.realpath(folder), pack):
         raise ValueError(f"{folder} is inside the pack. Choose a folder outside it.")
     result, total = Unpacked(str(folder)), sum(split.samples for split in splits)
     folder = long_form(folder, room=_LONGEST_PART * _MOST_PARTS)
@@ -70,7 +78,7 @@ def unpack_pack(
         (folder / DESCRIPTION).write_text(json.dumps(told | {"finished": False}))
         progress(0, total)
         for split in splits:
-            writer = _SplitWriter(SplitReader(pack, manifest.classes, split), folder, result)
+            writer = _SplitWriter(found.reader(split), folder, result)
             writer.write(lambda: progress(result.samples, total))
         (folder / DESCRIPTION).write_text(json.dumps(told | {"finished": True}, indent=1) + "\n")
     except BaseException:
@@ -93,31 +101,41 @@ def field_name(key: str) -> str:
 
 
 class _SplitWriter:
-    def __init__(self, reader: SplitReader, folder: Path, result: Unpacked) -> None:
+    def __init__(self, reader: Reader, folder: Path, result: Unpacked) -> None:
         self._reader, self._folder, self._result = reader, folder / reader.split.name, result
 
     def write(self, advance: Callable[[], object]) -> None:
         reader = self._reader
         self._folder.mkdir(exist_ok=True)
         columns = [reader.column(field.name) for field in reader.split.fields]
-        with (self._folder / METADATA).open("x", encoding="ascii") as metadata:
-            for sample, name in enumerate(reader.names()):
-                row: dict[str, Any] = {"file_name": self._write_image(sample, name)}
+        load = partial(self._load, columns)
+        with (
+            (self._folder / METADATA).open("x", encoding="ascii") as metadata,
+            closing(_in_order(load, reader.split.samples, ahead=reader.is_remote)) as loaded,
+        ):
+            for sample, (name, (data, *values)) in enumerate(
+                zip(reader.names(), loaded, strict=True)
+            ):
+                row: dict[str, Any] = {"file_name": self._write_image(sample, name, data)}
                 label = int(reader.rows["label"][sample])
                 if reader.split.labelled:
                     row["label"] = reader.classes[label] if label >= 0 else label
                 for number, column in enumerate(columns):
-                    value = parse(column.read(np.array([sample]))[0])
+                    value = parse(values[number])
                     row[field_key(column.name)] = self._json(value, f"{number}/{sample:08d}")
                 metadata.write(json.dumps(row) + "\n")
                 self._result.samples += 1
                 advance()
 
-    def _write_image(self, sample: int, stored: str) -> str:
+    def _load(self, columns: Sequence[BaseColumn], sample: int) -> list[bytes]:
+        """A sample's image file, and its fields' stored values."""
         if self._reader.rows["codec"][sample] == fmt.Codec.RAW:
             data = _png(self._reader.load_image(sample))
         else:
             data = self._reader.read(sample)
+        return [data, *(column.read(np.array([sample]))[0] for column in columns)]
+
+    def _write_image(self, sample: int, stored: str, data: bytes) -> str:
         suffixes = _suffixes(data)
         parts = [part for part in stored.split("/") if part not in ("", ".", "..")]
         parts = [_safe(part) for part in parts[-_MOST_PARTS:]] or ["_"]
@@ -160,6 +178,25 @@ class _SplitWriter:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:  # Never over another sample, whatever the disk's case rules.
             self._result.bytes += file.write(data)
+
+
+def _in_order(
+    load: Callable[[int], list[bytes]], count: int, *, ahead: bool
+) -> Generator[list[bytes], None, None]:
+    """With `ahead`, many are loaded at once: from a bucket, each is a round trip."""
+    if not ahead:
+        yield from map(load, range(count))
+        return
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "fastload-unpack")
+    try:
+        waiting = deque[Future[list[bytes]]]()
+        for sample in range(count):
+            waiting.append(pool.submit(load, sample))
+            if len(waiting) > 2 * _REQUESTS_AT_ONCE:
+                yield waiting.popleft().result()
+        yield from (each.result() for each in waiting)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _safe(part: str) -> str:

@@ -12,29 +12,39 @@ from typing import Any
 import numpy as np
 
 from fastload._pack import format as fmt
-from fastload._pack.reader import SplitReader, find_pack
+from fastload._pack.locations import Reader, locate, manifest_at, reader_of
 from fastload._pack.report import Finding
 from fastload._packer.inputs.classes import bare_name
 from fastload._packer.inputs.listed import TAGS_FIELD
 from fastload._packer.inputs.listing import SourceListing, SourceSplit, check_split_name
 from fastload._packer.inputs.split_names import is_for_evaluation
 from fastload._packer.settings import PackSettings
+from fastload._storage.store import Store
 
 
 class OldPack:
     """The pack as it stands. `dst` may name one of its splits, or a new one."""
 
-    def __init__(self, dst: Path, *, may_merge: bool) -> None:
+    def __init__(self, dst: Path | Store, *, may_merge: bool) -> None:
         self._may_merge = may_merge
         try:
-            self.path, self.named = find_pack(dst)
-        except FileNotFoundError:
+            found = locate(dst)
+        except FileNotFoundError as error:
+            if "no such bucket" in str(error):
+                raise
             raise FileNotFoundError(
                 f"There is no pack at {dst} to append to. Drop --append to make one."
             ) from None
-        self.manifest = fmt.read_manifest(self.path)
+        self.path, self.manifest, self.named = found.location, found.manifest, found.named
         self.splits = {split.name: split for split in self.manifest.splits}
         self.samples = sum(split.samples for split in self.manifest.splits)
+
+    def reader(self, split: fmt.Split) -> Reader:
+        return reader_of(self.path, self.manifest, split)
+
+    def read_again(self) -> fmt.Manifest:
+        """The manifest that is there now."""
+        return manifest_at(self.path)
 
     def settings(self, given: dict[str, Any]) -> PackSettings:
         """Its own. `given` holds the arguments that the caller changed from their defaults."""
@@ -157,7 +167,7 @@ class OldPack:
             )
         if not split.root:  # A Python dataset's names say nothing of what it holds.
             return split
-        reader = SplitReader(self.path, self.manifest.classes, old)
+        reader = self.reader(old)
         numbers = {os.path.normpath(path): number for number, path in enumerate(reader.paths())}
         columns = [reader.column(name).rows["checksum"] for name in split.fields]
         columns = [reader.rows["label"], reader.rows["checksum"], *columns]

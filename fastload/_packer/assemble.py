@@ -6,7 +6,6 @@ from itertools import compress
 import numpy as np
 
 from fastload._pack import format as fmt
-from fastload._pack.reader import SplitReader
 from fastload._pack.report import Finding, encode_report
 from fastload._pack.values import SPATIAL
 from fastload._packer.columns import write_columns
@@ -23,22 +22,19 @@ def assemble(
 ) -> None:
     """Finish the pack. Readers take it for whole once the manifest exists."""
     _require_a_record(workspace, jobs)
-    findings, old = list(source.findings), workspace.old
+    findings, old = list(source.findings), workspace.old and workspace.old.manifest
     splits = {split.name: split for split in old.splits} if old else {}
     for split in source.splits:
         own_jobs = [job for job in jobs if job.split is split]
         entry = _write_split(workspace, split, own_jobs, source.classes, settings, findings)
         splits[split.name] = _joined(splits[split.name], entry) if split.name in splits else entry
-    report = workspace.write(
-        workspace.root / fmt.report_name(workspace.number), encode_report(findings)
-    )
+    report = workspace.write(fmt.report_name(workspace.number), encode_report(findings))
     manifest = fmt.Manifest(asdict(settings), source.classes, list(splits.values()), report)
     if old:
-        workspace.require_unchanged()
         manifest = replace(
             old, classes=source.classes, splits=manifest.splits, appends=(*old.appends, report)
         )
-    workspace.write(workspace.root / fmt.MANIFEST, fmt.encode_manifest(manifest))
+    workspace.write_manifest(manifest)
 
 
 def adds_nothing(workspace: Workspace, jobs: list[ShardJob]) -> bool:
@@ -56,8 +52,7 @@ def _require_a_record(workspace: Workspace, jobs: list[ShardJob]) -> None:
         return
     split = jobs[0].split
     position, reason = min(workspace.load_receipt(jobs[0]).skipped.items())
-    for job in jobs:
-        workspace.drop_receipt(job)
+    workspace.drop_state("*.receipt")
     raise ValueError(f"No image can be read. For example, {split.path(position)}: {reason}")
 
 
@@ -87,8 +82,8 @@ def _write_split(
     if skipped:
         rows = rows[stored]
     names = list(compress(split.files, stored))
-    if old:  # `samples` finds a sample by its path, so no two may share one.
-        taken = map(with_slashes, SplitReader(workspace.root, classes, old).paths())
+    if old and workspace.old:  # `samples` finds a sample by its path, so no two may share one.
+        taken = map(with_slashes, workspace.old.reader(old).paths())
         names = unique_names(
             names, [p.removeprefix(split.root) for p in taken if p.startswith(split.root)]
         )
@@ -104,9 +99,8 @@ def _write_split(
         for label in np.setdiff1d(split.labels[~stored], np.append(rows["label"], fmt.NO_LABEL)):
             reason = "no readable images; the class keeps its label"
             findings.append(Finding("note", split.root + classes[label], reason))
-    directory = workspace.directory(split.name)
-    index = workspace.write(directory / fmt.INDEX, rows.view(np.uint8).data)
-    paths_check = workspace.write(directory / fmt.PATHS, memoryview(paths))
+    index = workspace.write(workspace.folder(split.name) + fmt.INDEX, rows.view(np.uint8).data)
+    paths_check = workspace.write(workspace.folder(split.name) + fmt.PATHS, memoryview(paths))
     columns = write_columns(workspace, split, jobs, stored, findings)
     part = fmt.Part(folder, split.root, len(rows), index, paths_check, list(columns.values()))
     return fmt.Split(

@@ -14,7 +14,6 @@ from fastload._packer.inputs.doubts import note_unscaled_field
 from fastload._packer.inputs.listing import SourceSplit
 from fastload._packer.jobs import VALUE_ROW, ShardJob
 from fastload._packer.workspace import Workspace
-from fastload._platform.files import read_at
 
 
 def write_columns(
@@ -27,7 +26,7 @@ def write_columns(
     """Values lie in the records' order, so that a block of samples is one read here too."""
     if not split.fields:
         return {}
-    old, directory = workspace.old_split(split.name), workspace.directory(split.name)
+    old, folder = workspace.old_split(split.name), workspace.folder(split.name)
     names = [field.name for field in old.fields] if old else split.fields
     positions = np.concatenate([job.positions[stored[job.positions]] for job in jobs])
     tables = [workspace.load_receipt(job).values.reshape(-1, len(names)) for job in jobs]
@@ -44,12 +43,11 @@ def write_columns(
         rows["offset"] = np.cumsum(found["length"], dtype=np.uint64) - found["length"]
         nulls: list[int] = []
         rows_name, values_name = fmt.column_files(number)
-        columns[field] = fmt.ColumnFiles(
-            workspace.write(directory / rows_name, rows[np.argsort(positions)].tobytes()),
-            workspace.write_pieces(
-                directory / values_name, _values(workspace, jobs, tables, at, nulls)
-            ),
-        )
+        size = int(found["length"].sum())
+        check = workspace.write(folder + rows_name, rows[np.argsort(positions)].tobytes())
+        values = partial(_values, workspace, jobs, tables, at, nulls)
+        workspace.write_pieces(folder + values_name, values, size)
+        columns[field] = fmt.ColumnFiles(check, size)
         if nulls:
             reason = f"{name!r} is None here, which cannot be collated ({len(nulls):,} in all)"
             findings.append(Finding("note", split.path(positions[nulls].min()), reason))
@@ -66,15 +64,10 @@ def _values(
     nulls: list[int],
 ) -> Iterator[bytes]:
     count = 0
+    nulls.clear()
     for job, table in zip(jobs, tables, strict=True):
-        if not len(table):
-            continue
-        lengths = table["length"].astype(np.int64)
-        starts = np.cumsum(lengths).reshape(lengths.shape) - lengths
-        with workspace.values_path(job).open("rb") as file:
-            for start, length in zip(starts[:, at].tolist(), lengths[:, at].tolist(), strict=True):
-                value = read_at(file.fileno(), length, start)
-                if value == NULL:
-                    nulls.append(count)
-                count += 1
-                yield value
+        for value in workspace.field_values(job, table, at) if len(table) else ():
+            if value == NULL:
+                nulls.append(count)
+            count += 1
+            yield value

@@ -6,8 +6,9 @@ run, so jobs are the unit of resuming and of sharing work.
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ from fastload._packer.convert import Record
 from fastload._packer.inputs.listing import SourceSplit
 from fastload._packer.settings import PackSettings
 from fastload._packer.shard import ShardWriter
-from fastload._platform.files import sync_directory
 from fastload._platform.paths import long_form
 
 # A job has one file for this many bytes of shard size. Records' sizes are not known beforehand, so
@@ -91,10 +91,29 @@ def digest(stamps: Iterable[bytes]) -> str:
     return hashlib.sha256(b"\n".join(stamps)).hexdigest()
 
 
-class JobWriter:
-    """Takes the outcome of each of a job's files, in order, and writes the job's shards."""
+def value_places(table: NDArray[np.void], field: int) -> Iterator[tuple[int, int]]:
+    """Where one field's values start in a job's values file, and their lengths."""
+    lengths = table["length"].astype(np.int64)
+    starts = np.cumsum(lengths).reshape(lengths.shape) - lengths
+    return zip(starts[:, field].tolist(), lengths[:, field].tolist(), strict=True)
 
-    def __init__(self, job: ShardJob, directory: Path, values_path: Path) -> None:
+
+class JobWriter:
+    """Takes the outcome of each of a job's files, in order, and writes the job's shards.
+
+    `store` is given each finished shard. `later` runs a step in the background, after all others.
+    """
+
+    def __init__(
+        self,
+        job: ShardJob,
+        directory: Path,
+        values_path: Path,
+        store: Callable[[fmt.Shard], None],
+        later: Callable[[Callable[[], None]], None],
+    ) -> None:
+        self._store, self._later = store, later
+        self._finished: list[tuple[fmt.Shard, NDArray[np.void]]] = []
         self._job = job
         self._values_path = values_path
         self._values: list[bytes] = []
@@ -126,18 +145,19 @@ class JobWriter:
         if outcome.remark:
             self._remarks[position] = outcome.remark
         if not (self._shards and self._shards[-1].has_room(outcome, self._job.settings.shard_size)):
-            self._flush()
+            if self._shards:
+                self._later(partial(self._finish_shard, self._shards[-1]))
             name = f"{self._job.shard_prefix}{len(self._shards):02d}"
             self._shards.append(ShardWriter(self._directory / name))
         self._shards[-1].add(outcome, label)
 
     def finish(self) -> Receipt:
-        """Put the shards safely on disk."""
-        self._flush()
+        """Store the last shard. It must follow the steps that were given to `later`."""
+        if self._shards:
+            self._finish_shard(self._shards[-1])
         if self._value_rows:
             self._write_values(syncs=True)
-        finished = [shard.finish() for shard in self._shards]
-        sync_directory(self._directory)
+        finished = self._finished
         for number, (_, rows) in enumerate(finished):
             rows["shard"] = number
         rows = np.concatenate([np.empty(0, fmt.INDEX_ROW), *(rows for _, rows in finished)])
@@ -153,6 +173,8 @@ class JobWriter:
                 os.fsync(file.fileno())
         self._values, self._waiting_bytes = [], 0
 
-    def _flush(self) -> None:
-        if self._shards:
-            self._shards[-1].flush()
+    def _finish_shard(self, writer: ShardWriter) -> None:
+        writer.flush()
+        shard, rows = writer.finish()
+        self._store(shard)
+        self._finished.append((shard, rows))

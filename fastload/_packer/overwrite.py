@@ -10,7 +10,7 @@ from fastload._platform.files import rename_folder, sync_directory
 _SPLIT_FILES = {fmt.INDEX, fmt.PATHS}
 _TOP_FILES = {fmt.MANIFEST, fmt.REPORT, *_SPLIT_FILES}
 _SHARD_FILES = {fmt.SHARD_FILE, "lock.mdb"}  # LMDB's tools leave the second.
-_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def replacement_path(pack: Path) -> Path:
@@ -46,7 +46,7 @@ def require_only_a_pack(root: Path) -> None:
             own = _TOP_FILES
         links = {name for name in subfolders if Path(folder, name).is_symlink()}
         later = {n for n in files if fmt.COLUMN_FILE.fullmatch(n) or fmt.LATER_REPORT.fullmatch(n)}
-        if foreign := {*files} - own - later - _CLUTTER | links:
+        if foreign := {*files} - own - later - CLUTTER | links:
             raise FileExistsError(
                 f"{Path(folder, min(foreign))} is not part of the pack, so {root} is not "
                 "overwritten. Move it out first."

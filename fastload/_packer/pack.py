@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -16,24 +16,25 @@ from PIL import Image, ImageFile
 from fastload._pack.report import of_kind
 from fastload._packer.append import OldPack
 from fastload._packer.assemble import adds_nothing, assemble
+from fastload._packer.bucket.destination import BucketDestination
 from fastload._packer.convert import pillow_settings
+from fastload._packer.disk import DiskDestination
 from fastload._packer.inputs.caffe import database_file
 from fastload._packer.inputs.doubts import note_class_counts
 from fastload._packer.inputs.listing import SourceListing
 from fastload._packer.inputs.options import ReadOptions
-from fastload._packer.inputs.scratch import Scratch
 from fastload._packer.inputs.source import open_source, source_paths
 from fastload._packer.inputs.stream import Stream
 from fastload._packer.jobs import ShardJob, plan_jobs
-from fastload._packer.overwrite import needs_replacing
-from fastload._packer.ranks import ALONE, Rank, follow, launched_rank, lead
+from fastload._packer.ranks import ALONE, Rank, follow, launched_rank, lead, tidy_together
 from fastload._packer.runner import run_jobs, strict_error
 from fastload._packer.settings import PackSettings, check_range
 from fastload._packer.spool import Spooling, spool
 from fastload._packer.summary import PackSummary, SplitSummary, summarise
-from fastload._packer.workspace import Workspace, check_destination, claim, plan_digest
+from fastload._packer.workspace import Destination, Workspace, plan_digest
 from fastload._platform.cores import core_share, usable_cores
-from fastload._platform.paths import is_inside, pack_path, with_slashes
+from fastload._platform.paths import pack_path, with_slashes
+from fastload._storage.urls import is_url, require_no_mangled_url
 
 __all__ = ["PackSummary", "SplitSummary", "pack"]  # Old pickles name the summaries here.
 
@@ -82,6 +83,7 @@ def pack(
     distributed: bool = False,
     threads: int | None = None,
     progress: Callable[[int, int], object] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> PackSummary:
     """Pack images, with their labels and any other fields, for `PackedDataset`.
 
@@ -89,7 +91,8 @@ def pack(
         src: A folder; tars, zips or parquet files, as a path, a pattern or a list; a Caffe
             database; or a dataset or iterable of (image, label) pairs or of dicts with an
             "image", whose other keys become fields. It is only read.
-        dst: The pack's directory. It must be new or empty, or this pack left unfinished.
+        dst: The pack's directory, or its URL in a bucket: s3://, gs:// or az://. It must be new or
+            empty, or this pack left unfinished.
         size: Shrink each image's short side to this. None keeps every file's own bytes.
             "auto" is 256, or None for a Caffe database.
         quality: The JPEG quality of shrunk images.
@@ -121,6 +124,7 @@ def pack(
         distributed: Share the work with the other ranks of torchrun or srun, which must all call.
         threads: How many files to convert at once. None uses every core.
         progress: Called with the number of files done and the total.
+        storage_options: For a URL, the credentials and endpoint, where the environment lacks them.
 
     Example:
         summary = fastload.pack("imagenet/", "out.lmdb", size=256)
@@ -128,7 +132,7 @@ def pack(
         fastload.pack(({"image": path, "caption": text} for path, text in pairs), "captions.lmdb")
     """
     started, progress = time.perf_counter(), progress or (lambda done, total: None)
-    destination = pack_path(Path(dst).expanduser())
+    destination = _destination(dst, storage_options)
     if append and overwrite:
         raise ValueError("--append adds to a pack, and --overwrite replaces it. Pass only one.")
     if max_pixels not in ("auto", None):
@@ -153,7 +157,7 @@ def pack(
         masks=None if masks is None else _given_path(masks),
         webdataset=webdataset,
     )
-    replacing = overwrite and needs_replacing(destination)
+    replacing = overwrite and destination.needs_replacing()
     paths = source_paths(src)
     is_caffe = bool(paths and database_file(paths[0]))
     settings = PackSettings(
@@ -166,20 +170,20 @@ def pack(
         shuffle=bool(shuffle),
         apply_exif=bool(apply_exif),
     )
-    old = OldPack(destination, may_merge=splits is False) if append else None
+    old = destination.old_pack(may_merge=splits is False) if append else None
     if old:
         defaults, given = pack.__kwdefaults__ or {}, asdict(settings) | {"size": size}
         settings = old.settings(
             {name: given[name] for name in given if given[name] != defaults[name]}
         )
     elif not replacing:
-        check_destination(destination, may_be_whole=True)
-    _check_apart(paths, destination, replacing)
+        destination.require_free()
+    destination.require_apart(paths, replacing)
 
     # Load Pillow's plugins now. If it ran out of descriptors doing so later, it would never retry.
     Image.init()
     with (
-        closing(Scratch(destination)) as scratch,
+        closing(destination.scratch()) as scratch,
         pillow_settings(load_truncated, max_pixels),
         warnings.catch_warnings(),
     ):
@@ -196,19 +200,16 @@ def pack(
             raise strict_error(*unreadable[0])
         plan = plan_digest(source, settings) + _pillow_plan() + (destination.name if old else "")
         if old:
-            source, destination = old.fit(source), old.path if old.named else destination
+            source = old.fit(source)
         else:
             source = replace(source, findings=[*source.findings, *note_class_counts(source)])
-        workspace = Workspace(
-            old.path if old else destination,
-            source,
-            replacing=replacing,
-            old=old.manifest if old else None,
-        )
+        workspace = destination.workspace(source, replacing=replacing, old=old)
+        threads = max(threads, scratch.readers)
         run = _Run(workspace, source, settings, plan, threads, strict, progress)
         resumed = run.run(rank, overwrite)
+    location = old.path if old and old.named else destination.location
     return summarise(
-        destination, source.reading, time.perf_counter() - started, resumed, run.has_written
+        location, source.reading, time.perf_counter() - started, resumed, run.has_written
     )
 
 
@@ -231,15 +232,16 @@ class _Run:
         ]
 
     def run(self, rank: Rank, restart: bool) -> int:
-        if self.workspace.finish_killed_run(self.plan, tidy=rank.number == 0):
+        if self.workspace.was_finished(self.plan, None if rank.number else self._jobs):
+            tidy_together(self.workspace, rank)
             return _files(self._jobs)
-        if not (self.workspace.old or self.workspace.replaces) and rank.number == 0:
-            check_destination(self.workspace.root)
+        if not (self.workspace.old or self.workspace.replacing) and rank.number == 0:
+            self.workspace.require_unchanged()
         return self._lead(rank, restart) if rank.number == 0 else self._follow(rank)
 
     def _lead(self, rank: Rank, restart: bool) -> int:
         with (
-            claim(self.workspace, self.plan, restart=restart, tidy=rank == ALONE),
+            self.workspace.claim(self.plan, restart=restart, tidy=rank == ALONE),
             lead(self.workspace, rank, self.plan) as leader,
         ):
             left = self.workspace.jobs_left(self._jobs, redo_skipped=self.strict)
@@ -277,6 +279,13 @@ class _Run:
         return _files(self._jobs) - _files([self._jobs[number] for number in left])
 
 
+def _destination(dst: StrPath, storage_options: Mapping[str, Any] | None) -> Destination:
+    if is_url(dst):
+        return BucketDestination(dst, storage_options)
+    require_no_mangled_url(dst)
+    return DiskDestination(pack_path(Path(dst).expanduser()))
+
+
 def _given_path(path: str | os.PathLike[str]) -> str:
     return with_slashes(os.path.expanduser(path))  # noqa: PTH111 (keeps the user's spelling)
 
@@ -301,14 +310,3 @@ def _pillow_plan() -> str:
     """Pillow's settings decide what is skipped, so a run under others does not resume this one."""
     found = ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
     return "" if found == (False, _PILLOW_MAX_PIXELS) else repr(found)
-
-
-def _check_apart(paths: list[str], dst: Path, replacing: bool) -> None:
-    for src in paths:
-        if replacing and is_inside(os.path.realpath(src), os.path.realpath(dst)):
-            raise ValueError(f"{src} is inside {dst}, which would be replaced. Choose another.")
-        if is_inside(os.path.realpath(dst), os.path.realpath(src)):
-            raise ValueError(
-                f"{dst} is inside {src}, where it would be taken for a class or a split. "
-                "Choose a destination outside it."
-            )

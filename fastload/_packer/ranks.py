@@ -1,4 +1,4 @@
-"""Shares a pack's jobs among the ranks of a launcher, through files on the shared disk alone.
+"""Shares a pack's jobs among the ranks of a launcher, through the destination alone.
 
 Rank 0 is the leader: it owns the workspace, assigns the jobs and writes the manifest. At every
 heartbeat each rank rewrites its status file, so one that fails or stops writing stops the rest.
@@ -15,14 +15,13 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 
 from fastload._packer.workspace import Workspace
-from fastload._platform import files
 from fastload._platform.processes import machine_id
+from fastload._storage.errors import StorageError
 
 HEARTBEAT_SECONDS = 0.25
 SILENCE_SECONDS = 90.0  # NFS may show a stale file for 60 s.
@@ -62,6 +61,7 @@ class _Member:
 
     def __init__(self, workspace: Workspace, rank: Rank, plan: str) -> None:
         self._workspace, self._rank = workspace, rank
+        self._heartbeat_seconds = HEARTBEAT_SECONDS * workspace.heartbeat_factor
         self._token = uuid.uuid4().hex
         self._state: Status = {"token": self._token, "plan": f"{plan} {rank.of}", "beat": 0}
         self._state |= {"machine": machine_id(), "pid": os.getpid()}
@@ -93,7 +93,7 @@ class _Member:
 
     def _run_heartbeat(self, stop: threading.Event) -> None:
         # Every rank's file is read at every heartbeat, so many ranks poll less often.
-        while not stop.wait(HEARTBEAT_SECONDS * min(20, 1 + self._rank.of // 16)):
+        while not stop.wait(min(self._heartbeat_seconds * (1 + self._rank.of // 16), 5)):
             try:
                 with self._mutex:
                     self._poll()
@@ -106,17 +106,14 @@ class _Member:
 
     def _publish(self, **changes: Any) -> None:
         self._state |= changes | {"beat": self._state["beat"] + 1}
-        draft = self._workspace.state_folder / f"{self._token}.draft"
-        draft.write_text(json.dumps(self._state))
-        files.replace(draft, self._file(self._rank.number))
-
-    def _file(self, number: int) -> Path:
-        return self._workspace.state_folder / f"{number}.rank"
+        text = json.dumps(self._state).encode()
+        self._workspace.write_state(f"{self._rank.number}.rank", text, lasting=False)
 
     def _read(self, number: int) -> Status | None:
         try:
-            with files.open_file(self._file(number)) as file:
-                status: Status = json.load(file)
+            status: Status = json.loads(self._workspace.read_state(f"{number}.rank") or b"")
+        except StorageError:  # It has been retried already.
+            raise
         except (OSError, ValueError):
             return None
         return status
@@ -128,7 +125,9 @@ class _Member:
         silence = time.monotonic() - since
         if status["beat"] != beat:
             self._last_change[status["token"]] = status["beat"], time.monotonic()
-        elif silence > SILENCE_SECONDS or (silence > 4 * HEARTBEAT_SECONDS and _has_died(status)):
+        elif silence > SILENCE_SECONDS * self._workspace.silence_factor or (
+            silence > 4 * HEARTBEAT_SECONDS and has_died(status)
+        ):
             raise OSError(f"Rank {number} was killed, or no longer answers. {_RESUME}")
 
 
@@ -161,11 +160,12 @@ class Leader(_Member):
                         return jobs
                 if not self._absent and all("done" in status for status in self._members.values()):
                     return []
-            time.sleep(HEARTBEAT_SECONDS)
+            time.sleep(self._heartbeat_seconds / 2)
 
     def _poll(self) -> None:
         for number in sorted(self._absent):
-            if status := self._read(number):
+            # In a bucket, no lock keeps out a rank that has outlived an earlier leader.
+            if (status := self._read(number)) and status.get("leader") == self._token:
                 self._members[number] = status
                 self._absent.remove(number)
         for number, known in self._members.items():
@@ -199,13 +199,13 @@ class Follower(_Member):
             status = self._leader
             if status and status["left"] is not None and number not in status["absent"]:
                 break
-            time.sleep(HEARTBEAT_SECONDS)
+            time.sleep(self._heartbeat_seconds / 2)
         token = status["tokens"].get(str(number))
         if token is None:  # Too late: the leader is doing our share.
             return [], status["left"]
         if token != self._token:
             raise self._workspace.in_use()
-        self._locks.enter_context(self._workspace.lock("ranks", shared=True))
+        self._locks.enter_context(self._workspace.join())
         self._writes = True
         return status["left"][number :: self._rank.of], status["left"]
 
@@ -222,7 +222,7 @@ class Follower(_Member):
             except OSError:
                 if not self._workspace.is_whole():
                     raise
-            time.sleep(HEARTBEAT_SECONDS)
+            time.sleep(self._heartbeat_seconds / 2)
 
     def _poll(self) -> None:
         status = self._read(0)
@@ -231,8 +231,8 @@ class Follower(_Member):
             if not status or status == first:  # What an earlier run left never changes.
                 if time.monotonic() - self._started > LEADER_SECONDS:
                     raise OSError(
-                        f"Rank 0 has not begun to write {self._workspace.root}. Is it running, "
-                        "and do all ranks share that disk? To pack alone, pass --no-distributed."
+                        f"Rank 0 has not begun to write {self._workspace.name}. Is it running, "
+                        "and do all ranks reach that place? To pack alone, pass --no-distributed."
                     )
                 return
             self._leader = status
@@ -251,15 +251,14 @@ class Follower(_Member):
         # Never overwrite the status of another launch's rank that has the same number.
         owner = self._leader and self._leader.get("tokens", {}).get(str(self._rank.number))
         if self._leader and owner in (None, self._token):
-            super()._publish(**changes)
+            super()._publish(**changes, leader=self._leader["token"])
 
 
 @contextmanager
 def lead(workspace: Workspace, rank: Rank, plan: str) -> Iterator[Leader]:
     """Be rank 0 for the block, in a workspace that is ours."""
     leader = Leader(workspace, rank, plan)
-    for stale in workspace.state_folder.glob("*.rank"):
-        stale.unlink()
+    workspace.drop_state("*.rank")
     with ExitStack() as stack:
         if rank != ALONE:
             stack.enter_context(leader.heartbeat())
@@ -276,7 +275,21 @@ def follow(workspace: Workspace, rank: Rank, plan: str) -> Iterator[Follower]:
     follower.finish()
 
 
-def _has_died(status: Status) -> bool:
+def tidy_together(workspace: Workspace, rank: Rank) -> None:
+    """Remove a finished run's state, once every rank has seen from it that there is no work."""
+    if rank.number:
+        with suppress(FileNotFoundError):  # Rank 0 has stopped waiting.
+            workspace.write_state(f"{rank.number}.seen", b"seen", lasting=False)
+        return
+    deadline = time.monotonic() + LATE_SECONDS
+    for number in range(1, rank.of):
+        while not workspace.read_state(f"{number}.seen") and time.monotonic() < deadline:
+            time.sleep(HEARTBEAT_SECONDS)
+    workspace.tidy_finished()
+
+
+def has_died(status: Status) -> bool:
+    """Whether the process of that `machine` and `pid` is known to have ended."""
     try:
         on_this_machine = status["machine"] == machine_id()
         return on_this_machine and psutil.Process(status["pid"]).status() == psutil.STATUS_ZOMBIE

@@ -30,24 +30,30 @@ def run_jobs(
 ) -> None:
     """Write each job's shards and receipt, and call `advance` after each file."""
     converters = ThreadPoolExecutor(threads, "fastload-pack")
-    # Waiting for the disk at the end of a job takes seconds, which the next job can use.
+    # Storing a shard takes seconds, in which the next can be made. No third is begun meanwhile.
     finisher = ThreadPoolExecutor(1, "fastload-sync")
-    finishing: Future[None] | None = None
+    finishing: deque[Future[None]] = deque()
+
+    def later(step: Callable[[], None]) -> None:
+        if finishing:
+            finishing.popleft().result()
+        finishing.append(finisher.submit(step))
+
     try:
         outcomes = _convert_in_order(jobs, converters, threads)
         for job in jobs:
-            writer = JobWriter(job, workspace.directory(job.split.name), workspace.values_path(job))
+            directory, values = workspace.directory(job.split.name), workspace.values_path(job)
+            store = partial(workspace.store_shard, job.split.name)
+            writer = JobWriter(job, directory, values, store, later)
             for position in job.positions.tolist():
                 file_stamp, outcome = next(outcomes)
                 if strict and isinstance(outcome, str):
                     raise strict_error(job.split.path(position), outcome)
                 writer.add(position, file_stamp, outcome)
                 advance()
-            if finishing:
-                finishing.result()
-            finishing = finisher.submit(_finish, job, writer, workspace)
+            later(partial(_finish, job, writer, workspace))
         if finishing:
-            finishing.result()
+            finishing.popleft().result()
     finally:
         converters.shutdown(cancel_futures=True)
         finisher.shutdown()

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fastload._pack import format as fmt
-from fastload._pack.reader import SplitReader
+from fastload._pack.locations import Location, Reader, manifest_at, reader_of
 from fastload._pack.report import Finding, of_kind, read_report, summarise_warnings
 from fastload._pack.values import Array, ImageFile, parse
 from fastload._packer.inputs.listed import TAGS_FIELD
@@ -52,11 +52,12 @@ class PackSummary:
 
 
 def summarise(
-    path: Path, reading: list[str], seconds: float, resumed: int, has_written: bool = True
+    path: Location, reading: list[str], seconds: float, resumed: int, has_written: bool = True
 ) -> PackSummary:
     """Describe a pack, with the findings of the run that last wrote to it."""
-    manifest = fmt.read_manifest(path.resolve())
-    findings = read_report(path.resolve(), manifest, len(manifest.appends))
+    pack = path.resolve() if isinstance(path, Path) else path
+    manifest = manifest_at(pack)
+    findings = read_report(pack, manifest, len(manifest.appends))
     folder = fmt.append_folder(len(manifest.appends))
     parts = [part for split in manifest.splits for part in split.all_parts if part.folder == folder]
     if not has_written:
@@ -84,11 +85,11 @@ def summarise(
         notes=of_kind("note", findings),
         added=sum(part.samples for part in parts),
         reading=reading,
-        examples=_examples(path.resolve(), manifest),
+        examples=_examples(pack, manifest),
     )
 
 
-def _examples(pack: Path, manifest: fmt.Manifest) -> list[tuple[str, str]]:
+def _examples(pack: Location, manifest: fmt.Manifest) -> list[tuple[str, str]]:
     """The first, middle and last of the newest samples, from different splits if there are any."""
     folder = fmt.append_folder(len(manifest.appends))
     splits = [
@@ -102,14 +103,14 @@ def _examples(pack: Path, manifest: fmt.Manifest) -> list[tuple[str, str]]:
     for number in range(_EXAMPLES if splits else 0):
         split = splits[number * len(splits) // _EXAMPLES]
         if reader is None or reader.split is not split:
-            reader = SplitReader(pack, manifest.classes, split)
+            reader = reader_of(pack, manifest, split)
         count = split.all_parts[-1].samples
         sample = split.samples - count + math.ceil(number * (count - 1) / (_EXAMPLES - 1))
         found[reader.path(sample)] = _label_text(reader, sample)
     return list(found.items())
 
 
-def _label_text(reader: SplitReader, sample: int) -> str:
+def _label_text(reader: Reader, sample: int) -> str:
     """A sample's class or classes, or else its first field."""
     label, names = int(reader.rows["label"][sample]), [each.name for each in reader.split.fields]
     if reader.split.labelled:

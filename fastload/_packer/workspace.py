@@ -1,208 +1,163 @@
-"""A pack's directory while it is being written: who owns it, and which jobs are done.
+"""A pack while it is being written, on a disk (disk.py) or in a bucket (bucket/).
 
-`.fastload-unfinished/` marks the directory as ours. It holds a lock, a digest of the file list and
-settings, and a receipt for each job whose shards are on disk. It goes once the manifest is there.
+`.fastload-unfinished/` marks the destination as ours. It holds the run's state: who owns it, a
+digest of the file list and settings, and a receipt for each job whose shards are stored. It goes
+once the manifest is there.
 """
 
 import base64
 import hashlib
 import json
-import os
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import BinaryIO
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._pack import format as fmt
+from fastload._pack.locations import Location
+from fastload._packer.append import OldPack
 from fastload._packer.inputs.listing import SourceListing
+from fastload._packer.inputs.scratch import Scratch
 from fastload._packer.jobs import VALUE_ROW, Receipt, ShardJob, digest
-from fastload._packer.overwrite import replacement_path, require_only_a_pack, swap_in
 from fastload._packer.settings import PackSettings
-from fastload._platform import files
 from fastload._platform.paths import encode_name
 
-
-def check_destination(dst: Path, *, may_be_whole: bool = False) -> None:
-    """Refuse any destination but a new path, an empty directory or an unfinished pack.
-
-    With `may_be_whole`, that includes a pack whose packer was killed just after the manifest.
-    """
-    if not os.path.lexists(dst) or (may_be_whole and (dst / fmt.UNFINISHED).is_dir()):
-        return
-    whole = (dst / fmt.MANIFEST).exists()
-    if whole or not dst.is_dir() or (any(dst.iterdir()) and not (dst / fmt.UNFINISHED).is_dir()):
-        way_out = "pass --overwrite or --append" if whole else "remove it"
-        raise FileExistsError(f"{dst} already exists. Choose another destination, or {way_out}.")
+# Gives a file's contents, from their start at each call.
+Pieces = Callable[[], Iterable[bytes | memoryview]]
 
 
-@contextmanager
-def claim(workspace: "Workspace", plan: str, *, restart: bool, tidy: bool) -> Iterator[None]:
-    """Own the workspace for the block. A failure keeps finished jobs.
+class Destination(Protocol):
+    """Where a pack is to go, before its source has been read."""
 
-    `restart` discards the work of another plan. `tidy` leaves nothing if no job has finished.
-    """
-    root = workspace.root
-    existed = root.exists()
-    workspace.state_folder.mkdir(parents=True, exist_ok=True)
-    with workspace.lock("lock") as lock:
-        workspace.lock("ranks").close()  # A rank may outlive its leader.
-        if workspace.replaces:
-            (root / fmt.MANIFEST).unlink(missing_ok=True)  # An earlier run stopped before the swap.
-        workspace.require_unchanged()  # Another packer may have finished in the meantime.
-        workspace.begin(plan, restart)
-        try:
-            yield
-        except BaseException:
-            if tidy and not workspace.has_receipts() and not workspace.is_whole():
-                files.close_before_moving_folder(lock)
-                with suppress(OSError):
-                    workspace.remove(keep_directory=existed)
-            raise
-        if workspace.replaces:
-            files.close_before_moving_folder(lock)
-            swap_in(root, workspace.replaces)
-        _remove_state((workspace.replaces or root) / fmt.UNFINISHED)
-    with suppress(
-        OSError
-    ):  # NFS and Windows keep a deleted file while it is open, as the lock was.
-        ((workspace.replaces or root) / fmt.UNFINISHED).rmdir()
+    @property
+    def location(self) -> Location: ...
+
+    @property
+    def name(self) -> str:
+        """The last part of its path."""
+
+    def needs_replacing(self) -> bool:
+        """Whether it holds a whole pack. Raises if that is one that must not be replaced."""
+
+    def require_free(self) -> None:
+        """Refuse anything but a new or empty place, or a pack whose packer has not finished."""
+
+    def require_apart(self, sources: list[str], replacing: bool) -> None:
+        """Refuse a source that holds the destination, or that would go with the old pack."""
+
+    def old_pack(self, *, may_merge: bool) -> OldPack: ...
+
+    def scratch(self) -> Scratch: ...
+
+    def workspace(
+        self, source: SourceListing, *, replacing: bool, old: OldPack | None
+    ) -> "Workspace": ...
 
 
-def _remove_state(folder: Path) -> None:
-    """The plan goes last, so that the same command can tell that it was this one that finished."""
-    for path in folder.glob("*.*"):
-        with suppress(OSError):
-            path.unlink()
-    shutil.rmtree(folder, ignore_errors=True)
+class Workspace(ABC):
+    """Files are named by their path from the pack's folder, and state by a plain name."""
 
-
-class Workspace:
-    """Where a pack is written: its destination, or beside the pack that it `replaces`.
-
-    For an append, `old` is the manifest that it adds to.
-    """
+    # How long another rank's state may take to show, as a multiple of a shared disk's time.
+    heartbeat_factor = 1.0
+    silence_factor = 1.0
 
     def __init__(
-        self, dst: Path, source: SourceListing, *, replacing: bool, old: fmt.Manifest | None = None
+        self, name: object, source: SourceListing, *, replacing: bool, old: OldPack | None
     ) -> None:
-        self.replaces = dst.resolve() if replacing else None
-        self.root = replacement_path(self.replaces) if self.replaces else dst
-        self.state_folder = self.root / fmt.UNFINISHED
-        self.old = old
-        self.number = len(old.appends) + 1 if old else 0  # Of the append.
-        self._name = dst
+        self.name, self.replacing, self.old = str(name), replacing, old
+        self.number = len(old.manifest.appends) + 1 if old else 0  # Of the append.
         self._splits = [split.name for split in source.splits]
 
+    @abstractmethod
+    def was_finished(self, plan: str, jobs: list[ShardJob] | None) -> bool:
+        """Whether a run of this plan was killed just after it wrote the manifest.
+
+        Only rank 0 has `jobs`: another's copy of the source may have other times.
+        """
+
+    @abstractmethod
+    def tidy_finished(self) -> None:
+        """Do what that run had left to do."""
+
+    @abstractmethod
+    def require_unchanged(self) -> None:
+        """Refuse a destination that is no longer as it was found."""
+
+    @abstractmethod
+    def claim(self, plan: str, *, restart: bool, tidy: bool) -> AbstractContextManager[None]:
+        """Own the workspace for the block. A failure keeps finished jobs.
+
+        `restart` discards the work of another plan. `tidy` leaves nothing if no job has finished.
+        """
+
+    @abstractmethod
+    def join(self) -> AbstractContextManager[object]:
+        """Write shards during the block, as another rank of the owner's run."""
+
+    @abstractmethod
+    def jobs_left(self, jobs: list[ShardJob], *, redo_skipped: bool) -> list[int]:
+        """The positions in `jobs` of those not done."""
+
+    @abstractmethod
     def directory(self, split: str) -> Path:
-        """Where a split's new files go."""
-        return self.root / split / fmt.append_folder(self.number)
+        """The local folder in which a split's shards are made."""
+
+    @abstractmethod
+    def values_path(self, job: ShardJob) -> Path:
+        """The local file in which a job leaves its fields' values."""
+
+    @abstractmethod
+    def store_shard(self, split: str, shard: fmt.Shard) -> None:
+        """Put a finished shard in its place."""
+
+    @abstractmethod
+    def field_values(self, job: ShardJob, table: NDArray[np.void], field: int) -> Iterator[bytes]:
+        """One field's values for a finished job. `table` has a row of `VALUE_ROW`s a record."""
+
+    @abstractmethod
+    def write_pieces(self, name: str, pieces: Pieces, size: int) -> None:
+        """Write a file that is either whole or absent, and that need not fit in memory."""
+
+    @abstractmethod
+    def write_manifest(self, manifest: fmt.Manifest) -> None:
+        """Finish the pack."""
+
+    @abstractmethod
+    def is_whole(self) -> bool:
+        """Whether what is being written is in its place."""
+
+    @abstractmethod
+    def discard_append(self) -> None:
+        """Delete what was written for this append's number, which no manifest names yet."""
+
+    @abstractmethod
+    def read_state(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def write_state(self, name: str, data: bytes, *, lasting: bool = True) -> None:
+        """Whole or not at all. What is not `lasting` need not survive a power cut."""
+
+    @abstractmethod
+    def drop_state(self, pattern: str) -> None:
+        """Delete the state whose names match a pattern with `*`."""
+
+    def folder(self, split: str) -> str:
+        """What the names of a split's new files begin with."""
+        return "".join(f"{part}/" for part in (split, fmt.append_folder(self.number)) if part)
 
     def old_split(self, name: str) -> fmt.Split | None:
         """The split that is appended to, if there is one."""
-        return next((s for s in self.old.splits if s.name == name), None) if self.old else None
+        return self.old.splits.get(name) if self.old else None
 
-    def values_path(self, job: ShardJob) -> Path:
-        """Where a job leaves its fields' values."""
-        return self._receipt_path(job).with_suffix(".values")
-
-    def is_whole(self) -> bool:
-        """Whether what is being written is in its place."""
-        if self.replaces:
-            return not self.root.exists()
-        if self.old:
-            return len(fmt.read_manifest(self.root).appends) >= self.number
-        return (self.root / fmt.MANIFEST).exists()
-
-    def require_unchanged(self) -> None:
-        """Refuse a destination that is no longer as it was found."""
-        if self.old is None:
-            check_destination(self.root)
-        elif fmt.read_manifest(self.root) != self.old:
-            raise FileExistsError(f"{self._name} has just been changed. Run the command again.")
-
-    def finish_killed_run(self, plan: str, *, tidy: bool) -> bool:
-        """Whether a run of this plan was killed just after it wrote the manifest."""
-        if self.replaces or not (self.root / fmt.MANIFEST).exists():
-            return False
-        try:
-            found = (self.state_folder / "plan").read_text()
-        except FileNotFoundError:
-            return False
-        if found != (f"{plan} {self.number - 1}" if self.old else plan):
-            return False
-        if tidy:
-            with self.lock("lock"):
-                _remove_state(self.state_folder)
-        return True
-
-    def lock(self, name: str, *, shared: bool = False) -> BinaryIO:
-        """Take a lock, which lasts until the file is closed or the process dies."""
-        file = files.open_file(self.state_folder / name, "a+b")
-        try:
-            files.lock(file.fileno(), shared=shared)
-        except BlockingIOError:
-            file.close()
-            raise self.in_use() from None
-        except OSError:
-            pass  # Some cluster file systems are mounted without locks.
-        return file
-
-    def in_use(self) -> FileExistsError:
-        """The error for a second packer."""
-        return FileExistsError(
-            f"Another `fastload pack` is writing {self._name}. Wait for it. Ranks that should "
-            "share one pack must all be started with distributed=True."
-        )
-
-    def begin(self, plan: str, restart: bool) -> None:
-        """Record the plan, or check that it is the one whose jobs are already here."""
-        path = self.state_folder / "plan"
-        plan = f"{plan} {self.number}" if self.old else plan
-        if self.old and not (path.exists() and path.read_text() == plan):
-            self.discard_append()
-        elif path.exists() and path.read_text() != plan:
-            if not restart:
-                raise FileExistsError(
-                    f"{self.root} is an unfinished pack of other files or settings. Run the first "
-                    "command again to finish it, or pass --overwrite to start afresh."
-                )
-            self._clear()
-        self.write(path, plan.encode())
-        for name in self._splits:
-            self.directory(name).mkdir(parents=True, exist_ok=True)
-            files.sync_directory(self.directory(name).parent)
-
-    def write(self, path: Path, data: bytes | memoryview) -> fmt.FileCheck:
-        """Write a file so that it is either whole or absent, even after a power cut."""
-        return fmt.FileCheck(self.write_pieces(path, [data]), _core.crc32c(data))
-
-    def write_pieces(self, path: Path, pieces: Iterable[bytes | memoryview]) -> int:
-        """As `write`, for a file that may not fit in memory. Returns its size."""
-        draft = self.state_folder / f"{path.name}.draft"
-        with draft.open("wb") as file:
-            size = sum(map(file.write, pieces))
-            file.flush()
-            os.fsync(file.fileno())
-        files.replace(draft, path)
-        files.sync_directory(path.parent)
-        return size
-
-    def discard_append(self) -> None:
-        """Delete what was written for this append's number, which no manifest names yet."""
-        for receipt in self.state_folder.glob("*.receipt"):
-            receipt.unlink()
-        folder = fmt.append_folder(self.number)
-        for path in [*self.root.glob(folder), *self.root.glob(f"*/{folder}/")]:
-            if path.parent != self.root or self.old_split(""):  # Else it is a split of that name.
-                shutil.rmtree(path)
-                with suppress(OSError):
-                    path.parent.rmdir()  # A new split's folder, if that is now empty.
-        (self.root / fmt.report_name(self.number)).unlink(missing_ok=True)
+    def write(self, name: str, data: bytes | memoryview) -> fmt.FileCheck:
+        self.write_pieces(name, lambda: [data], len(data))
+        return fmt.FileCheck(len(data), _core.crc32c(data))
 
     def save_receipt(self, job: ShardJob, receipt: Receipt) -> None:
         """Mark a job as done."""
@@ -214,11 +169,13 @@ class Workspace:
             "stamps": receipt.stamps,
             "values": base64.b64encode(receipt.values.tobytes()).decode(),
         }
-        self.write(self._receipt_path(job), json.dumps(fields).encode())
+        self.write_state(f"{self._job_name(job)}.receipt", json.dumps(fields).encode())
 
     def load_receipt(self, job: ShardJob) -> Receipt:
         """What a finished job wrote."""
-        fields = json.loads(self._receipt_path(job).read_bytes())
+        if not (text := self.read_state(f"{self._job_name(job)}.receipt")):
+            raise self.lost(f"the receipt of {job.shard_prefix}*")
+        fields = json.loads(text)
         return Receipt(
             [fmt.Shard(**shard) for shard in fields["shards"]],
             np.frombuffer(base64.b64decode(fields["rows"]), fmt.INDEX_ROW),
@@ -228,69 +185,48 @@ class Workspace:
             np.frombuffer(base64.b64decode(fields.get("values", "")), VALUE_ROW),
         )
 
-    def has_receipts(self) -> bool:
-        """Whether any job is done."""
-        return any(self.state_folder.glob("*.receipt"))
+    def in_use(self) -> FileExistsError:
+        """The error for a second packer."""
+        return FileExistsError(
+            f"Another `fastload pack` is writing {self.name}. Wait for it. Ranks that should "
+            "share one pack must all be started with distributed=True."
+        )
 
-    def drop_receipt(self, job: ShardJob) -> None:
-        """Mark a job as not done."""
-        self._receipt_path(job).unlink(missing_ok=True)
+    def lost(self, what: str) -> FileNotFoundError:
+        """The error for something that this run had stored."""
+        return FileNotFoundError(
+            f"Something has deleted or changed {what} in {self.name}. Run the same command again."
+        )
 
-    def jobs_left(self, jobs: list[ShardJob], *, redo_skipped: bool) -> list[int]:
-        """The positions in `jobs` of those not done. Deletes what an earlier run left of them."""
-        left = {at: job for at, job in enumerate(jobs) if not self._is_done(job, redo_skipped)}
-        for job in left.values():
-            self.drop_receipt(job)
-        self._remove_shards({(job.split.name, job.shard_prefix) for job in left.values()})
-        return list(left)
+    def _require_same_manifest(self) -> None:
+        assert self.old
+        if self.old.read_again() != self.old.manifest:
+            raise FileExistsError(f"{self.name} has just been changed. Run the command again.")
 
-    def remove(self, *, keep_directory: bool) -> None:
-        """Remove a pack that has no finished job, and only the files that packing made."""
-        if self.old:
-            self.discard_append()
-        else:
-            self._remove_shards(None)
-            for name in filter(None, self._splits):
-                (self.root / name).rmdir()
-        shutil.rmtree(self.state_folder)
-        if not keep_directory:
-            self.root.rmdir()
+    def _other_plan(self, where: object) -> FileExistsError:
+        return FileExistsError(
+            f"{where} is an unfinished pack of other files or settings. Run the first "
+            "command again to finish it, or pass --overwrite to start afresh."
+        )
 
-    def _clear(self) -> None:
-        require_only_a_pack(self.root)
-        for receipt in self.state_folder.glob("*.receipt"):
-            receipt.unlink()
-        for path in list(self.root.iterdir()):
-            if path.is_dir() and path != self.state_folder:
-                shutil.rmtree(path)
-            elif path.is_file():
-                path.unlink()
+    def _job_name(self, job: ShardJob) -> str:
+        return f"{self._splits.index(job.split.name)}-{job.number}"
 
-    def _is_done(self, job: ShardJob, redo_skipped: bool) -> bool:
-        directory = self.directory(job.split.name)
-        try:
-            receipt = self.load_receipt(job)
-            if redo_skipped and receipt.skipped:
-                return False
-            size = receipt.values["length"].sum()
-            if size and self.values_path(job).stat().st_size != size:
-                return False
-            return receipt.stamps == digest(map(job.stamp, job.positions.tolist())) and all(
-                (directory / shard.name / fmt.SHARD_FILE).stat().st_size == shard.bytes
-                for shard in receipt.shards
-            )
-        except (OSError, ValueError, KeyError, TypeError):
-            return False
 
-    def _remove_shards(self, of_jobs: set[tuple[str, str]] | None) -> None:
-        for name in self._splits:
-            for path in list(self.directory(name).iterdir()):
-                job = name, path.name.rstrip("0123456789")
-                if fmt.SHARD_NAME.fullmatch(path.name) and (of_jobs is None or job in of_jobs):
-                    shutil.rmtree(path)
+def is_current(job: ShardJob, receipt: Receipt, redo_skipped: bool) -> bool:
+    """Whether the job would give the same again."""
+    return not (redo_skipped and receipt.skipped) and receipt.stamps == stamps_of([job])
 
-    def _receipt_path(self, job: ShardJob) -> Path:
-        return self.state_folder / f"{self._splits.index(job.split.name)}-{job.number}.receipt"
+
+def stamps_of(jobs: list[ShardJob]) -> str:
+    """One value for the sizes, times and modes that the jobs' files have now."""
+    return digest(job.stamp(position) for job in jobs for position in job.positions.tolist())
+
+
+def already_exists(dst: object, *, is_pack: bool) -> FileExistsError:
+    """The error for a destination that is taken."""
+    way_out = "pass --overwrite or --append" if is_pack else "remove it"
+    return FileExistsError(f"{dst} already exists. Choose another destination, or {way_out}.")
 
 
 def plan_digest(source: SourceListing, settings: PackSettings) -> str:

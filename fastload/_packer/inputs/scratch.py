@@ -1,16 +1,32 @@
-"""A nameless file for data that can be read only in order, but is packed in shuffled order."""
+"""A place for data that can be read only in order, but is packed in shuffled order."""
 
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 from fastload._platform.files import read_at, write_at
 
 
-class Scratch:
-    """It lies on the destination's disk, since /tmp may be memory, and goes even after a kill."""
+class Scratch(Protocol):
+    @property
+    def readers(self) -> int:
+        """How many threads it takes to read it at full speed."""
+
+    def add(self, pieces: Iterable[bytes]) -> int:
+        """Write the pieces end to end, and return where they begin."""
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Safe on many threads."""
+
+    def close(self) -> None: ...
+
+
+class DiskScratch:
+    """A nameless file, which goes even after a kill. On the pack's disk: /tmp may be memory."""
+
+    readers = 1
 
     def __init__(self, destination: Path) -> None:
         self._destination = destination.absolute()
@@ -18,7 +34,6 @@ class Scratch:
         self._size = 0
 
     def add(self, pieces: Iterable[bytes]) -> int:
-        """Write the pieces end to end, and return where they begin."""
         if self._file is None:
             folder = next(p for p in (self._destination, *self._destination.parents) if p.is_dir())
             self._file = tempfile.TemporaryFile(dir=folder, prefix=".fastload-")  # noqa: SIM115
@@ -33,7 +48,6 @@ class Scratch:
         return start
 
     def read(self, offset: int, length: int) -> bytes:
-        """Safe on many threads."""
         assert self._file
         return read_at(self._file.fileno(), length, offset)
 

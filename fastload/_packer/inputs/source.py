@@ -25,6 +25,7 @@ from fastload._packer.inputs.unpacked import is_unpacked, read_unpacked
 from fastload._packer.inputs.unpacked_archives import note_unpacked
 from fastload._packer.inputs.webdataset import is_webdataset, read_webdataset
 from fastload._platform.paths import long_form, with_slashes
+from fastload._storage.urls import is_url
 
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_SHARDS = 1 << 20
@@ -36,6 +37,11 @@ def source_paths(src: Any) -> list[str]:
     """The folder or files that `src` names, or none if it is a dataset."""
     if isinstance(src, list | tuple) and src and all(isinstance(p, str | os.PathLike) for p in src):
         paths = [path for each in src for path in source_paths(each)]
+    elif is_url(src):  # Never quoted, since it may hold a key.
+        raise ValueError(
+            "The source must be on a local disk, not a URL. Download or mount it first. A "
+            "bucket's URL may be the destination, which comes second: SRC DST."
+        )
     elif isinstance(src, str | os.PathLike):
         # Not a Path: samples keep the spelling that ImageFolder would give them.
         paths = list(map(with_slashes, _expand(os.path.expanduser(src))))  # noqa: PTH111
