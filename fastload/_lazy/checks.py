@@ -23,18 +23,18 @@ _verdicts: dict[tuple[Hashable, ...], bool] = {}
 
 def require_match(trial: Trial, *arguments: Hashable) -> None:
     """Raise Unsupported unless `trial(*arguments)` gives the same results deferred as plain."""
-    key = (trial, *arguments)
-    if (verdict := _verdicts.get(key)) is None:
+    if (verdict := _verdicts.get((trial, *arguments))) is None:
         if (scope := this_thread.scope) is not None and scope.is_checking:
             return
-        verdict = _verdicts[key] = _agrees(trial, arguments)
+        verdict = matches(trial, *arguments)
     if not verdict:
         raise Unsupported("differs from the installed library")
 
 
-def mismatches() -> list[str]:
-    """The steps that have been left to the library so far."""
-    return [f"{trial.__name__}{rest}" for (trial, *rest), ok in _verdicts.items() if not ok]  # type: ignore[attr-defined]
+def matches(trial: Trial, *arguments: Hashable) -> bool:
+    if (key := (trial, *arguments)) not in _verdicts:
+        _verdicts[key] = _agrees(trial, arguments)
+    return _verdicts[key]
 
 
 def _agrees(trial: Trial, arguments: tuple[Hashable, ...]) -> bool:

@@ -22,7 +22,7 @@ from fastload._errors import Unsupported
 from fastload._lazy.checks import require_match
 from fastload._lazy.scope import Scope
 from fastload._torch_private.deferred import has_modes
-from fastload._torch_private.vision import read_private
+from fastload._torch_private.vision import read_private, v2_method
 
 _Function = Callable[..., Any]
 _TRIES = 10
@@ -127,5 +127,5 @@ def _drawn() -> Iterator[torch.Tensor]:
         boxes: list[Any] = []
         for image, crop in itertools.product(images, crops):
             boxes += v1.RandomResizedCrop.get_params(image, crop.scale, crop.ratio)
-            boxes += crop.make_params([image]).values()
+            boxes += getattr(crop, v2_method("make_params"))([image]).values()
     yield from (torch.tensor(boxes), mode.generator.get_state())

@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFile, ImageFilter
 
 from fastload._errors import Unsupported
 from fastload._lazy import steps, tensors
@@ -139,7 +139,8 @@ class Recorder:
 
     @_recorded
     def gaussian_blur(self, radii: Any) -> "Recorder":
-        across, down = map(steps.real_number, radii)
+        # Pillow 10.0 has one radius for both directions.
+        across, down = map(steps.real_number, radii if type(radii) in (tuple, list) else [radii] * 2)
         if across != down or not 0 < across <= 64 or min(self.size) < 2:
             raise Unsupported(f"has radius={radii!r}")
         require_match(_blurred)
@@ -219,8 +220,11 @@ IM = _Im()
 
 def _may_record(caller: FrameType) -> bool:
     name = caller.f_code.co_name
-    if this_thread.scope is None or caller.f_globals is not _PILLOW_GLOBALS:
+    if this_thread.scope is None:
         return False
+    if caller.f_globals is not _PILLOW_GLOBALS:
+        # Older releases read the mode and size of `im` there.
+        return name == "load_prepare" and caller.f_globals is vars(ImageFile)
     if name == "filter":  # It hands `im` to the filter, which may be the user's.
         return type(caller.f_locals.get("filter")) in (ImageFilter.GaussianBlur, ImageFilter.SMOOTH)
     return name in _RECORDED
@@ -248,6 +252,10 @@ def new_source(size: Size, content: Jpeg | Array) -> Pixels:
         scope.held_bytes += len(content.data) if isinstance(content, Jpeg) else content.nbytes
         scope.has_deferred = True
     return pixels
+
+
+def is_deferred(image: Image.Image) -> bool:
+    return type(vars(image).get(_FIELD)) is Recorder
 
 
 def is_loaded(image: Image.Image) -> bool:

@@ -22,6 +22,9 @@ class Place(NamedTuple):
     owner: Any
     name: Any
 
+    def label(self) -> str:
+        return f"{getattr(self.owner, '__name__', 'a kernel')}.{self.name}"
+
     def contents(self) -> Mapping[Any, Any]:
         return self.owner if type(self.owner) is dict else vars(self.owner)
 
@@ -164,8 +167,11 @@ class Patches:
 
     def replaced(self) -> list[str]:
         """The names of the functions that keep the wrappers out."""
-        touched = (place for place in self._places if not place.is_untouched())
-        return [f"{getattr(owner, '__name__', 'a kernel')}.{name}" for owner, name in touched]
+        return [place.label() for place in self._places if not place.is_untouched()]
+
+    def missing(self) -> list[str]:
+        """The names of the functions to be wrapped that the installed libraries lack."""
+        return [place.label() for place, _ in self._patches if place.function() is None]
 
     def _contents(self) -> list[Any]:
         """With the functions' code, which can be replaced in place."""

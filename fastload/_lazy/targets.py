@@ -34,11 +34,12 @@ from fastload._lazy import (
 )
 from fastload._lazy.patches import Patch, Patches, Place, trying
 from fastload._torch_private import deferred as private
+from fastload._torch_private.vision import v2_method
 
 _Function = Callable[..., Any]
 
 # The op, and the range of its factor, for each function that changes a tensor's colours.
-_COLOUR_STEPS = {
+COLOUR_STEPS = {
     "adjust_brightness": ("brightness", (0.0, 8.0)),
     "adjust_contrast": ("contrast", (0.0, 8.0)),
     "adjust_saturation": ("saturation", (0.0, 8.0)),
@@ -64,7 +65,7 @@ def _in_v2(kinds: tuple[type, ...], **deferred: _Function) -> list[Patch]:
 def _colour_steps(version: Any) -> dict[str, _Function]:
     return {
         functional: tensor_steps.adjust(op, version, functional, limits)
-        for functional, (op, limits) in _COLOUR_STEPS.items()
+        for functional, (op, limits) in COLOUR_STEPS.items()
     }
 
 
@@ -98,7 +99,8 @@ def _torchvision() -> Iterator[Patch]:
     convert = tensor_sources.from_image
     yield from _wrapping(v1, to_tensor=convert, pil_to_tensor=convert)
     yield from _wrapping(v2, to_image=tensor_steps.to_image, pil_to_tensor=convert)
-    yield from _wrapping(transforms.v2.ToPureTensor, transform=tensor_steps.to_pure_tensor)
+    to_pure = {v2_method("transform"): tensor_steps.to_pure_tensor}
+    yield from _wrapping(transforms.v2.ToPureTensor, **to_pure)
     # The operators, since users import the functions around them by name.
     decode = tensor_sources.decode
     yield from _wrapping(torch.ops.image, decode_image=decode, decode_jpeg=decode)
@@ -133,7 +135,7 @@ def _torchvision() -> Iterator[Patch]:
 
 def _draws() -> Iterator[Patch]:
     yield from _wrapping(transforms.RandomResizedCrop, get_params=draws.crop_v1)
-    yield from _wrapping(transforms.v2.RandomResizedCrop, make_params=draws.crop_v2)
+    yield from _wrapping(transforms.v2.RandomResizedCrop, **{v2_method("make_params"): draws.crop_v2})
     for policy in transforms.AutoAugment, transforms.RandAugment, transforms.TrivialAugmentWide:
         yield from _wrapping(policy, _augmentation_space=draws.magnitudes)
 
@@ -166,6 +168,7 @@ def image_access() -> Patches:
 @cache
 def functions() -> Patches:
     patches = [*_pillow(), *_draws()]
-    with suppress(AttributeError, KeyError):  # A private name has moved: defer only Pillow's work.
+    # If a private name has moved, only Pillow's work is deferred, as the trials will show.
+    with suppress(AttributeError, KeyError):
         patches += list(_torchvision())
     return Patches(patches, _skipped())

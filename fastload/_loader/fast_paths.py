@@ -3,8 +3,15 @@
 Each function gives a sentence for each path that is off. None of them changes anything.
 """
 
+import inspect
+
+import PIL
+import torch
+import torchvision
+from torch.utils.data import DataLoader
+
 from fastload import _core
-from fastload._lazy import checks, targets
+from fastload._lazy import targets, trials
 from fastload._memory.ring import why_no_fence
 from fastload._platform.shared_memory import CAN_MAKE_PRIVATE, why_no_arena
 from fastload._storage.formats import formats_off
@@ -49,13 +56,20 @@ def in_inline_engine() -> list[str]:
     return []
 
 
+def in_order_of_batches() -> list[str]:
+    if "in_order" in inspect.signature(DataLoader).parameters:
+        return []
+    return [f"in_order=False is off, since torch {torch.__version__} always keeps the order"]
+
+
 def in_deferral() -> list[str]:
-    patches = targets.image_access(), targets.functions()
-    replaced = [name for each in patches for name in each.replaced()]
-    return [
-        *(f"deferred pixels are off, since {name} has been replaced" for name in replaced[:1]),
-        *(
-            f"deferring {step} is off, since the installed library gives other bytes"
-            for step in checks.mismatches()
-        ),
-    ]
+    functions = targets.functions()
+    if replaced := targets.image_access().replaced() + functions.replaced():
+        return [f"deferred pixels are off, since {replaced[0]} has been replaced"]
+    off = [f"deferring {name} is off, since it is missing" for name in functions.missing()]
+    versions = {"Pillow": PIL.__version__, "torchvision": torchvision.__version__}
+    for library, steps in trials.steps_off().items():
+        if steps:
+            why = f"{library} {versions[library]} works in another way than the core"
+            off.append(f"deferring is off for {', '.join(steps)}, since {why}")
+    return off

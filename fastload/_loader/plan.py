@@ -18,6 +18,7 @@ class Plan:
     # Whether the loader's settings may start workers, and may have their batches pinned.
     _has_workers: bool = field(default=False, compare=False, repr=False)
     _pins: bool = field(default=False, compare=False, repr=False)
+    _may_reorder: bool = field(default=False, compare=False, repr=False)
 
     @property
     def _route(self) -> str:
@@ -38,6 +39,8 @@ class Plan:
         from fastload._loader import fast_paths
 
         off = fast_paths.in_workers(pins=self._pins) if self._has_workers else []
+        if self._may_reorder:
+            off += fast_paths.in_order_of_batches()
         if self.engine == "inline":
             off += fast_paths.in_inline_engine()
         if self._defers_pixels or self.engine not in ("workers", "inline"):
@@ -55,7 +58,8 @@ def make_plan(engines: Engines, names: tuple[str, ...], request: Request) -> Pla
         plan.engine == "native" and loader.num_workers > 0 and has_functions
     )
     pins = loader.pin_memory or request.placement.on_gpu
-    return replace(plan, _has_workers=has_workers, _pins=pins)
+    may_reorder = plan.engine == "workers" and not loader.in_order
+    return replace(plan, _has_workers=has_workers, _pins=pins, _may_reorder=may_reorder)
 
 
 def _choose(engines: Engines, names: tuple[str, ...], request: Request) -> Plan:

@@ -5,7 +5,9 @@ The names in use:
 
     torchvision v1 policies   _augmentation_space
     torchvision v2            _fill, _utils._get_fill, _log_ratio, _policies, _AUGMENTATION_SPACE,
-                              _transformed_types, functional._utils._KERNEL_REGISTRY
+                              _transformed_types, functional._utils._KERNEL_REGISTRY,
+                              functional._geometry._do_native_uint8_resize_on_cpu
+    torchvision 0.20's v2     _get_params, _transform
     timm                      ImageDataset._max_retries, auto_augment._*_level_to_arg, _LEVEL_DENOM
 """
 
@@ -34,6 +36,25 @@ def read_private(owner: object, name: str) -> Any:
             stacklevel=2,
         )
     raise Unsupported(f"needs {place}.{name}, which is missing from the installed release")
+
+
+def v2_method(name: str) -> str:
+    """What this release calls `make_params` or `transform`, which were private before 0.21."""
+    from torchvision.transforms.v2 import Transform
+
+    private = {"make_params": "_get_params", "transform": "_transform"}
+    return name if hasattr(Transform, name) else private[name]
+
+
+def v2_resizes_bytes(interpolation: str) -> bool:
+    """Whether v2 resizes a uint8 tensor as it is. If not, it converts to floats and back.
+
+    That depends on the CPU and on the release: older ones use floats on AVX-512 and on Arm.
+    """
+    from torchvision.transforms import v2
+
+    ask = read_private(read_private(v2.functional, "_geometry"), "_do_native_uint8_resize_on_cpu")
+    return bool(ask(v2.InterpolationMode(interpolation)))
 
 
 def kernel_tables(function: Any) -> list[dict[type, Any]]:

@@ -343,7 +343,7 @@ def test_a_step_that_differs_from_the_installed_library_is_left_to_it(monkeypatc
         images, "_method", lambda _: {"filter": "hamming", "passes": "cheaper-first"}
     )
     assert_as_dataloader(Custom(train, files))
-    assert checks.mismatches() == ["_resized[2]"]
+    assert [key for key, is_on in checks._verdicts.items() if not is_on] == [(images._resized, 2)]
     assert [run[:2] for run in runs[-2:]] == [(True, ["crop"]), (False, [])]
 
 

@@ -1,7 +1,6 @@
 """Rules for crops, resizes and flips."""
 
 import operator
-import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,14 +12,15 @@ from fastload._errors import Unsupported
 from fastload._recipe.op import Argument, Op, sometimes
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import need_unedited_ratio, need_whole_levels
+from fastload._torch_private.vision import v2_resizes_bytes
 
-_PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By their codes.
+PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By their codes.
 
 
 def interpolation_name(interpolation: Any) -> str:
     """Torchvision takes an InterpolationMode, its name, or one of Pillow's codes."""
-    if isinstance(interpolation, int) and 0 <= interpolation < len(_PILLOW_FILTERS):
-        return _PILLOW_FILTERS[interpolation]
+    if isinstance(interpolation, int) and 0 <= interpolation < len(PILLOW_FILTERS):
+        return PILLOW_FILTERS[interpolation]
     return str(getattr(interpolation, "value", interpolation))
 
 
@@ -34,16 +34,10 @@ def _pillow_passes(version: str) -> str:
     return "tall-first" if release >= (12, 2) else "horizontal-first"
 
 
-def _v2_resizes_bytes(name: str) -> bool:
-    """Whether v2 has a kernel for a uint8 tensor here. If not, it converts to floats and back."""
-    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return name == "bicubic" or has_vectors or platform.machine() in ("aarch64", "arm64")
-
-
 def pillow_method(name: str) -> dict[str, Argument]:
     """The arguments that make a native resize match Pillow's."""
     name = "nearest" if name == "nearest-exact" else name
-    if name not in _PILLOW_FILTERS:
+    if name not in PILLOW_FILTERS:
         raise Unsupported(f"has interpolation={name!r}")
     return {"filter": name, "passes": _pillow_passes(PIL.__version__)}
 
@@ -51,14 +45,15 @@ def pillow_method(name: str) -> dict[str, Argument]:
 def _tensor_method(step: Any, name: str, recipe: Recipe) -> dict[str, Argument]:
     if name in ("nearest", "nearest-exact"):
         return {"filter": f"tensor-{name}", "passes": "tensor-bytes"}
-    if name == "bilinear" and not step.antialias:
-        name = "aliased-bilinear"
-    elif name not in ("bilinear", "bicubic") or not step.antialias:
+    if name != "bilinear" and not (name == "bicubic" and step.antialias):
         raise Unsupported(f"has interpolation={name!r}, antialias={step.antialias} on a tensor")
     if not recipe.holds_levels and (recipe.dtype != torch.float32 or recipe.formula is None):
         raise Unsupported(f"resizes a {recipe.dtype} tensor; resize before converting")
-    on_bytes = recipe.holds_levels and isinstance(step, v2.Transform) and _v2_resizes_bytes(name)
-    return {"filter": name, "passes": "tensor-bytes" if on_bytes else "unrounded"}
+    on_bytes = recipe.holds_levels and isinstance(step, v2.Transform) and v2_resizes_bytes(name)
+    return {
+        "filter": name if step.antialias else "aliased-bilinear",
+        "passes": "tensor-bytes" if on_bytes else "unrounded",
+    }
 
 
 def add_resize(step: Any, recipe: Recipe, op_name: str, **target: Any) -> Recipe:
