@@ -140,7 +140,9 @@ class Recorder:
     @_recorded
     def gaussian_blur(self, radii: Any) -> "Recorder":
         # Pillow 10.0 has one radius for both directions.
-        across, down = map(steps.real_number, radii if type(radii) in (tuple, list) else [radii] * 2)
+        across, down = map(
+            steps.real_number, radii if type(radii) in (tuple, list) else [radii] * 2
+        )
         if across != down or not 0 < across <= 64 or min(self.size) < 2:
             raise Unsupported(f"has radius={radii!r}")
         require_match(_blurred)

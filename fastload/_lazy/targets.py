@@ -135,7 +135,9 @@ def _torchvision() -> Iterator[Patch]:
 
 def _draws() -> Iterator[Patch]:
     yield from _wrapping(transforms.RandomResizedCrop, get_params=draws.crop_v1)
-    yield from _wrapping(transforms.v2.RandomResizedCrop, **{v2_method("make_params"): draws.crop_v2})
+    yield from _wrapping(
+        transforms.v2.RandomResizedCrop, **{v2_method("make_params"): draws.crop_v2}
+    )
     for policy in transforms.AutoAugment, transforms.RandAugment, transforms.TrivialAugmentWide:
         yield from _wrapping(policy, _augmentation_space=draws.magnitudes)
 

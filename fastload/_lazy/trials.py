@@ -87,8 +87,9 @@ def by_library() -> dict[str, list[_Entry]]:
 def steps_off() -> dict[str, list[str]]:
     """For each library, the steps whose results differ from ours, or that we cannot take over."""
     patches = targets.image_access(), targets.functions()
+    are_in_place = [each.acquire() for each in patches]
     try:
-        if not all([each.acquire() for each in patches]):
+        if not all(are_in_place):
             return {}
         return {
             library: [name for name, *trial in entries if not _is_on(*trial)]  # type: ignore[arg-type]
@@ -100,7 +101,9 @@ def steps_off() -> dict[str, list[str]]:
 
 
 def _is_on(trial: checks.Trial, arguments: tuple[Hashable, ...]) -> bool:
-    return checks.matches(trial, *arguments) and (trial is draws._drawn or _defers(trial, arguments))
+    return checks.matches(trial, *arguments) and (
+        trial is draws._drawn or _defers(trial, arguments)
+    )
 
 
 @cache

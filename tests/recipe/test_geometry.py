@@ -9,6 +9,8 @@ from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
+from fastload._recipe.compiler import compile_transform
+from fastload._torch_private.vision import v2_resizes_bytes
 from support.draws import assert_same_distribution
 from support.native_runs import compile_whole, file_record, run_natively, run_recipe
 from support.pictures import MEAN, STD, assert_within_a_level, photo
@@ -59,10 +61,13 @@ def test_resizing_a_tensor(version, source, size, mode, as_float):
         to_float = version.ConvertImageDtype(torch.float32)
         steps[1:2] = [to_float, resize, version.Normalize(MEAN, STD)]
     transform, image = version.Compose(steps), photo(1, *source)
+    if (obstacle := compile_transform(transform).obstacle) is not None:
+        assert size[1] == 1 and "one column" in obstacle
+        return
     ours, theirs = run_natively(transform, image), transform(image)
     if as_float:
         torch.testing.assert_close(ours, theirs, rtol=0, atol=5e-4)
-    elif version is v2 or "nearest" in mode:
+    elif (version is v2 and v2_resizes_bytes(interpolation.value)) or "nearest" in mode:
         assert torch.equal(ours, theirs)
     else:
         assert_within_a_level(ours, theirs, share=0.03)

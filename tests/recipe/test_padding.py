@@ -7,6 +7,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from fastload import _core
+from fastload._recipe.compiler import compile_transform
 from support.pictures import MEAN, STD, photo
 from support.twins import Input, coordinates, inputs, seed_everything, versions
 
@@ -28,6 +29,9 @@ def test_pad_after_flips(source, version, padding, mode, fill):
     flips = [version.RandomHorizontalFlip(1), version.RandomVerticalFlip(1)]
     same_size = version.CenterCrop(source.image.size[::-1])
     transform = version.Compose([same_size, *flips, version.Pad(padding, fill, mode)])
+    if not source.is_tensor and (obstacle := compile_transform(transform).obstacle):
+        assert "NumPy 1." in obstacle and mode in ("reflect", "symmetric") and len(padding) == 4
+        return
     try:
         source.theirs(transform)
     except (RuntimeError, IndexError):

@@ -62,6 +62,8 @@ def add_resize(step: Any, recipe: Recipe, op_name: str, **target: Any) -> Recipe
         raise Unsupported("resizes a float tensor for the second time")
     name = interpolation_name(step.interpolation)
     method = pillow_method(name) if recipe.form is Form.PIL else _tensor_method(step, name, recipe)
+    if method["passes"] == "unrounded" and 1 in (target.get("width"), target.get("short_side")):
+        raise Unsupported("resizes floats to one column, which older releases of torch garble")
     return recipe.then(
         Op(op_name, {**target, **method}),
         size=(target["width"], target["height"]) if op_name == "resize" else None,

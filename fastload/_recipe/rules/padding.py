@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torchvision.transforms import v2
 
 from fastload._errors import Unsupported
@@ -10,6 +11,9 @@ from fastload._recipe.op import Argument, Op
 from fastload._recipe.recipe import Form, Recipe, Rule, in_both_versions
 from fastload._recipe.rules.arguments import fill_of, fill_pixel, library_of, need_whole_levels
 from fastload._recipe.rules.geometry import add_crop, width_and_height
+
+# NumPy 1 loses its place when it reflects a small image many times, and further on one side.
+REFLECTS_UNEVENLY = np.pad([0, 1, 2], (1, 8), "reflect")[-2:].tolist() == [1, 2]
 
 
 def _four_sides(padding: Any) -> tuple[int, ...]:
@@ -39,6 +43,11 @@ def add_padding(
     if isinstance(fill, Sequence) and not takes_colours:
         raise Unsupported(f"has fill={fill!r} on a tensor")
     left, top, right, bottom = sides = _four_sides(padding)
+    is_uneven = any(0 < min(pair) < max(pair) - 1 for pair in ((left, right), (top, bottom)))
+    is_numpys = recipe.form is Form.PIL and mode in ("reflect", "symmetric")
+    may_grow_unevenly = tuple(at_least) != (1, 1) and (left != right or top != bottom)
+    if is_numpys and (is_uneven or may_grow_unevenly) and not REFLECTS_UNEVENLY:
+        raise Unsupported(f"reflects by {sides}, which NumPy {np.__version__} may do otherwise")
     arguments: dict[str, Argument] = {
         **width_and_height(at_least),
         "sides": sides,
