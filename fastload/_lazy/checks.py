@@ -23,21 +23,16 @@ _verdicts: dict[tuple[Hashable, ...], bool] = {}
 
 def require_match(trial: Trial, *arguments: Hashable) -> None:
     """Raise Unsupported unless `trial(*arguments)` gives the same results deferred as plain."""
-    if (verdict := _verdicts.get((trial, *arguments))) is None:
+    key = (trial, *arguments)
+    if (verdict := _verdicts.get(key)) is None:
         if (scope := this_thread.scope) is not None and scope.is_checking:
             return
-        verdict = matches(trial, *arguments)
+        verdict = _verdicts[key] = agrees(trial, arguments)
     if not verdict:
         raise Unsupported("differs from the installed library")
 
 
-def matches(trial: Trial, *arguments: Hashable) -> bool:
-    if (key := (trial, *arguments)) not in _verdicts:
-        _verdicts[key] = _agrees(trial, arguments)
-    return _verdicts[key]
-
-
-def _agrees(trial: Trial, arguments: tuple[Hashable, ...]) -> bool:
+def agrees(trial: Trial, arguments: tuple[Hashable, ...]) -> bool:
     try:
         with using(None):
             expected = list(map(_facts, trial(*arguments)))

@@ -26,6 +26,7 @@ from fastload._lazy import (
 )
 from fastload._lazy.scope import History, Scope, using
 from fastload._recipe.rules.geometry import PILLOW_FILTERS
+from fastload._torch_private.deferred import has_modes
 
 # A step as its user would call it, then its trial and that trial's arguments.
 _Entry = tuple[str, checks.Trial, tuple[Hashable, ...]]
@@ -81,7 +82,17 @@ def _has_tensor_kernel(mode: v1.InterpolationMode) -> bool:
 
 
 def by_library() -> dict[str, list[_Entry]]:
-    return {"Pillow": list(_in_pillow()), "torchvision": list(_in_torchvision())}
+    in_torchvision = [] if setting_against_tensors() else list(_in_torchvision())
+    return {"Pillow": list(_in_pillow()), "torchvision": in_torchvision}
+
+
+def setting_against_tensors() -> str | None:
+    """A setting of the user's under which some or all steps on tensors are not deferred."""
+    if has_modes():
+        return "a mode is active, such as that of torch.set_default_device"
+    if torch.get_default_dtype() != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return "autocast or the default dtype changes their precision"
+    return None
 
 
 def steps_off() -> dict[str, list[str]]:
@@ -100,17 +111,13 @@ def steps_off() -> dict[str, list[str]]:
             each.release()
 
 
-def _is_on(trial: checks.Trial, arguments: tuple[Hashable, ...]) -> bool:
-    return checks.matches(trial, *arguments) and (
-        trial is draws._drawn or _defers(trial, arguments)
-    )
-
-
 @cache
-def _defers(trial: checks.Trial, arguments: tuple[Hashable, ...]) -> bool:
-    """A trial also passes if every call fell back on the library."""
+def _is_on(trial: checks.Trial, arguments: tuple[Hashable, ...]) -> bool:
+    """A trial also passes if every call falls back on the library, so this gives no verdict."""
+    if not checks.agrees(trial, arguments):
+        return False
     with using(Scope(History(), stock_tensors=[], is_checking=True)):
-        return any(map(_is_deferred, trial(*arguments)))
+        return trial is draws._drawn or any(map(_is_deferred, trial(*arguments)))
 
 
 def _is_deferred(result: Any) -> bool:

@@ -11,6 +11,7 @@ import torchvision
 from torch.utils.data import DataLoader
 
 from fastload import _core
+from fastload._engines.base.mixing import mixers_that_differ
 from fastload._lazy import targets, trials
 from fastload._memory.ring import why_no_fence
 from fastload._platform.shared_memory import CAN_MAKE_PRIVATE, why_no_arena
@@ -50,6 +51,11 @@ def in_slots() -> list[str]:
     ]
 
 
+def in_mixing() -> list[str]:
+    why = f"torchvision {torchvision.__version__} computes it in another way"
+    return [f"the fused {name} is off, since {why}" for name in mixers_that_differ()]
+
+
 def in_inline_engine() -> list[str]:
     if missing := requirements.first_missing(requirements.INLINE):
         return [f"the inline engine is a plain DataLoader, since this torch has no {missing}"]
@@ -67,6 +73,8 @@ def in_deferral() -> list[str]:
     if replaced := targets.image_access().replaced() + functions.replaced():
         return [f"deferred pixels are off, since {replaced[0]} has been replaced"]
     off = [f"deferring {name} is off, since it is missing" for name in functions.missing()]
+    if setting := trials.setting_against_tensors():
+        off.append(f"deferring is off for steps on tensors, since {setting}")
     versions = {"Pillow": PIL.__version__, "torchvision": torchvision.__version__}
     for library, steps in trials.steps_off().items():
         if steps:

@@ -38,7 +38,9 @@ class Plan:
         """Looked up only for printing, since every epoch makes a plan."""
         from fastload._loader import fast_paths
 
-        off = fast_paths.in_workers(pins=self._pins) if self._has_workers else []
+        off = []
+        if self._has_workers:
+            off += fast_paths.in_workers(pins=self._pins) + fast_paths.in_mixing()
         if self._may_reorder:
             off += fast_paths.in_order_of_batches()
         if self.engine == "inline":

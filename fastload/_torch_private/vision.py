@@ -42,8 +42,8 @@ def v2_method(name: str) -> str:
     """What this release calls `make_params` or `transform`, which were private before 0.21."""
     from torchvision.transforms.v2 import Transform
 
-    private = {"make_params": "_get_params", "transform": "_transform"}
-    return name if hasattr(Transform, name) else private[name]
+    private = {"make_params": "_get_params", "transform": "_transform"}[name]
+    return private if hasattr(Transform, private) and not hasattr(Transform, name) else name
 
 
 def v2_resizes_bytes(interpolation: str) -> bool:

@@ -12,6 +12,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from fastload import FastLoader
+from fastload._torch_private.vision import v2_method
 from support.pictures import assert_same_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -161,8 +162,8 @@ def test_a_patched_mixup_is_not_fused(photo_folder, monkeypatch):
     def only_large(self, item, params):
         return item * 0 if item.shape[-1] == 32 else real(self, item, params)
 
-    real = v2.MixUp.transform
-    monkeypatch.setattr(v2.MixUp, "transform", functools.wraps(real)(only_large))
+    real = getattr(v2.MixUp, v2_method("transform"))
+    monkeypatch.setattr(v2.MixUp, v2_method("transform"), functools.wraps(real)(only_large))
     options = {"collate_fn": lambda batch: v2.MixUp(num_classes=3)(*default_collate(batch))}
     images, _ = next(iter(FastLoader(ImageFolder(photo_folder, CROP), 4, num_workers=1, **options)))
     assert not images.any()

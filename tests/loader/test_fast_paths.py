@@ -2,18 +2,29 @@
 
 import ctypes
 import errno
+import importlib
+import re
 import resource
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
+import PIL
 import pytest
+import torch
 from PIL import Image
 from torch.utils.data._utils import worker
+from torchvision import transforms as v1
 
 from fastload import FastLoader, _core
 from fastload._diagnose.doctor import host
+from fastload._engines.base import mixing
+from fastload._lazy import images, targets, trials
+from fastload._loader import fast_paths
 from fastload._platform import memfd
+from fastload._torch_private.vision import v2_resizes_bytes
 from support.engines import numbered, numbered_folder
+from support.kernels import IS_PILLOW_SIMD
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
 
@@ -84,3 +95,54 @@ def test_a_private_name_that_torch_has_moved(monkeypatch):
 def test_a_patch_that_stops_deferral(monkeypatch):
     monkeypatch.setattr(Image, "blend", lambda *_: None)
     assert_reported("pixels are off, since PIL.Image.blend has been replaced")
+
+
+def test_every_step_is_deferred_on_a_supported_release():
+    """But for those that Pillow-SIMD rounds otherwise, and resizes that v2 does in floats."""
+    off = trials.steps_off()
+    assert off["Pillow"] == [] or IS_PILLOW_SIMD
+    assert off["torchvision"] == ["a tensor's bilinear resize"] * (not v2_resizes_bytes("bilinear"))
+    assert fast_paths.in_mixing() == targets.functions().missing() == []
+
+
+def test_the_table_has_every_trial():
+    listed = {
+        (trial.__module__, trial.__name__)
+        for entries in trials.by_library().values()
+        for _, trial, _ in entries
+    }
+    for path in Path(trials.__file__).parent.glob("*.py"):
+        module = importlib.import_module(f"fastload._lazy.{path.stem}")
+        for name in re.findall(r"(?<!def )require_match\((\w+)", path.read_text(encoding="utf-8")):
+            assert (getattr(module, name).__module__, name) in listed
+
+
+def test_steps_that_differ_or_always_fall_back(monkeypatch):
+    """Before any loader has tried them, which may happen only in a worker."""
+    entries = [("SMOOTH", images._smoothed, ()), ("transpose", images._transposed, ())]
+    monkeypatch.setattr(trials, "by_library", lambda: {"Pillow": entries})
+    monkeypatch.setattr(trials, "_is_on", trials._is_on.__wrapped__)
+    monkeypatch.setattr(images, "SMOOTHED", images.GREY)
+    monkeypatch.setattr(images, "_TRANSPOSES", ())
+    assert_reported(f"off for SMOOTH, transpose, since Pillow {PIL.__version__} works in another")
+
+
+def test_a_mode_of_torchs():
+    with torch.device("cpu"):
+        assert_reported("off for steps on tensors, since a mode is active")
+
+
+def test_a_method_that_torchvision_has_renamed(monkeypatch):
+    monkeypatch.delattr(v1.RandAugment, "_augmentation_space")
+    assert_reported("deferring RandAugment._augmentation_space is off, since it is missing")
+
+
+def test_a_mixup_that_computes_otherwise(monkeypatch):
+    monkeypatch.setattr(mixing, "_mix", mixing._cut)
+    assert_reported("fused MixUp is off, since torchvision")
+
+
+def test_in_order_on_a_torch_that_lacks_it():
+    loader = FastLoader(range(4), None, num_workers=1, in_order=False)
+    assert sorted(loader) == [0, 1, 2, 3]
+    assert ("in_order=False is off" in str(loader.explain())) == (torch.__version__ < "2.6")

@@ -90,6 +90,7 @@ def paths_off() -> CheckResult:
     """A note and not a problem: the batches are the same, and few of the causes can be mended."""
     off = [
         *fast_paths.in_workers(pins=True),
+        *fast_paths.in_mixing(),
         *fast_paths.in_order_of_batches(),
         *fast_paths.in_inline_engine(),
         *fast_paths.in_kernels(),

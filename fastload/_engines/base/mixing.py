@@ -13,6 +13,7 @@ import torch
 from torchvision.transforms import v2
 
 from fastload._patches.library_code import inspect_code
+from fastload._torch_private.vision import v2_method
 
 # Fills `output` from `images` and from `before`, which holds the image before each.
 Blend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, dict[str, Any]], None]
@@ -22,6 +23,7 @@ Allocate = Callable[[int], Any]
 # Three pieces of this size fit in a core's own cache.
 _PIECE_BYTES = 256 << 10
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_METHOD = v2_method("transform")
 
 
 def _mix(output: Any, images: Any, before: Any, params: dict[str, Any]) -> None:
@@ -44,7 +46,7 @@ def unpatched_mixers() -> list[tuple[Any, Blend]]:
     return [
         (kind, blend)
         for kind, blend in mixers
-        if isinstance(kind, type) and inspect_code([(kind, "transform")]).replaced is None
+        if isinstance(kind, type) and inspect_code([(kind, _METHOD)]).replaced is None
     ]
 
 
@@ -53,12 +55,19 @@ def fuse_mixing(allocate: Allocate) -> None:
     """For good, so call it only in a worker."""
     for kind, blend in unpatched_mixers():
         if _agrees(kind, fused := _fused(kind, blend, allocate)):
-            kind.transform = fused
+            setattr(kind, _METHOD, fused)
+
+
+def mixers_that_differ() -> list[str]:
+    """Those that the installed release computes otherwise, and so are left as written."""
+    fused = ((kind, _fused(kind, blend, lambda _: None)) for kind, blend in unpatched_mixers())
+    return [kind.__name__ for kind, function in fused if not _agrees(kind, function)]
 
 
 def _fused(kind: Any, blend: Blend, allocate: Allocate) -> Any:
     # `allocate` belongs to the thread that fetches.
-    transform, thread = kind.transform, threading.get_ident()
+    transform: Any = getattr(kind, _METHOD, None)
+    thread = threading.get_ident()
 
     @wraps(transform)
     def fused(self: Any, inpt: Any, params: dict[str, Any]) -> Any:
@@ -96,6 +105,6 @@ def _agrees(kind: Any, fused: Callable[..., Any]) -> bool:
     params = {"labels": None, "batch_size": 3, "lam": 0.3, "box": (1, 2, 6, 4)}
     try:
         step = kind(num_classes=2)
-        return torch.equal(fused(step, images, params), step.transform(images, params))
+        return torch.equal(fused(step, images, params), getattr(step, _METHOD)(images, params))
     except Exception:
         return False
