@@ -1,4 +1,6 @@
+import multiprocessing
 import signal
+import sys
 
 import pytest
 import torch
@@ -17,6 +19,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Many tests hand local functions to workers, which only a fork can do. Python 3.14 no longer forks
+# by default. The tests of the other start methods name them.
+if sys.platform == "linux":
+    multiprocessing.set_start_method("fork", force=True)
 
 
 def pytest_runtest_setup(item):

@@ -65,7 +65,7 @@ def in_inline_engine() -> list[str]:
 def in_order_of_batches() -> list[str]:
     if "in_order" in inspect.signature(DataLoader).parameters:
         return []
-    return [f"in_order=False is off, since torch {torch.__version__} always keeps the order"]
+    return [f"batches out of order are off, since torch {torch.__version__} has no in_order"]
 
 
 def in_deferral() -> list[str]:

@@ -1,3 +1,4 @@
+import platform
 import shutil
 import subprocess
 import sys
@@ -50,12 +51,16 @@ print(zlib.crc32(data), _core.check_jpeg(data), _core.inspect_jpeg(data) is not 
 def test_a_libjpeg_in_the_global_scope_gets_no_call(tmp_path):
     """Neither from the core nor from our library, which also calls itself by name."""
     (ours,) = jpeg_libraries()
-    if Path(ours).parent.name == "fastload.libs" or IS_SANITIZED:
-        pytest.skip("wheels and sanitized builds link their libjpeg")
-    assert not [name for name in symbols("--undefined-only", _core.__file__) if "jpeg_" in name]
-    names = {name for name in symbols("--defined-only", ours) if name.startswith("j")}
+    if IS_SANITIZED:
+        pytest.skip("sanitized builds link their libjpeg")
+    assert not [name for name in symbols("--undefined-only", _core.__file__) if name[:5] == "jpeg_"]
+    # In a wheel, scripts/repair_wheel.py has renamed them.
+    defined = (name.removeprefix("fastload_") for name in symbols("--defined-only", ours))
+    names = {name for name in defined if name.startswith("j")}
     assert "jpeg_read_header" in names
     source = "".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in names)
+    if subprocess.check_output(["uname", "-m"], text=True).strip() != platform.machine():
+        pytest.skip("cc builds for another CPU than the emulated one")
     other = tmp_path / "libother.so"
     subprocess.run(["cc", "-shared", "-o", other, "-xc", "-"], input=source, text=True, check=True)
     alone, beside = (

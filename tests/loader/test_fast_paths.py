@@ -134,7 +134,7 @@ def test_a_mode_of_torchs():
 
 def test_a_method_that_torchvision_has_renamed(monkeypatch):
     monkeypatch.delattr(v1.RandAugment, "_augmentation_space")
-    assert_reported("deferring RandAugment._augmentation_space is off, since it is missing")
+    assert_reported("RandAugment._augmentation_space is off, since it is missing")
 
 
 def test_a_mixup_that_computes_otherwise(monkeypatch):
@@ -145,4 +145,4 @@ def test_a_mixup_that_computes_otherwise(monkeypatch):
 def test_in_order_on_a_torch_that_lacks_it():
     loader = FastLoader(range(4), None, num_workers=1, in_order=False)
     assert sorted(loader) == [0, 1, 2, 3]
-    assert ("in_order=False is off" in str(loader.explain())) == (torch.__version__ < "2.6")
+    assert ("has no in_order" in str(loader.explain())) == (torch.__version__ < "2.6")

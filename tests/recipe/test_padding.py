@@ -8,6 +8,7 @@ from torchvision.transforms import v2
 
 from fastload import _core
 from fastload._recipe.compiler import compile_transform
+from fastload._recipe.rules.padding import REFLECTS_UNEVENLY
 from support.pictures import MEAN, STD, photo
 from support.twins import Input, coordinates, inputs, seed_everything, versions
 
@@ -54,6 +55,9 @@ def test_pad_after_flips(source, version, padding, mode, fill):
 )
 def test_a_padded_crop_has_the_same_outcomes(version, mode, options):
     source, step = Input(photo(0, 10, 8)), version.RandomCrop(fill=7, padding_mode=mode, **options)
+    if not REFLECTS_UNEVENLY and mode in ("reflect", "symmetric") and "padding" in options:
+        assert "NumPy 1." in compile_transform(step).obstacle
+        return
     seed_everything()
     ours = {result.numpy().tobytes() for result in source.ours(step, 150)}
     assert ours == {source.theirs(step).numpy().tobytes() for _ in range(150)}
