@@ -35,7 +35,8 @@ if(NOT JPEG_FOUND OR NOT FASTLOAD_JPEG_IS_TURBO)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -43,7 +44,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 # NOMINSIZE: nanobind's default of -Os would halve the speed of the pixel loops.
-nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP ${sources})
+# STABLE_ABI takes effect only in a wheel that asks for it, with wheel.py-api.
+nanobind_add_module(_core NB_STATIC STABLE_ABI NOMINSIZE NOSTRIP ${sources})
 # SYSTEM keeps our warnings out of its headers, which nanobind 2.4 has no option for.
 target_include_directories(_core SYSTEM PRIVATE "${NB_DIR}/include")
 target_include_directories(_core PRIVATE csrc "${CMAKE_CURRENT_BINARY_DIR}")

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-venv=$root/.venv
+venv=${FASTLOAD_VENV:-$root/.venv}
 # Holds the built wheel for as long as Pillow-SIMD is switched on.
 simd_wheels=$venv/pillow-simd
 
@@ -50,6 +50,21 @@ install_packages() {
     else
         die "cannot install $1 on this system: install it yourself, then run this again"
     fi
+}
+
+# conda_prefix FOLDER ARGUMENT...: installs conda-forge's packages there, unless that is done.
+# CONDA_SUBDIR names another platform than this machine's.
+conda_prefix() {
+    local folder=$1 installer
+    shift
+    [ "$(cat "$folder/.packages" 2>/dev/null)" != "$*" ] || return 0
+    installer=$(command -v micromamba || command -v mamba || command -v conda) ||
+        die "this needs packages from conda-forge: put micromamba, mamba or conda on the PATH"
+    say "Installing $* into $folder"
+    rm -rf "$folder"
+    "$installer" create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge \
+        "$@" >&2 || return
+    printf '%s' "$*" >"$folder/.packages"
 }
 
 # Homebrew's prefix is not on the compiler's search path on Apple silicon or Linux.

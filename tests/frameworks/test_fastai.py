@@ -3,6 +3,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
+import torch
 
 # In a process of its own, since importing fastai changes torch's classes.
 SCRIPT = """

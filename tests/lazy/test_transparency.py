@@ -482,6 +482,7 @@ def test_colour_steps_follow_a_precision_that_is_set_after_their_first_use(
         assert_as_dataloader(Custom(get, files))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_a_transform_may_be_scripted_during_a_fetch(files):
     def get(path):
         return torch.jit.script(v1.Normalize(MEAN, STD))(f1.to_tensor(rgb(path)))

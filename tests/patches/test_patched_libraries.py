@@ -330,7 +330,9 @@ Image.open = real
 assert torch.equal(next(iter(loader))[0][0], loader.dataset[0][0])
 
 # Nothing that any rule stands in for is taken for patched, whatever else is imported.
-import fastai.vision.core, timm.data, torch._dynamo
+import timm.data, torch._dynamo
+if hasattr(torch.jit, "script"):  # fastai cannot be imported without it.
+    import fastai.vision.core
 kinds = [*compiler._RULES, *map(pkgutil.resolve_name, compiler._RULES_BY_NAME)]
 functions = filter(inspect.isfunction, vars(timm.data.auto_augment).values())
 entries = [*audit.library_entries([*map(object.__new__, kinds), *functions])]
