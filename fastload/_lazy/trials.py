@@ -103,7 +103,7 @@ def steps_off() -> dict[str, list[str]]:
         if not all(are_in_place):
             return {}
         return {
-            library: [name for name, *trial in entries if not _is_on(*trial)]  # type: ignore[arg-type]
+            library: [name for name, *trial in entries if not _is_on(*trial)]
             for library, entries in by_library().items()
         }
     finally:

@@ -48,6 +48,7 @@ for unsupported in [
 """
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="fastai needs TorchScript")
 def test_a_learner_trains_as_with_dataloader_and_the_rest_fails_as_documented(
     photo_folder, tmp_path
 ):
