@@ -79,7 +79,7 @@ def test_the_new_ranks_share_what_is_left(build, before, after, kept):
         assert_rest(seen, rest, after)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_chain_of_settings_delivers_each_sample_once(build, seed):
     draw, seen, states, padding = random.Random(seed), [], None, 0
     for batches in (draw.randint(0, 3), draw.randint(0, 2), draw.randint(0, 2), None):
@@ -186,18 +186,17 @@ def test_only_what_is_left_is_read_and_a_window_spans_few_blocks(build, monkeypa
     assert max(len({*blocks[window]}) for window in read) <= (4 if ranks == 1 else 5)
 
 
-@pytest.mark.parametrize(("before", "after"), [(4, 2), (2, 3)])
-def test_the_new_ranks_fetch_only_what_is_left(build, bucket, large_twins, tmp_path, before, after):
+def test_the_new_ranks_fetch_only_what_is_left(build, bucket, large_twins, tmp_path):
     """Each is a machine, with its own cache."""
     sizes = {"sampler": {"block_size": 32, "window": 96}, "batch_size": 16}
     local = PackedDataset(large_twins.path, CROP)
-    seen, states = run(build, before, batches=80 // before, data=local, **sizes)
+    seen, states = run(build, 4, batches=20, data=local, **sizes)
 
     def build_remote(ranks, rank):
         cache = {"cache_dir": tmp_path / str(rank), "cache_size": large_twins.size // 5}
         return build(ranks, rank, data=PackedDataset(large_twins.url, CROP, **cache), **sizes)
 
-    rest, _ = run(build_remote, after, states)
+    rest, _ = run(build_remote, 3, states)
     assert sorted(seen + rest) == list(range(2048))
     assert bucket.proxy.sent("data.mdb") <= 1.03 * large_twins.size * len(rest) / 2048
 

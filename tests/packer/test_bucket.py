@@ -1,5 +1,7 @@
 """Packing into a real MinIO gives a local pack's files, and harms nothing else there."""
 
+import multiprocessing
+import os
 import shutil
 import tempfile
 import threading
@@ -15,7 +17,7 @@ from fastload._storage.errors import AccessDeniedError, StorageError
 from fastload._storage.store import Store
 from support.awkward import encode, picture, stop_at
 from support.bucket_packs import SHARD, files_in, objects_in, puts, small_tree
-from support.minio import KEY, SECRET
+from support.minio import BUCKET, KEY, SECRET
 from support.sources import tar_of
 
 pytestmark = pytest.mark.usefixtures("in_a_new_folder")
@@ -121,6 +123,23 @@ def test_what_is_not_a_pack_is_left_alone(bucket, name, overwrite):
     with pytest.raises(FileExistsError, match=f"{bucket.url}/out (already exists|is not a pack)"):
         pack("src", f"{bucket.url}/out", overwrite=overwrite)
     assert objects_in(bucket.store) == {name: b"mine"}
+
+
+def test_a_consoles_folder_markers_are_not_foreign(bucket):
+    client = pytest.importorskip("botocore.session").Session().create_client("s3")
+    for folder in ("out/", "out/shard-00000-00/"):
+        client.put_object(Bucket=BUCKET, Key=f"{bucket.store.url.key}/{folder}", Body=b"")
+        assert pack("src", f"{bucket.url}/out", overwrite=True).samples == 4
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_can_pack(bucket):
+    arguments = _with_fields(0), f"{bucket.url}/out"
+    process = multiprocessing.get_context("fork").Process(target=pack, args=arguments)
+    process.start()
+    process.join(120)
+    process.kill()
+    assert objects_in(bucket.store / "out") == files_in(pack(_with_fields(0), "out").path)
 
 
 def test_a_pack_is_replaced_only_when_asked_and_alone(bucket):

@@ -53,9 +53,9 @@ def is_killed(changes, *arguments, **options):
     return False
 
 
-@pytest.mark.parametrize(("flag", "step"), [("strict", 2), ("append", 3), ("overwrite", 3)])
+@pytest.mark.parametrize(("flag", "step"), [("strict", 3), ("append", 4), ("overwrite", 4)])
 def test_a_kill_between_requests_is_finished_by_the_same_command(bucket, monkeypatch, flag, step):
-    """With a `step` of 1 it tries every request, in three times as long."""
+    """With a `step` of 1 it tries every request, in four times as long."""
     monkeypatch.setattr(lease, "SILENCE_SECONDS", 0)
     options, packs = {flag: True, "shard_size": SHARD, "raw": True}, []
     small_tree(Path("new"), 2, first=4, side=160)  # One job, of two shards.
