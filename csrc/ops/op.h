@@ -66,16 +66,20 @@ struct OpSpec {
 };
 
 // The function that builds each op, by name. Filled while the extension loads.
-inline std::map<std::string, Op (*)(const OpSpec&)> op_builders;
+// A function, since other files fill it as the library loads, in an order that the linker chooses.
+inline auto& op_builders() {
+  static std::map<std::string, Op (*)(const OpSpec&)> builders;
+  return builders;
+}
 
 // Defines and registers the op `name`. The body is that of `Op make_<name>(const OpSpec& spec)`.
-#define FASTLOAD_OP(name)                                                                  \
-  Op make_##name(const OpSpec& spec);                                                      \
-  [[maybe_unused]] const bool has_##name = op_builders.emplace(#name, make_##name).second; \
+#define FASTLOAD_OP(name)                                                                    \
+  Op make_##name(const OpSpec& spec);                                                        \
+  [[maybe_unused]] const bool has_##name = op_builders().emplace(#name, make_##name).second; \
   Op make_##name([[maybe_unused]] const OpSpec& spec)
 
 inline Op make_op(const OpSpec& spec) {
-  if (op_builders.count(spec.name)) return op_builders.at(spec.name)(spec);
+  if (op_builders().count(spec.name)) return op_builders().at(spec.name)(spec);
   throw std::invalid_argument("the core has no '" + spec.name + "'");
 }
 
