@@ -14,3 +14,10 @@ function(add_core_options)
   endif()
   target_compile_options(_core PRIVATE ${ARGN})
 endfunction()
+
+# So that each of these kernels is inlined whole into its AVX2 form; see csrc/pixels/vectors.h.
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  file(GLOB pixel_sources CONFIGURE_DEPENDS csrc/pixels/*.cpp)
+  list(FILTER pixel_sources EXCLUDE REGEX "_avx2\\.cpp$")
+  set_property(SOURCE ${pixel_sources} APPEND PROPERTY COMPILE_OPTIONS -mllvm -inline-threshold=10000)
+endif()

@@ -58,6 +58,18 @@ if [ "$(cat "$home/packages" 2>/dev/null)" != "${alone[*]} ${others[*]}" ]; then
 fi
 
 wheel=$(realpath "${WHEEL:-$("$root/scripts/build-windows.sh")}")
+# Wine 8 lacks this library, from which packages written in Rust take their random numbers.
+random_library=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+if [ ! -e "$random_library" ]; then
+    have x86_64-w64-mingw32-gcc-posix ||
+        install_packages MinGW "--no-install-recommends gcc-mingw-w64-x86-64-posix" "" ""
+    x86_64-w64-mingw32-gcc-posix -shared -x c - -o "$random_library" <<'END'
+#include <windows.h>
+#include <ntsecapi.h>
+BOOL ProcessPrng(BYTE* data, SIZE_T size) { return RtlGenRandom(data, size); }
+END
+fi
+
 if [ "$(cat "$home/wheel" 2>/dev/null)" != "$(cksum <"$wheel")" ]; then
     say "Installing $wheel"
     windows_python -m pip install --quiet --no-index --no-deps --force-reinstall "Z:$wheel" >&2

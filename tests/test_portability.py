@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from support.systems import needs_linux
+
 IMPORT_ALL = """
 import importlib, mmap, os, pkgutil, resource, select, signal, socket, time
 import psutil, torch, torchvision
@@ -35,6 +37,7 @@ for found in pkgutil.walk_packages(fastload.__path__, "fastload."):
 """
 
 
+@needs_linux
 def test_every_module_imports_without_linux_only_calls():
     imported = subprocess.check_output([sys.executable, "-c", IMPORT_ALL], text=True).split()
     assert {

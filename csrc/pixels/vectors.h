@@ -11,8 +11,17 @@
 
 namespace fastload {
 
+// Clang flattens only one level. The calls left below it would expect their vectors in the wrong
+// registers, and get wrong pixels. Its ordinary inliner checks that, so cmake/compilers.cmake
+// raises that one's limit instead.
+#ifdef __clang__
+#define FASTLOAD_FLATTEN_FOR_AVX2
+#else
+#define FASTLOAD_FLATTEN_FOR_AVX2 __attribute__((flatten))
+#endif
+
 template <class Kernel>
-FASTLOAD_AVX2 __attribute__((flatten)) void run_with_avx2(Kernel kernel) {
+FASTLOAD_AVX2 FASTLOAD_FLATTEN_FOR_AVX2 void run_with_avx2(Kernel kernel) {
   kernel();
 }
 

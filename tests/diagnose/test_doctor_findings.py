@@ -5,6 +5,7 @@ import pytest
 
 from fastload._diagnose.doctor import gpu, host, storage
 from fastload._platform import cores
+from support.systems import needs_limits, needs_linux
 
 GIB = 2**30
 
@@ -54,11 +55,13 @@ def test_a_parent_cgroup_limits_the_memory(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("size", "is_problem"), [(64 * 2**20, True), (64 * GIB, False)])
+@needs_linux
 def test_shared_memory(monkeypatch, size, is_problem):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=size, total=size))
     assert ("--shm-size" in (host.shared_memory().fix or "")) == is_problem
 
 
+@needs_limits
 def test_a_low_lock_limit_under_rocm(monkeypatch):
     monkeypatch.setattr("resource.getrlimit", lambda _: (65536, 65536))
     monkeypatch.setattr("torch.version.hip", "7.0")
@@ -76,6 +79,7 @@ def test_a_low_lock_limit_under_rocm(monkeypatch):
         ("ext4", "vda", 1, "a virtual disk", False),
     ],
 )
+@needs_linux
 def test_kinds_of_storage(
     photo_folder, tmp_path, monkeypatch, system, disk, spins, kind, is_problem
 ):

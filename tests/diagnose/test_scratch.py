@@ -4,11 +4,14 @@ import tempfile
 import pytest
 
 from fastload._diagnose.measure.scratch import scratch_folder
+from support.systems import IS_WINDOWS, needs_signals
+
+HANG_UP = signal.SIGBREAK if IS_WINDOWS else signal.SIGHUP
 
 
 @pytest.mark.parametrize(
     ("number", "error"),
-    [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit), (signal.SIGHUP, SystemExit)],
+    [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit), (HANG_UP, SystemExit)],
 )
 def test_a_signal_removes_the_folder(number, error):
     default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
@@ -31,6 +34,7 @@ def test_it_is_never_inside_the_users_folder(tmp_path, monkeypatch):
     assert not list((tmp_path / "tmp").iterdir())
 
 
+@needs_signals
 def test_dying_workers_cannot_interrupt_the_clean_up():
     def complain(*_):
         raise RuntimeError("a worker was killed")

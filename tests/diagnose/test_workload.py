@@ -5,6 +5,7 @@ from PIL import Image
 from fastload._diagnose.bench.workload import prepare_workload
 from fastload._diagnose.measure.sample import draw_sample
 from fastload._diagnose.measure.synthetic import write_synthetic_folder
+from support.systems import link_if_possible
 
 
 def prepare(tmp_path, min_entries=0):
@@ -37,9 +38,9 @@ def test_unreadable_files_are_left_out_for_every_loader(tmp_path):
     (tmp_path / "data/class0/00000.jpg").write_text("not an image")
     cut = tmp_path / "data/class1/00001.jpg"
     cut.write_bytes(cut.read_bytes()[:5000])
-    (tmp_path / "data/class2/dangling.jpg").symlink_to("nowhere")
+    links = link_if_possible(tmp_path / "data/class2/dangling.jpg", "nowhere")
     work = prepare(tmp_path)
-    assert (work.facts.images, work.facts.unreadable, work.facts.classes) == (2, 3, 2)
+    assert (work.facts.images, work.facts.unreadable, work.facts.classes) == (2, 2 + links, 2)
     labels = [[label for _, label in data] for data in (work.originals, work.resized, work.packed)]
     assert labels == [[2, 3]] * 3
 
@@ -47,5 +48,5 @@ def test_unreadable_files_are_left_out_for_every_loader(tmp_path):
 def test_a_sample_with_nothing_readable_names_one_of_the_users_files(tmp_path):
     (tmp_path / "data/cat").mkdir(parents=True)
     (tmp_path / "data/cat/1.jpg").write_text("not an image")
-    with pytest.raises(ValueError, match=r"data/cat/1\.jpg"):
+    with pytest.raises(ValueError, match=r"data.cat.1\.jpg"):
         prepare(tmp_path)

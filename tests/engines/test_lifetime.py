@@ -15,6 +15,7 @@ from fastload import FastLoader, PackedDataset, pack
 from fastload._engines.base import prefetch
 from fastload._engines.native import threads as native
 from support.pictures import assert_same_batches, photo, write_folder
+from support.systems import needs_fork, open_handles
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:.*use of fork")
 
@@ -37,7 +38,7 @@ def test_a_thousand_abandoned_iterators_leak_nothing(mixed_folder, tmp_path, mon
                 next(batches)
 
     def resources():
-        return process.num_threads(), process.num_fds()
+        return process.num_threads(), open_handles()
 
     monkeypatch.setattr(prefetch, "_CACHED_SECONDS_PER_READ", -1)  # So that it reads ahead too.
     monkeypatch.setattr(native, "_SAMPLES_PER_THREAD", 1)
@@ -53,13 +54,14 @@ def test_a_thousand_abandoned_iterators_leak_nothing(mixed_folder, tmp_path, mon
         for _ in range(100):  # Python's threads are told to stop, and not waited for.
             time.sleep(0.02 * (process.num_threads() > threads))
         assert process.num_threads() <= threads
-        assert process.num_fds() <= descriptors
+        assert open_handles() <= descriptors
         # An iterator has 0.2 MB of buffers. A sanitizer keeps freed memory back.
         assert process.memory_info().rss - memory < 40e6 or "ASAN_OPTIONS" in os.environ
     finally:
         gc.enable()
 
 
+@needs_fork
 def test_a_fork_leaves_the_parents_epoch_whole_and_the_child_free_to_begin_its_own(mixed_folder):
     loader = FastLoader(ImageFolder(mixed_folder, CROP), 1, num_workers=2)
     expected, batches = list(loader), iter(loader)

@@ -14,6 +14,7 @@ from torchvision.datasets import ImageFolder, folder
 
 from fastload import FastLoader
 from support.pictures import assert_same_batches
+from support.systems import FORK
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -53,7 +54,7 @@ def test_collate_fn_finds_its_worker(photo_folder):
     assert loader.stats().decode_seconds > 0
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", [FORK, "spawn"])
 def test_workers_draw_what_threads_draw(photo_folder, context):
     dataset = ImageFolder(photo_folder, AUGMENT, noisy_label)
     torch.manual_seed(0)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, WeightedRandomSampler, get_worker_info
 
 from fastload import FastLoader
+from support.systems import needs_fork
 from support.toy_data import (
     LARGE,
     Drawing,
@@ -70,12 +71,13 @@ def test_batches_equal_dataloaders(loader, own_generator, budget):
 
 
 @pytest.mark.parametrize(
-    ("method", "has_memfd"), [("spawn", True), ("forkserver", True), ("spawn", False)]
+    ("method", "has_ring"),
+    [("spawn", True), pytest.param("forkserver", True, marks=needs_fork), ("spawn", False)],
 )
-def test_other_start_methods(method, has_memfd, monkeypatch):
+def test_other_start_methods(method, has_ring, monkeypatch):
     options = {"batch_size": 2, "num_workers": 1, "shuffle": True, "persistent_workers": True}
     theirs = two_epochs(DataLoader, Drawing(9), options)
-    if not has_memfd:
+    if not has_ring:
         monkeypatch.setattr("fastload._memory.ring.new_arena", lambda: None)
     ours = two_epochs(FastLoader, Drawing(9), options | {"multiprocessing_context": method})
     assert_identical(ours, theirs)

@@ -19,6 +19,7 @@ from torch.utils.data import default_collate
 
 from fastload import FastLoader
 from fastload._platform import interrupts
+from support.systems import needs_linux, needs_signals
 from support.toy_data import Filled
 
 SCRIPT = """
@@ -48,6 +49,7 @@ def training_process(seconds_a_sample):
 
 
 @pytest.mark.usefixtures("default_sigint")
+@needs_signals
 def test_ctrl_c_does_not_wait_for_slow_samples():
     process = training_process(600)
     process.send_signal(signal.SIGINT)
@@ -149,7 +151,7 @@ def test_a_dead_worker_is_an_error_that_says_why(die, cause):
     assert cause in f"{caught.value} {caught.value.__cause__}"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
+@needs_linux
 @pytest.mark.parametrize("collate", [None, lambda batch: default_collate(batch)])
 def test_torchs_shared_memory_is_never_used(collate, monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)  # As in conda's and uv's Pythons.
@@ -178,6 +180,7 @@ def test_a_worker_never_collects_its_parents_garbage():
     assert gc.isenabled()
 
 
+@needs_linux
 def test_abandoned_iterators_leak_nothing():
     def abandon(count):
         for _ in range(count):

@@ -43,7 +43,7 @@ if __name__ == "__main__":
         return zip(*kind(Reporting(), generator=torch.Generator().manual_seed(0), **options))
 
     found, ours = epoch(FastLoader, "spawn", on_error="skip")
-    _, theirs = epoch(torch.utils.data.DataLoader, "fork")
+    _, theirs = epoch(torch.utils.data.DataLoader, None)
     print(found, ours == theirs)
 """
 

@@ -4,13 +4,10 @@ import ctypes
 import errno
 import importlib
 import re
-import resource
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import PIL
-import pytest
 import torch
 from PIL import Image
 from torch.utils.data._utils import worker
@@ -25,8 +22,7 @@ from fastload._platform import memfd
 from fastload._torch_private.vision import v2_resizes_bytes
 from support.engines import numbered, numbered_folder
 from support.kernels import IS_PILLOW_SIMD
-
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
+from support.systems import needs_linux
 
 
 def assert_reported(*phrases, **options):
@@ -45,6 +41,8 @@ def test_nothing_is_said_of_paths_that_are_on(monkeypatch):
 
 @needs_linux
 def test_a_limit_on_file_sizes():
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 40, limits[1]))
     try:

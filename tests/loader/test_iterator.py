@@ -21,6 +21,7 @@ from fastload import FastLoader
 from fastload._platform import interrupts
 from support.engines import CROP
 from support.pictures import assert_same_batches
+from support.systems import needs_signals
 from support.toy_data import Filled
 
 pytestmark = pytest.mark.usefixtures("default_sigint")
@@ -80,6 +81,7 @@ def test_a_generator_that_ctrl_c_has_ended_does_not_pass_for_the_epochs_end(acti
             next(batches)
 
 
+@needs_signals
 def test_one_long_call_that_no_signal_can_cut_short_does_not_use_up_the_delay():
     def wait_as_for_a_gpu():
         ctrl_c()
@@ -95,6 +97,7 @@ def test_one_long_call_that_no_signal_can_cut_short_does_not_use_up_the_delay():
 
 
 @pytest.mark.parametrize("engine", ["native", "workers"])
+@needs_signals
 def test_ctrl_c_while_slow_workers_exit_leaves_the_epoch_whole(photo_folder, engine):
     def leave_slowly():
         os.kill(os.getppid(), signal.SIGINT)
@@ -209,6 +212,7 @@ def test_a_handler_that_the_dataset_sets_stays():
     assert signal.getsignal(signal.SIGINT) is print
 
 
+@needs_signals
 def test_an_error_from_a_watchdog_during_the_wait_uses_up_no_batch():
     def bark(*_):
         raise TimeoutError
@@ -299,6 +303,7 @@ def test_a_handlers_own_error_is_no_bad_sample(photo_folder, engine):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@needs_signals
 def test_a_c_librarys_handler_stays(tmp_path, workers):
     with (tmp_path / "dump").open("w") as file:
         faulthandler.register(signal.SIGINT, file)
@@ -344,6 +349,7 @@ def test_neither_a_held_error_nor_the_loader_keeps_an_iterator_alive(photo_folde
         gc.enable()
 
 
+@needs_signals
 def test_persistent_workers_that_ctrl_c_has_just_ended_are_replaced():
     loader = FastLoader(range(3), None, num_workers=1, persistent_workers=True)
     for _ in range(3):

@@ -5,7 +5,6 @@ import os
 import warnings
 from itertools import islice
 
-import psutil
 import pytest
 import torch
 
@@ -16,6 +15,7 @@ from fastload._engines.base.workers import launcher as workers
 from fastload._loader import loader as loader_module
 from fastload._memory.ring import SlotRing
 from fastload._platform.shared_memory import Arena, new_arena
+from support.systems import IS_WINDOWS, needs_fork, needs_limits, open_handles
 from support.toy_data import LARGE, Filled
 
 pytestmark = [
@@ -26,10 +26,11 @@ MEGABYTE = 1 << 18  # In float32 values.
 
 
 def resident_bytes(loader):
-    return (
-        os.fstat(loader._fastload_engines["workers"]._launcher._ring.arena._descriptor).st_blocks
-        * 512
-    )
+    ring = loader._fastload_engines["workers"]._launcher._ring
+    if IS_WINDOWS:  # It does not say. Each slot whose section is open has committed its size.
+        assert len(ring.arena._sections) == len(ring._slots)
+        return ring.usage()[0]
+    return os.fstat(ring.arena._descriptor).st_blocks * 512
 
 
 def test_slots_are_reused_within_and_across_epochs():
@@ -53,11 +54,12 @@ def test_kept_small_fields_hold_no_slot():
     assert resident_bytes(loader) < 8 * (5 << 20)
 
 
+@needs_limits
 def test_holding_batches_takes_no_descriptors_and_dropping_them_frees_memory(monkeypatch):
     monkeypatch.setenv("FASTLOAD_RING_BYTES", "0")
-    loader, before = FastLoader(Filled(300), num_workers=1), psutil.Process().num_fds()
+    loader, before = FastLoader(Filled(300), num_workers=1), open_handles()
     held = list(loader)
-    assert psutil.Process().num_fds() < before + 10
+    assert open_handles() < before + 10
     assert resident_bytes(loader) >= 300 * 4 * LARGE
     del held
     assert resident_bytes(loader) < 5 * 4 * LARGE
@@ -77,6 +79,7 @@ def test_a_bad_budget_is_named(monkeypatch):
         iter(FastLoader(Filled(1), num_workers=1))
 
 
+@needs_fork
 def test_a_forked_child_keeps_the_batch_that_its_parent_drops():
     batches, fork = iter(FastLoader(Filled(30), num_workers=1)), multiprocessing.get_context("fork")
     held, go = [next(batches)[0].numpy()], fork.Event()

@@ -14,6 +14,7 @@ from torchvision.datasets import ImageFolder
 from fastload import PackedDataset, _core, pack
 from fastload._storage.records import Kind
 from support.awkward import encode, picture, write_tree
+from support.systems import FORK, link_if_possible
 
 
 def assert_same(packed, folder):
@@ -94,7 +95,7 @@ def test_pickles_hold_no_paths_and_only_changed_lists(plain_pack):
     assert b".jpg" not in pickle.dumps(packed)
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", [FORK, "spawn"])
 def test_the_stock_loader_gives_imagefolders_batches(plain_tree, plain_pack, start):
     transform = transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
     packed = PackedDataset(plain_pack, transform)
@@ -125,11 +126,11 @@ def test_choosing_a_split(tmp_path, plain_pack, monkeypatch):
     files = {"train/a/1.jpg": encode(picture(0)), "val/b/1.jpg": encode(picture(1))}
     monkeypatch.chdir(tmp_path)
     pack(write_tree(tmp_path / "src", files), "out")
-    Path("shortcut").symlink_to("out/val")
+    shortcut = "shortcut" if link_if_possible(Path("shortcut"), "out/val") else "out/../out/val"
     opened = [
         PackedDataset("out", split="val"),
         PackedDataset("out/val/"),
-        PackedDataset("shortcut"),
+        PackedDataset(shortcut),
     ]
     for root, split, message in [
         ("out", None, r"several splits.*\['train', 'val'\]"),

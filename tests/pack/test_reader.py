@@ -16,6 +16,7 @@ from fastload._pack import format as fmt
 from fastload._pack.btree import find_values
 from fastload._pack.format import DamagedPackError
 from fastload._packer.shard import LMDB_0_9
+from support.systems import needs_links, open_handles
 
 SHARD = "shard-00001-00"
 
@@ -78,10 +79,10 @@ def test_records_are_found_again_after_a_compacting_copy(plain_pack, tmp_path):
 
 def test_reading_writes_nothing_and_holds_no_descriptor(plain_pack):
     files = sorted(plain_pack.rglob("*"))
-    descriptors = len(list(Path("/dev/fd").iterdir()))
+    descriptors = open_handles()
     dataset = PackedDataset(plain_pack)
     assert len(list(dataset)) == 24
-    assert len(list(Path("/dev/fd").iterdir())) <= descriptors
+    assert open_handles() <= descriptors
     assert sorted(plain_pack.rglob("*")) == files
 
 
@@ -122,6 +123,7 @@ def test_names_in_the_manifest_cannot_leave_the_pack(plain_pack):
 
 
 @pytest.mark.parametrize("name", [SHARD, "index.bin", "manifest.json"])
+@needs_links
 def test_links_cannot_leave_the_pack(plain_pack, tmp_path, name):
     (plain_pack / name).symlink_to((plain_pack / name).rename(tmp_path / name))
     with pytest.raises(DamagedPackError, match="leads out of the pack"):

@@ -23,6 +23,7 @@ from support.awkward import (
     sixteen_bit,
     write_tree,
 )
+from support.systems import ODD_NAME, link_if_possible
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +31,9 @@ def everything(tmp_path_factory):
     files = every_format()
     assert {"TIFF/F.jpg", "PNG/LA.jpg", "GIF/P.jpg", "JPEG/CMYK.jpg"} <= files.keys()
     root = write_tree(tmp_path_factory.mktemp("all") / "src", files | good_files() | odd_jpegs())
-    (root / "odd/link.jpg").symlink_to("../jpeg/grey.jpg")
-    (root / "linked").symlink_to("nested")
-    (root / "odd/caf\udce9\n.jpg").write_bytes(encode(picture(0)))
+    link_if_possible(root / "odd/link.jpg", "../jpeg/grey.jpg")
+    link_if_possible(root / "linked", "nested")
+    (root / f"odd/{ODD_NAME}.jpg").write_bytes(encode(picture(0)))
     return root
 
 

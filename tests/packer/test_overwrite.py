@@ -6,6 +6,7 @@ import pytest
 
 from fastload import PackedDataset, pack
 from support.awkward import read_tree, stop_at, write_tree
+from support.systems import needs_links
 
 SMALL = {"size": 16, "shard_size": 512 << 10}
 
@@ -52,6 +53,7 @@ def test_only_a_pack_is_ever_overwritten(plain_tree, plain_pack, tmp_path):
     assert read_tree(tmp_path) == before
 
 
+@needs_links
 def test_a_damaged_pack_behind_a_link_is_replaced(plain_tree, plain_pack, tmp_path):
     (plain_pack / "manifest.json").write_text("{")
     (tmp_path / "link").symlink_to(plain_pack)

@@ -1,7 +1,6 @@
 import io
 import json
 import os
-import signal
 import struct
 import subprocess
 import sys
@@ -27,6 +26,7 @@ from support.awkward import (
     stop_at,
     write_tree,
 )
+from support.systems import IS_WINDOWS, ODD_NAME, link_if_possible
 
 
 def stored(dataset, index):
@@ -127,14 +127,16 @@ def test_unreadable_files_are_skipped_and_reported(tmp_path, size):
     src = write_tree(tmp_path / "src", good_files())
     expected = ImageFolder(src).samples
     write_tree(src, broken | broken_files())
-    (src / "jpeg/dangling.jpg").symlink_to("nowhere")
-    os.mkfifo(src / "jpeg/pipe.jpg")
+    special = [] if IS_WINDOWS else ["jpeg/dangling.jpg", "jpeg/pipe.jpg"]
+    if special:
+        (src / "jpeg/dangling.jpg").symlink_to("nowhere")
+        os.mkfifo(src / "jpeg/pipe.jpg")
     summary = pack(src, tmp_path / "out", size=size, shard_size=256 << 10)
     assert PackedDataset(tmp_path / "out").samples == expected
-    assert {os.path.relpath(path, src) for path, _ in summary.skipped} == {
+    assert {Path(path).relative_to(src).as_posix() for path, _ in summary.skipped} == {
         *broken,
-        *("jpeg/dangling.jpg", "jpeg/pipe.jpg", "jpeg/truncated.jpg"),
-        *("formats/empty.jpg", "nested/a/web_page.jpg"),
+        *special,
+        *("jpeg/truncated.jpg", "formats/empty.jpg", "nested/a/web_page.jpg"),
     }
     report = map(json.loads, (tmp_path / "out/report.jsonl").read_text().splitlines())
     assert [(r["path"], r["reason"]) for r in report if r["kind"] == "skipped"] == summary.skipped
@@ -153,17 +155,20 @@ def test_a_failure_with_no_finished_shard_leaves_nothing(tmp_path):
 def test_a_split_with_nothing_readable_is_empty(tmp_path):
     src = write_tree(tmp_path / "src", {"train/a/1.jpg": encode(picture(0)), "val/a/1.jpg": b""})
     summary = pack(src, tmp_path / "out")
-    assert (f"{src}/val/a", "no readable images; the class keeps its label") in summary.notes
+    assert (
+        f"{src.as_posix()}/val/a",
+        "no readable images; the class keeps its label",
+    ) in summary.notes
     empty = PackedDataset(tmp_path / "out/val")
     assert (len(empty), empty.samples, empty.targets, empty._foreign_share()) == (0, [], [], 0)
 
 
 def test_any_name_survives(tmp_path):
-    name = os.fsdecode(b"caf\xe9 \n[red]")
+    name = ODD_NAME
     src = write_tree(tmp_path / name, {f"train/{name}/{name}.jpg": encode(picture(0))})
     pack(src, tmp_path / f"{name}.lmdb")
     packed = PackedDataset(tmp_path / f"{name}.lmdb" / "train")
-    assert packed._describe(0) == f"{src}/train/{name}/{name}.jpg"
+    assert packed._describe(0) == str(src / f"train/{name}/{name}.jpg")
     assert (packed.classes, packed.samples) == ([name], ImageFolder(src / "train").samples)
     assert packed[0][0].size == (97, 71)
 
@@ -177,23 +182,23 @@ def test_unlabelled_images_get_minus_one(tmp_path):
 
 def test_nothing_that_exists_is_touched(plain_tree, plain_pack, tmp_path):
     write_tree(tmp_path, {"file": b"mine", "folder/index.bin": b"mine"})
-    (tmp_path / "link").symlink_to("nowhere")
+    links = [tmp_path / "link"] if link_if_possible(tmp_path / "link", "nowhere") else []
     before = read_tree(tmp_path)
-    for dst in (plain_pack, tmp_path / "file", tmp_path / "folder", tmp_path / "link"):
+    for dst in (plain_pack, tmp_path / "file", tmp_path / "folder", *links):
         with pytest.raises(FileExistsError, match="already exists"):
             pack(plain_tree, dst)
     assert read_tree(tmp_path) == before
 
 
 def test_wrong_paths_are_refused(plain_tree, plain_pack, tmp_path):
-    (tmp_path / "alias").symlink_to(plain_tree)
+    alias = "alias" if link_if_possible(tmp_path / "alias", plain_tree) else plain_tree
     (tmp_path / "empty").mkdir()
     for src, dst, message in [
         (tmp_path / "missing", "out", "does not exist"),
         (plain_tree / "ant/0.jpg", "out", "is a file"),
         (tmp_path / "empty", "out", "holds no images"),
         (plain_pack, "out", "already a pack"),
-        (plain_tree, "alias/ant/out", "is inside"),
+        (plain_tree, f"{alias}/ant/out", "is inside"),
     ]:
         with pytest.raises((OSError, ValueError), match=message):
             pack(src, tmp_path / dst)
@@ -244,7 +249,7 @@ def test_a_killed_pack_never_opens_and_then_resumes(plain_tree, plain_pack, tmp_
     )
     out = tmp_path / "out"
     killed = subprocess.run([sys.executable, "-c", script, plain_tree, out])
-    assert killed.returncode == -signal.SIGKILL
+    assert killed.returncode == (9 if IS_WINDOWS else -9)
     with pytest.raises(OSError, match="unfinished"):
         PackedDataset(out)
     with pytest.raises(FileExistsError, match="other files or settings"):

@@ -9,6 +9,7 @@ import pytest
 from fastload import PackedDataset, pack
 from fastload._packer import ranks
 from support.awkward import read_tree
+from support.systems import needs_signals
 
 # Prints how many files this rank packed. Its third argument runs after each file.
 RANK = """
@@ -98,6 +99,7 @@ def as_leader(monkeypatch, plain_tree, tmp_path):
     return lambda **options: pack(plain_tree, tmp_path / "out", shard_size=512 << 10, **options)
 
 
+@needs_signals
 def test_a_silent_rank_is_given_up_on_and_still_holds_its_shards(start, as_leader, monkeypatch):
     monkeypatch.setattr(ranks, "SILENCE_SECONDS", 1.5)
     start(1, "os.kill(os.getpid(), signal.SIGSTOP)")

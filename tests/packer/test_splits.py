@@ -6,6 +6,7 @@ from torchvision.datasets.folder import IMG_EXTENSIONS, ImageFolder
 from fastload._packer.inputs.scan import EXTENSIONS
 from fastload._packer.inputs.splits import read_source
 from support.awkward import write_tree
+from support.systems import needs_links, needs_posix_files
 
 
 def scan(root, paths, splits=None, unlabelled=False):
@@ -17,6 +18,7 @@ def test_extensions_are_torchvisions():
     assert set(EXTENSIONS) == set(IMG_EXTENSIONS)
 
 
+@needs_posix_files
 def test_order_is_imagefolders(tmp_path):
     paths = (
         "c/a/b/1.jpg c/a-b/1.jpg c/a/1.jpg c/z.jpg c/B.PNG c/a.b/1.jpg c/a0/1.jpg c/.hid/1.jpg "
@@ -99,6 +101,7 @@ def test_flat_splits_never_become_two_classes(tmp_path, paths):
         scan(tmp_path, paths)
 
 
+@needs_links
 def test_whatever_is_left_out_is_noted(tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "a" / "up").symlink_to(tmp_path)

@@ -1,4 +1,3 @@
-import resource
 import threading
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from torchvision.transforms import PILToTensor
 from fastload import BlockShuffleSampler, FastLoader, PackedDataset, pack
 from fastload._samplers import block_shuffle
 from support.awkward import encode, picture, write_tree
+from support.systems import needs_limits
 
 SIZES = {"block_size": 10, "window": 50}
 
@@ -132,7 +132,10 @@ def test_bad_arguments_are_refused(dataset):
         BlockShuffleSampler(dataset, 2)
 
 
+@needs_limits
 def test_more_shards_than_descriptors(dataset, tiny_tree, tmp_path):
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     allowed = max(int(fd.name) for fd in Path("/dev/fd").iterdir()) + 64
     resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, limits[1]))

@@ -10,6 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from support.systems import IS_WINDOWS
+
+_QUOTE = "\u201d" if IS_WINDOWS else '"'  # Windows forbids the plain one in a name.
+
 
 def picture(seed: int, width: int = 97, height: int = 71) -> Image.Image:
     """Return smooth colour waves with a white patch that marks the top left."""
@@ -143,7 +147,7 @@ def good_files() -> dict[str, bytes]:
         "nested/a/deeper/same.jpg": encode(picture(32)),
         "nested/.ipynb_checkpoints/z_top-checkpoint.jpg": encode(picture(30)),
         "größe 猫/写真.jpg": encode(picture(40)),
-        'größe 猫/it\'s "quoted", twice.jpg': encode(picture(41)),
+        f"größe 猫/it's {_QUOTE}quoted{_QUOTE}, twice.jpg": encode(picture(41)),
         "jpeg/.DS_Store": b"\0\0\0\1Bud1" + bytes(64),
         "jpeg/Thumbs.db": b"\xd0\xcf\x11\xe0" + bytes(64),
         "jpeg/notes.txt": b"Not an image.\n",

@@ -1,0 +1,58 @@
+"""Marks for the tests that need what only some systems have. Each says why it skips."""
+
+import ctypes
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+IS_WINDOWS = sys.platform == "win32"
+IS_WINE = IS_WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
+
+
+def _can_make_links():
+    with tempfile.TemporaryDirectory() as folder, suppress(OSError):
+        Path(folder, "link").symlink_to(folder)
+        return Path(folder, "link").is_symlink()
+    return False
+
+
+def _needs(is_there, what):
+    return pytest.mark.skipif(not is_there, reason=f"needs {what}")
+
+
+NO_FORK = "needs fork"
+HAS_LINKS = _can_make_links()
+# As odd as the system allows: elsewhere, a line break and bytes that are not UTF-8.
+ODD_NAME = "caf\xe9 \U0001f408 %PATH% [red]" if IS_WINDOWS else "caf\udce9 \n[red]"
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason=NO_FORK)
+needs_linux = _needs(sys.platform == "linux", "Linux: /proc, /sys or memfd")
+needs_windows = _needs(IS_WINDOWS, "Windows")
+needs_signals = _needs(not IS_WINDOWS, "POSIX signals")
+needs_limits = _needs(not IS_WINDOWS, "POSIX's limits and descriptors")
+needs_posix_files = _needs(not IS_WINDOWS, "names or kinds of file that Windows forbids")
+needs_links = _needs(HAS_LINKS, "symbolic links, which Wine lacks and Windows restricts")
+
+FORK = pytest.param("fork", marks=needs_fork)
+
+
+def not_under_wine(gap):
+    return pytest.mark.skipif(IS_WINE, reason=f"Wine lacks {gap}")
+
+
+def link_if_possible(path, target):
+    """For a test in which a link is one oddity among many. Says whether it was made."""
+    if HAS_LINKS:
+        path.symlink_to(target, target_is_directory=(path.parent / target).is_dir())
+    return HAS_LINKS
+
+
+def open_handles():
+    """How many files and the like this process has open."""
+    process = psutil.Process()
+    return process.num_handles() if IS_WINDOWS else process.num_fds()
