@@ -53,7 +53,7 @@ SYSTEM_NAMES = re.compile(
     r"(fcntl|resource|msvcrt|winreg|_winapi|pwd|grp|termios|pty)(\..*)?|sys\.platform"
     r"|os\.(name|open|p(read|write)v?|fork|register_at_fork|kill(pg)?|setsid|get[a-z]*[gu]id|uname"
     r"|f?statvfs|fdatasync|f?lockf?|fch(mod|own)|major|minor|mkfifo|sysconf|nice|pipe2|getloadavg"
-    r"|(posix|sched|memfd|pidfd|POSIX|O)_\w+)"
+    r"|(posix|sched|memfd|pidfd|POSIX|O(?!_(RDONLY|WRONLY|RDWR|CREAT|EXCL|TRUNC)$))_\w+)"
     r"|signal\.(SIG(?!INT|TERM|_)\w+|pthread_\w+|alarm|setitimer)|mmap\.(MAP|MADV|PROT)_\w+"
     r"|socket\.(socketpair|AF_UNIX)|select\.e?poll|ctypes\.(WinDLL|windll)"
 )

@@ -42,5 +42,5 @@ for command in (pack, unpack, info, verify, bench, doctor):
 
 def main() -> None:
     """Run the `fastload` command."""
-    # On Windows, wildcards are ours to expand. A script's own must reach it as they were typed.
-    app(prog_name="fastload", windows_expand_args=sys.argv[1:2] != ["run"])
+    # On Windows, Click would expand even a quoted wildcard, as in --masks "masks/*_seg.png".
+    app(prog_name="fastload", windows_expand_args=False)

@@ -49,6 +49,7 @@ class Plan:
             off += fast_paths.in_kernels()
         if self._defers_pixels:
             off += fast_paths.in_formats() + fast_paths.in_deferral()
+            off += fast_paths.in_slots() if self._has_workers else []
         return off
 
 

@@ -93,6 +93,14 @@ def write_at(fd: int, data: bytes | memoryview, offset: int) -> None:
         left, offset = left[count:], offset + count
 
 
+def make_sparse(fd: int) -> None:
+    """Let the unwritten parts of a file take no disk. Only Windows needs to be asked."""
+    if sys.platform == "win32":
+        set_sparse, unused = 0x900C4, ctypes.byref(ctypes.c_uint32())
+        handle = win32.handle_of(fd)
+        win32.kernel32().DeviceIoControl(handle, set_sparse, None, 0, None, 0, unused, None)
+
+
 def lock(fd: int, *, shared: bool = False, wait: bool = False) -> None:
     """Lock an open file until `unlock`, until it is closed, or until the process dies.
 

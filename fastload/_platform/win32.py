@@ -18,6 +18,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "CloseHandle": (_BOOL, _HANDLE),
     "CreateFileW": (_HANDLE, c_wchar_p, _DWORD, _DWORD, _POINTER, _DWORD, _DWORD, _HANDLE),
     "CreateFileMappingW": (_HANDLE, _HANDLE, _POINTER, _DWORD, _DWORD, _DWORD, c_wchar_p),
+    "DeviceIoControl": (_BOOL, _HANDLE, _DWORD, *(_POINTER, _DWORD) * 2, _POINTER, _POINTER),
     "GetProcessAffinityMask": (_BOOL, _HANDLE, _POINTER, _POINTER),
     "LockFileEx": (_BOOL, _HANDLE, _DWORD, _DWORD, _DWORD, _DWORD, _POINTER),
     "MapViewOfFile": (_POINTER, _HANDLE, _DWORD, _DWORD, _DWORD, c_size_t),

@@ -183,6 +183,7 @@ class Cache:
 
     def _open(self, path: Path) -> int:
         fd = files.open_descriptor(path, os.O_RDWR | os.O_CREAT)
+        files.make_sparse(fd)
         weakref.finalize(self, os.close, fd).atexit = False  # Daemon threads may still write.
         return fd
 
