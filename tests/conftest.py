@@ -7,7 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
-pytest_plugins = ["support.packs", "support.buckets", "support.remote_packs"]
+pytest_plugins = ["support.packs", "support.buckets", "support.remote_packs", "support.systems"]
 
 from support.pictures import REAL_IMAGES, write_folder  # noqa: E402
 

@@ -61,8 +61,10 @@ def test_ctrl_c_in_the_users_code_loses_no_batch(engine, folder, way):
             if way == "raise":
                 raise KeyboardInterrupt
             asked.wait(60)
-            os.kill(trainer, signal.SIGINT)
-            if os.getpid() != trainer:
+            if os.getpid() == trainer:
+                signal.raise_signal(signal.SIGINT)
+            else:
+                os.kill(trainer, signal.SIGINT)
                 caught.wait(60)
         return label
 

@@ -10,6 +10,7 @@ import pytest
 
 from fastload import PackedDataset
 from support.sources import assert_same_value, every_kind
+from support.systems import own_spelling
 
 PACK = Path(__file__).parents[1] / "fixtures" / "version_1.lmdb"
 
@@ -45,7 +46,9 @@ def test_version_1_gives_its_exact_values(split):
         (label, image.size, hashlib.sha256(image.tobytes()).hexdigest()[:16])
         for image, label in dataset
     ] == [(label, size, pixels) for _, label, _, size, pixels in SAMPLES[split]]
-    assert dataset.samples == [(f"images/{split}/{s[0]}", s[1]) for s in SAMPLES[split]]
+    assert dataset.samples == [
+        (own_spelling(f"images/{split}/{s[0]}"), s[1]) for s in SAMPLES[split]
+    ]
 
 
 def test_the_documented_format_is_enough_to_read_it():

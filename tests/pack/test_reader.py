@@ -16,7 +16,7 @@ from fastload._pack import format as fmt
 from fastload._pack.btree import find_values
 from fastload._pack.format import DamagedPackError
 from fastload._packer.shard import LMDB_0_9
-from support.systems import needs_links, open_handles
+from support.systems import lmdb_bytes, needs_links, open_handles
 
 SHARD = "shard-00001-00"
 
@@ -45,7 +45,7 @@ def swap(pack):
         (lambda pack, at: flip(pack / SHARD / "data.mdb", at + 50), "checksum"),
         (lambda pack, at: os.truncate(pack / SHARD / "data.mdb", at + 50), "cut short"),
         (lambda pack, at: os.truncate(pack / SHARD / "data.mdb", 0), "cut"),
-        (lambda pack, at: shutil.rmtree(pack / SHARD), "No such file"),
+        (lambda pack, at: shutil.rmtree(pack / SHARD), "No such file|not found|cannot find"),
         (lambda pack, at: swap(pack), "swapped"),
     ],
 )
@@ -141,7 +141,8 @@ def deep_lmdb(tmp_path_factory):
             with env.begin(write=True) as txn:
                 txn.cursor().putmulti(list(values.items())[start::3])
         assert env.stat()["depth"] >= 3
-    return (path / "data.mdb").read_bytes(), values
+        size = lmdb_bytes(env)
+    return (path / "data.mdb").read_bytes()[:size], values
 
 
 def walk(data, directory):

@@ -14,6 +14,7 @@ from fastload._pack.verify import verify_pack
 from support.awkward import read_tree, stop_at, write_tree
 from support.pictures import assert_same_batches
 from support.sources import contents_of, files_of, labels_of, names_in, splits_of, tiny
+from support.systems import own_spelling
 
 OLD = "1=cat 2=dog"
 NEW = f"{OLD} 3=ant 4=dog"
@@ -88,13 +89,13 @@ def test_only_what_is_new_or_changed_is_added_again(tmp_path):
     )
     write_tree(tmp_path, {"old/cat/1.jpg": tiny("again")})
     pack("old", "out", append=True)
-    assert PackedDataset("out").samples[-1] == ("old/cat/1.jpg#2", 0)
+    assert PackedDataset("out").samples[-1] == (own_spelling("old/cat/1.jpg#2"), 0)
 
 
 def test_splits_are_extended_or_made(tmp_path):
     write_tree(tmp_path, files_of("a/train/x/1.jpg a/val/x/2.jpg b/train/w/3.jpg b/test/x/4.jpg"))
     pack("a", "both", size=4, keep_eval=True, raw=True)
-    with pytest.raises(ValueError, match="both/train"):
+    with pytest.raises(ValueError, match="both.train"):
         pack("new", "both", append=True)
     pack("b", "both", append=True)
     pack("new", "both/val", append=True)

@@ -10,6 +10,7 @@ from fastload import PackedDataset, pack
 from fastload._packer.inputs.caffe import parse_datum
 from fastload._packer.shard import LMDB_0_9
 from support.awkward import encode, picture
+from support.systems import lmdb_bytes
 
 
 def varint(value):
@@ -30,9 +31,12 @@ def raw(image, label):
 
 
 def write(path, values):
-    with lmdb.open(str(path), map_size=1 << 26, **LMDB_0_9) as env, env.begin(write=True) as txn:
-        for number, value in reversed(list(enumerate(values))):
-            txn.put(b"%08d_n0/%d.JPEG" % (number, number), value)
+    with lmdb.open(str(path), map_size=1 << 26, **LMDB_0_9) as env:
+        with env.begin(write=True) as txn:
+            for number, value in reversed(list(enumerate(values))):
+                txn.put(b"%08d_n0/%d.JPEG" % (number, number), value)
+        size = lmdb_bytes(env)
+    os.truncate(path / "data.mdb", size)
     return path
 
 
@@ -52,7 +56,7 @@ def test_records_keep_their_pixels_labels_and_order(tmp_path):
     summary = pack(write(tmp_path / "train_lmdb", values), tmp_path / "out")
     packed = PackedDataset(tmp_path / "out")
     assert (summary.skipped, packed.targets, len(packed.classes)) == ([], [11, 0, 2, -1], 12)
-    assert packed.samples[1][0] == f"{tmp_path}/train_lmdb/00000001_n0/1.JPEG"
+    assert packed.samples[1][0] == str(tmp_path / "train_lmdb/00000001_n0/1.JPEG")
     assert np.array_equal(packed[0][0], large)
     assert np.array_equal(packed[1][0], grey.convert("RGB"))
     assert [packed._reader.read(i) for i in (2, 3)] == [jpeg, png]

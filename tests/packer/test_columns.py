@@ -9,6 +9,7 @@ from PIL import Image
 from fastload import PackedDataset, pack
 from support.awkward import write_tree
 from support.sources import files_of, labels_of, splits_of
+from support.systems import own_spelling
 
 FOUR = "d/1.jpg d/2.jpg d/3.jpg d/4.jpg"
 RIGHT = "1=dog 2=dog 3=cat 4=cat"
@@ -49,7 +50,8 @@ def lines(*rows):
 def test_the_right_columns_are_found(packed, text):
     summary = packed(text)
     assert labels_of("out") == RIGHT
-    assert summary.examples == [("d/1.jpg", "dog"), ("d/3.jpg", "cat"), ("d/4.jpg", "cat")]
+    expected = [("d/1.jpg", "dog"), ("d/3.jpg", "cat"), ("d/4.jpg", "cat")]
+    assert summary.examples == [(own_spelling(path), label) for path, label in expected]
 
 
 @pytest.mark.parametrize(

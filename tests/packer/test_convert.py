@@ -143,7 +143,7 @@ def test_formats_that_run_code_are_neither_stored_nor_loaded(tmp_path, monkeypat
     assert PackedDataset(tmp_path / "out")[0][0].tobytes() == grey.convert("RGB").tobytes()
     foreign = PackedDataset(tmp_path / "foreign", transforms.PILToTensor())
     for loader in DataLoader(foreign), FastLoader(foreign, engine="native"):
-        with pytest.raises(OSError, match=f"a/1.jpg.*may not hold {kind} files"):
+        with pytest.raises(OSError, match=f"a.1.jpg.*may not hold {kind} files"):
             list(loader)
     assert runs == []
 
@@ -156,5 +156,7 @@ def test_a_jpeg_whose_header_only_pillow_rejects_is_skipped(tmp_path, segment):
     odd = good[:2] + segment + good[2:]
     src = write_tree(tmp_path / "src", {"a/good.jpg": good, "a/odd.jpg": odd})
     summary = pack(src, tmp_path / "out")
-    assert summary.skipped == [(f"{src}/a/odd.jpg", "a JPEG whose header Pillow rejects")]
+    assert summary.skipped == [
+        (f"{src.as_posix()}/a/odd.jpg", "a JPEG whose header Pillow rejects")
+    ]
     assert summary.samples == 1

@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ from support.sources import files_of, labels_of, splits_of, tar_of, tiny
 def test_webdataset_shards_give_what_the_library_reads(tmp_path):
     webdataset = pytest.importorskip("webdataset")
     for name, keys in {"x-train-000": "ba", "x-train-001": "ac", "x-val-000": "d"}.items():
-        with webdataset.TarWriter(str(tmp_path / f"{name}.tar")) as shard:
+        with (tmp_path / f"{name}.tar").open("wb") as file, webdataset.TarWriter(file) as shard:
             for key in keys:
                 own = {
                     "txt": f"é {name}",
@@ -74,7 +75,7 @@ def test_class_folders_with_captions_beside_stay_class_folders(tmp_path):
 
 
 def test_hugging_faces_parquet_keeps_its_classes_splits_and_columns(tmp_path):
-    import datasets
+    datasets = pytest.importorskip("datasets")
 
     names = ["zebra", "ant", "unused"]
     columns = {
@@ -350,7 +351,7 @@ def test_an_image_never_gets_anothers_mask(tmp_path, monkeypatch, source, images
     monkeypatch.chdir(write_tree(tmp_path, files_of(names, mask_files(masks))))
     pack(source, "out", masks="m", unlabelled=True)
     assert paired == {
-        path[2:-4]: int(target["mask"].max()) if "mask" in target else None
+        Path(path[2:-4]).as_posix(): int(target["mask"].max()) if "mask" in target else None
         for dataset in splits_of("out").values()
         for (path, _), (_, target) in zip(dataset.samples, dataset, strict=True)
     }

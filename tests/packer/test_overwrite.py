@@ -116,6 +116,6 @@ def test_a_full_disk_at_any_point_is_resumed(plain_tree, plain_pack, small_disk)
 
 def test_a_pack_kept_inside_another_is_not_overwritten_with_it(plain_tree, plain_pack):
     pack(plain_tree, plain_pack / "val")
-    with pytest.raises(FileExistsError, match=r"val/manifest\.json is not part of the pack"):
+    with pytest.raises(FileExistsError, match=r"val.manifest\.json is not part of the pack"):
         pack(plain_tree, plain_pack, overwrite=True)
     assert (plain_pack / "val/manifest.json").exists()

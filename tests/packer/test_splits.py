@@ -73,7 +73,9 @@ def test_splits_share_one_class_list(tmp_path):
     assert source.classes == ["a", "b", "c"]
     assert [split.labels.tolist() for split in source.splits] == [[0, 2], [1, 2]]
     assert [split.for_evaluation for split in source.splits] == [False, True]
-    assert {note.path for note in source.findings} == {f"{tmp_path}/train/b", f"{tmp_path}/val/a"}
+    assert {note.path for note in source.findings} == {
+        (tmp_path / name).as_posix() for name in ("train/b", "val/a")
+    }
 
 
 @pytest.mark.parametrize("val", ["val/1.jpg", "val/images/1.jpg"])

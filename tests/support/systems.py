@@ -5,7 +5,9 @@ import os
 import sys
 import tempfile
 from contextlib import suppress
+from multiprocessing import reduction
 from pathlib import Path
+from types import FunctionType
 
 import psutil
 import pytest
@@ -56,3 +58,33 @@ def open_handles():
     """How many files and the like this process has open."""
     process = psutil.Process()
     return process.num_handles() if IS_WINDOWS else process.num_fds()
+
+
+def own_spelling(path):
+    """A path that is written with `/`, as ImageFolder would give it here."""
+    return os.fspath(path).replace("/", os.sep)
+
+
+def lmdb_bytes(environment):
+    """How much of an LMDB's file is in use. Windows makes the file as large as the map."""
+    return (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+
+
+class _SkippingPickler(reduction.ForkingPickler):
+    def reducer_override(self, item):
+        if isinstance(item, FunctionType | type) and "<" in item.__qualname__:
+            file = getattr(sys.modules.get(item.__module__), "__file__", None)
+            if file and Path(file).resolve().is_relative_to(Path(__file__).resolve().parents[1]):
+                pytest.skip(
+                    f"{NO_FORK}, to give workers a function or class that is local to the test"
+                )
+        return NotImplemented
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _skip_where_only_fork_would_do():
+    """Without fork, DataLoader too needs whatever a worker runs to be at a module's top level."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not hasattr(os, "fork"):
+            patch.setattr(reduction, "dump", lambda item, file: _SkippingPickler(file).dump(item))
+        yield

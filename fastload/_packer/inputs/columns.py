@@ -164,7 +164,8 @@ class _Roles:
             return [meaning[name.lower() not in TRUE] for name in names]
         spellings: dict[str, str] = {}  # "Train" and "train." go with the commoner "train".
         for name, _ in Counter(self._cells[self.split]).most_common():
-            spellings.setdefault(name.lower().rstrip("."), check_split_name(name))
+            if (key := name.lower().rstrip(".")) not in spellings:
+                spellings[key] = check_split_name(name)
         return [spellings.get(name.lower().rstrip("."), name) for name in names]
 
     def _given(self, flag: str, given: str | None) -> list[int]:
