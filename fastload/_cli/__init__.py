@@ -3,8 +3,6 @@
 Commands import their work inside the function, so that `--help` never waits for torch.
 """
 
-import sys
-
 import typer
 
 from fastload._cli.bench import bench

@@ -95,7 +95,7 @@ def test_only_what_is_new_or_changed_is_added_again(tmp_path):
 def test_splits_are_extended_or_made(tmp_path):
     write_tree(tmp_path, files_of("a/train/x/1.jpg a/val/x/2.jpg b/train/w/3.jpg b/test/x/4.jpg"))
     pack("a", "both", size=4, keep_eval=True, raw=True)
-    with pytest.raises(ValueError, match="both.train"):
+    with pytest.raises(ValueError, match=r"both.train"):
         pack("new", "both", append=True)
     pack("b", "both", append=True)
     pack("new", "both/val", append=True)

@@ -45,7 +45,7 @@ def test_webdataset_shards_give_what_the_library_reads(tmp_path):
     assert "no pickle" in summary.notes[0][1]
     ours = splits_of(tmp_path / "out")
     theirs = webdataset.WebDataset(
-        f"{tmp_path}/x-train-{{000..001}}.tar", shardshuffle=False
+        f"file:{tmp_path.as_posix()}/x-train-{{000..001}}.tar", shardshuffle=False
     ).decode("pil")
     assert (len(ours["train"]), len(ours["val"])) == (4, 1)
     for (image, target), sample in zip(ours["train"], theirs, strict=True):
