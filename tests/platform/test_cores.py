@@ -29,7 +29,7 @@ def test_affinity_quota_and_ranks(
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(cores, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(cores, "_allowed_cores", lambda pid=0: launcher if pid else own)
+    monkeypatch.setattr(cores, "_allowed_cores", lambda pid=None: own if pid is None else launcher)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
     assert (cores.usable_cores(), cores.core_share()) == (usable, share)
 
@@ -50,7 +50,7 @@ def launch(monkeypatch):
 
     def launch(variables, own=32, parent=32):
         monkeypatch.setattr(os, "environ", {name: str(variables[name]) for name in variables})
-        monkeypatch.setattr(cores, "_allowed_cores", lambda pid=0: parent if pid else own)
+        monkeypatch.setattr(cores, "_allowed_cores", lambda pid=None: own if pid is None else parent)
         monkeypatch.setattr(cores, "_cgroups", lambda: ())
         monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=64 << 30))
 
