@@ -21,9 +21,11 @@ def without_memory(
     """A tensor of a subclass that must handle every operation itself."""
     tensor = torch.Tensor._make_wrapper_subclass(kind, shape, strides, dtype=dtype, device=_CPU)
     # C++ that reads the memory regardless gets an error, and not a null pointer.
-    torch._C._set_storage_access_error_msg(
-        tensor, "fastload has not computed this image yet: pass `tensor.contiguous()` instead"
-    )
+    message = "fastload has not computed this image yet: pass `tensor.contiguous()` instead"
+    if hasattr(torch._C, "_set_storage_access_error_msg"):
+        torch._C._set_storage_access_error_msg(tensor, message)
+    else:  # As in torch for Windows.
+        torch._C._set_storage_data_ptr_access_error_msg(torch._C._storage_address(tensor), message)
     return tensor
 
 
