@@ -77,12 +77,10 @@ if [ "$(cat "$home/wheel" 2>/dev/null)" != "$(cksum <"$wheel")" ]; then
     mkdir -p "$copy"
     # The tests look for the real images beside the checkout.
     ln -sfn "$root/../shared" "$copy/../shared"
-    for part in README.md pyproject.toml benchmarks csrc docs scripts tests; do
-        ln -s "$root/$part" "$copy/"
-    done
     cksum <"$wheel" >"$home/wheel"
 fi
 
+cp -a -u "$root"/{README.md,pyproject.toml,benchmarks,csrc,docs,scripts,tests} "$copy/"
 cd "$copy"
 if [ "${1:-}" = --python ]; then
     windows_python "${@:2}"

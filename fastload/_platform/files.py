@@ -11,6 +11,7 @@ import os
 import stat
 import struct
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -67,6 +68,15 @@ def open_regular(path: AnyPath) -> BufferedReader:
         file.close()
         raise OSError(f"{os.fsdecode(path)} is not a regular file")
     return file
+
+
+def temporary_file(near: Path) -> IO[bytes]:
+    """A file that goes when it is closed or the process dies, on the disk of an absolute path.
+
+    It never shows in that path's folder. On Windows it must have a name, so it lies beside it.
+    """
+    places = near.parents if sys.platform == "win32" and near.parents else (near, *near.parents)
+    return tempfile.TemporaryFile(dir=next(filter(Path.is_dir, places)), prefix=".fastload-")
 
 
 def read_at(fd: int, length: int, offset: int) -> bytes:

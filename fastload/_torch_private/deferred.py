@@ -24,7 +24,7 @@ def without_memory(
     message = "fastload has not computed this image yet: pass `tensor.contiguous()` instead"
     if hasattr(torch._C, "_set_storage_access_error_msg"):
         torch._C._set_storage_access_error_msg(tensor, message)
-    else:  # As in torch for Windows.
+    else:  # As in torch's CPU build for Windows.
         torch._C._set_storage_data_ptr_access_error_msg(torch._C._storage_address(tensor), message)
     return tensor
 

@@ -22,6 +22,7 @@ from fastload import FastLoader, PackedDataset, pack
 from fastload._cli import app
 from fastload._platform.paths import long_form
 from support.awkward import encode, picture, read_tree, write_tree
+from support.systems import not_under_wine
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # In a pack's order. Only an archive can hold them all on every system.
@@ -92,10 +93,13 @@ def test_it_unpacks_to_names_that_windows_allows_and_loses_nothing(foreign):
     assert colours_and_labels("again") == colours_and_labels(foreign)
 
 
-def test_paths_longer_than_windowss_limit(tmp_path):
-    deep = tmp_path.joinpath(*["猫" * 60] * 5)
+@pytest.mark.parametrize(
+    "depth", [0, pytest.param(5, marks=not_under_wine("resolving long paths"))]
+)
+def test_paths_longer_than_windowss_limit(tmp_path, depth):
+    deep = tmp_path.joinpath(*["猫" * 60] * depth)
     files = {f"{name}/{'x' * 200}.jpg": encode(picture(n)) for n, name in enumerate("ab")}
-    source = write_tree(long_form(deep / "images"), files)
+    source = write_tree(long_form(deep / "images", 260), files)
     ((expected, _),) = FastLoader(ImageFolder(source, PILToTensor()), 2, engine="native")
     pack(deep / "images", deep / "pack", size=None)
     run("unpack", deep / "pack", deep / "files")

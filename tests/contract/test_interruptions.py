@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from support.engines import epoch_of, numbered, numbered_folder, numbers_in
+from support.systems import open_handles
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:This DataLoader will create"),
@@ -151,7 +152,7 @@ def test_leaving_a_loop_early_leaks_nothing(engine, folder):
             assert numbers_in(next(iter(loader))) == [0, 1]
         for thread in set(threading.enumerate()) - threads:
             thread.join(20)
-        return process.num_threads(), process.num_fds(), len(process.children())
+        return process.num_threads(), open_handles(), len(process.children())
 
     loader, process = engine(numbered(folder), 2), psutil.Process()
     threads = set(threading.enumerate())

@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from fastload import FastLoader
 from fastload._torch_private.vision import v2_method
 from support.pictures import assert_same_batches
+from support.systems import needs_fork
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -108,6 +109,7 @@ def test_a_collate_fn_may_keep_its_samples_for_a_later_batch(photo_folder):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("kind", [v2.MixUp, v2.CutMix])
+@needs_fork
 def test_fused_mixing_equals_torchvisions(photo_folder, kind, dtype):
     def collate(batch):
         images, labels = default_collate(batch)
@@ -144,6 +146,7 @@ def test_mixing_on_the_workers_engine_equals_dataloaders(photo_folder, engine, i
     assert {batch[2] for batch in ours} == {not is_fused}
 
 
+@needs_fork
 def test_a_mixed_batch_that_collate_fn_keeps_is_parted_from_its_slot(photo_folder):
     def collate(batch):
         mixed, _ = MIX(*default_collate(batch))

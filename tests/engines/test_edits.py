@@ -18,6 +18,7 @@ from torchvision.datasets import CIFAR10, DatasetFolder, ImageFolder
 from fastload import FastLoader, PackedDataset, pack
 from fastload._engines.native import engine as native
 from support.pictures import assert_same_batches, write_folder
+from support.systems import IS_WINDOWS, NO_FORK, needs_fork
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -93,6 +94,7 @@ def test_an_edit_in_mid_epoch(root, edit, workers):
     assert_same_batches(epochs(FastLoader), epochs(DataLoader))
 
 
+@needs_fork
 def test_a_large_array_is_kept_from_edits_by_workers_and_not_by_a_copy(monkeypatch):
     monkeypatch.setattr(native, "_MOST_BYTES_TO_COPY", 100)
     dataset = Noise(crop())
@@ -150,6 +152,8 @@ def ways_to_read_a_factor():
 
 @pytest.mark.parametrize("way", ways_to_read_a_factor())
 def test_with_workers_a_target_transform_sees_no_edit_in_mid_epoch(way, monkeypatch):
+    if way == "a large array" and IS_WINDOWS:  # Too large to copy for each epoch.
+        pytest.skip(NO_FORK)
     dataset = Noise(crop())
     dataset.target_transform, edit = ways_to_read_a_factor()[way]
     batches = iter(FastLoader(dataset, 2, num_workers=1))

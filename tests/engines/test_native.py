@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import os
 from pathlib import Path
 
 import pytest
@@ -21,6 +20,7 @@ from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
 from support.pictures import MEAN, STD, assert_same_batches, encode, photo, write_folder
+from support.systems import ODD_NAME, needs_linux
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -143,7 +143,7 @@ def test_images_that_only_pillow_decodes_join_the_batch(tmp_path):
         "0.jpg": encode(photo(0, 40, 40).convert("CMYK")),
         "0001_really_png.jpg": encode(photo(1, 40, 40), "PNG"),
         "0002.png": encode(photo(2, 40, 40).quantize(9), "PNG"),
-        os.fsdecode(b"\xff\xfe.jpg"): encode(photo(3, 40, 40)),
+        f"{ODD_NAME}.jpg": encode(photo(3, 40, 40)),
     }.items():
         (tmp_path / "class_0" / name).write_bytes(data)
     dataset = ImageFolder(tmp_path, v1.ToTensor())
@@ -170,7 +170,7 @@ def test_dropped_batches_give_their_buffers_back(photo_folder):
     assert len({images.data_ptr() for _ in range(2) for images, _ in loader}) <= 4
 
 
-@pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
+@needs_linux
 def test_breaking_out_of_a_loop_leaks_nothing(photo_folder, tmp_path):
     def resources():
         tasks = list(Path("/proc/self/task").glob("*/comm"))

@@ -14,7 +14,7 @@ from torchvision.datasets import ImageFolder, folder
 
 from fastload import FastLoader
 from support.pictures import assert_same_batches
-from support.systems import FORK
+from support.systems import FORK, needs_fork
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -43,6 +43,7 @@ def epoch(dataset, **options):
     return list(FastLoader(dataset, 8, True, **options))
 
 
+@needs_fork
 def test_collate_fn_finds_its_worker(photo_folder):
     def collate(_):
         return get_worker_info().id, type(get_worker_info().dataset)
@@ -64,6 +65,7 @@ def test_workers_draw_what_threads_draw(photo_folder, context):
     assert "training thread" not in loader.explain().reason
 
 
+@needs_fork
 def test_batches_come_in_order_whatever_in_order_says(photo_folder):
     def collate(batch):
         time.sleep(0.05 * (get_worker_info().id == 0))
@@ -89,6 +91,7 @@ def blank_images(_):
 
 
 @pytest.mark.parametrize("form", ["bound method", "one worker", "dict item", "patch"])
+@needs_fork
 def test_what_worker_init_fn_changes_takes_effect(photo_folder, form):
     settings = {"offset": 0}
     dataset = Resizable(photo_folder, crop(32), lambda label: label + settings["offset"])
@@ -117,6 +120,7 @@ def test_a_pipeline_that_stopped_compiling_still_resumes_exactly(photo_folder):
 
 
 @pytest.mark.parametrize("persistent", [False, True])
+@needs_fork
 def test_a_resumed_epoch_gives_each_batch_to_the_same_worker(photo_folder, persistent):
     def collate(_):
         return get_worker_info().id
@@ -131,12 +135,14 @@ def test_a_resumed_epoch_gives_each_batch_to_the_same_worker(photo_folder, persi
     assert (list(loader), list(loader)) == ([1, 0, 1], [0, 1, 0, 1])
 
 
+@needs_fork
 def test_a_target_transform_that_asks_for_its_worker_runs_in_one(photo_folder):
     dataset = ImageFolder(photo_folder, crop(8), lambda _: torch.utils.data.get_worker_info().id)
     loader = FastLoader(dataset, 8, num_workers=2, engine="native")
     assert [set(labels.tolist()) for _, labels in loader] == [{0}, {1}, {0}, {1}]
 
 
+@needs_fork
 def test_persistent_workers_last_until_what_collate_fn_reads_is_edited(photo_folder):
     def collate(batch):
         return settings["scale"], os.getpid(), default_collate(batch)[0].sum().item()
@@ -160,6 +166,7 @@ def test_two_iterators_stay_independent_with_persistent_workers(photo_folder):
     assert_same_batches(list(second), list(loader))
 
 
+@needs_fork
 def test_a_function_that_cannot_be_pickled_stays_on_the_training_thread(photo_folder):
     options = {"collate_fn": lambda _: os.getpid(), "worker_init_fn": lambda n: random.seed(n)}
     options |= {"num_workers": 1, "multiprocessing_context": "spawn"}
@@ -197,7 +204,7 @@ def gives_a_local_class(batch):
     [
         (uses_cuda_later, "use CUDA"),
         (gives_a_local_class, "be pickled"),
-        (lambda batch: OneWay(noisy(batch)), "loaded again"),
+        pytest.param(lambda batch: OneWay(noisy(batch)), "loaded again", marks=needs_fork),
     ],
 )
 def test_a_function_that_a_worker_fails_to_run_moves_there_and_loses_no_batch(
@@ -213,6 +220,7 @@ def test_a_function_that_a_worker_fails_to_run_moves_there_and_loses_no_batch(
     assert reason in loader.explain().reason
 
 
+@needs_fork
 def test_a_worker_init_fn_that_uses_cuda_is_left_out_with_a_warning(photo_folder):
     def init(_):
         raise RuntimeError(CUDA_AFTER_FORK)

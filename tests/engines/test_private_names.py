@@ -11,6 +11,7 @@ from torch.utils.data._utils import collate, pin_memory, worker
 from fastload import FastLoader
 from fastload._torch_private import has_cuda_context, has_hooks, pin, requirements
 from support.engines import epoch_of, numbered, numbered_folder
+from support.systems import needs_fork
 from support.toy_data import Drawing, DrawingStream, Filled, assert_identical, seed_everything
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -92,6 +93,7 @@ def test_the_fall_back_keeps_a_late_batch_and_resumes(monkeypatch):
     assert timeouts
 
 
+@needs_fork
 def test_collating_without_torchs_table(folder_of_four, monkeypatch):
     table = collate.default_collate_fn_map
     rename(monkeypatch, collate, "default_collate_fn_map")

@@ -14,6 +14,7 @@ from fastload._engines.native.throttle import Throttle
 from fastload._loader import loader as loader_module
 from fastload._sources import recognise
 from support.pictures import assert_same_batches
+from support.systems import needs_linux
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -59,6 +60,7 @@ def test_threads_park_under_a_slow_consumer_and_the_batches_stay(photo_folder, m
 
 @pytest.mark.skipif(not os.access("/proc/self/io", os.R_OK), reason="needs /proc/self/io")
 @pytest.mark.parametrize("packed", [False, True])
+@needs_linux
 def test_the_read_ahead_reaches_the_disk(photo_folder, tmp_path, packed):
     def bytes_from_disk():
         with open("/proc/self/io") as counters:  # noqa: PTH123

@@ -350,7 +350,7 @@ def test_a_step_that_differs_from_the_installed_library_is_left_to_it(monkeypatc
 @pytest.mark.parametrize("name", ["_swap_tensor_impl", "_set_storage_access_error_msg"])
 def test_a_moved_private_name_costs_only_deferred_tensors(monkeypatch, runs, files, name):
     monkeypatch.setattr(checks, "_verdicts", {})
-    monkeypatch.delattr(torch._C, name)
+    monkeypatch.delattr(torch._C, name, raising=False)  # Not every build has the second.
     assert_as_dataloader(Custom(train, files))
     assert runs[-1][:2] == (True, ["crop", "resize"])
 

@@ -50,7 +50,9 @@ def launch(monkeypatch):
 
     def launch(variables, own=32, parent=32):
         monkeypatch.setattr(os, "environ", {name: str(variables[name]) for name in variables})
-        monkeypatch.setattr(cores, "_allowed_cores", lambda pid=None: own if pid is None else parent)
+        monkeypatch.setattr(
+            cores, "_allowed_cores", lambda pid=None: own if pid is None else parent
+        )
         monkeypatch.setattr(cores, "_cgroups", lambda: ())
         monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=64 << 30))
 

@@ -91,7 +91,7 @@ def contents(dataset):
     """Each sample's path, label, size and sum of levels."""
     dataset.transform = None
     return [
-        [path, label, *image.size, int(np.asarray(image).sum())]
+        [Path(path).as_posix(), label, *image.size, int(np.asarray(image).sum())]
         for (path, _), (image, label) in zip(dataset.samples, dataset, strict=True)
     ]
 

@@ -1,12 +1,11 @@
 """A place for data that can be read only in order, but is packed in shuffled order."""
 
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Protocol
 
-from fastload._platform.files import read_at, write_at
+from fastload._platform.files import read_at, temporary_file, write_at
 
 
 class Scratch(Protocol):
@@ -35,8 +34,7 @@ class DiskScratch:
 
     def add(self, pieces: Iterable[bytes]) -> int:
         if self._file is None:
-            folder = next(p for p in (self._destination, *self._destination.parents) if p.is_dir())
-            self._file = tempfile.TemporaryFile(dir=folder, prefix=".fastload-")  # noqa: SIM115
+            self._file = temporary_file(self._destination)
         start = self._size
         for piece in pieces:
             try:
