@@ -88,6 +88,8 @@ class DiskWorkspace(Workspace):
     def tidy_finished(self) -> None:
         with self._lock("lock"):
             _remove_state(self._state)
+        with suppress(OSError):  # As in `claim`.
+            self._state.rmdir()
 
     def require_unchanged(self) -> None:
         if self.old:

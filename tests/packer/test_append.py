@@ -37,10 +37,10 @@ def test_old_samples_keep_their_numbers_and_new_classes_come_last():
     dataset = PackedDataset("out", PILToTensor())
     assert dataset.classes == ["cat", "dog", "ant"]
     assert dataset.samples == [
-        ("old/cat/1.jpg", 0),
-        ("old/dog/2.jpg", 1),
-        ("new/ant/3.jpg", 2),
-        ("new/dog/4.jpg", 1),
+        (own_spelling("old/cat/1.jpg"), 0),
+        (own_spelling("old/dog/2.jpg"), 1),
+        (own_spelling("new/ant/3.jpg"), 2),
+        (own_spelling("new/dog/4.jpg"), 1),
     ]
     assert labels_of("out") == NEW
     assert is_sound()
