@@ -7,6 +7,7 @@ from PIL import Image
 from fastload import pack
 from fastload._diagnose.measure.sample import draw_sample
 from fastload._pack.reader import open_split
+from fastload._platform.files import link_or_copy
 
 
 def link_originals(source: Path, most: int, folder: Path) -> list[Path]:
@@ -18,7 +19,7 @@ def link_originals(source: Path, most: int, folder: Path) -> list[Path]:
     for file, _ in draw_sample(source, most).files:
         if _is_plain_jpeg(file):
             links.append(_place(folder, len(links), ".jpg"))
-            links[-1].symlink_to(file.resolve())
+            link_or_copy(file.resolve(), links[-1])
     if not links:
         raise ValueError(f"The benchmark needs JPEGs, and {source} has none.")
     return links

@@ -8,6 +8,7 @@ paths.
 import ctypes
 import errno
 import os
+import shutil
 import stat
 import struct
 import sys
@@ -173,6 +174,14 @@ def close_before_moving_folder(file: IO[bytes]) -> None:
     """Close a file if the system cannot otherwise rename or remove its folder."""
     if sys.platform == "win32":
         file.close()
+
+
+def link_or_copy(file: Path, link: Path) -> None:
+    """A symbolic link, or a copy on Windows, which lets only privileged users make links."""
+    if sys.platform == "win32":
+        shutil.copyfile(long_form(file), long_form(link))
+    else:
+        link.symlink_to(file)
 
 
 def sync_file(path: Path) -> None:

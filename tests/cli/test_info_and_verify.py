@@ -1,5 +1,4 @@
 import json
-import os
 
 import numpy as np
 import pytest
@@ -9,8 +8,9 @@ from typer.testing import CliRunner
 from fastload import pack
 from fastload._cli import app
 from support.awkward import encode, write_tree
+from support.systems import CONTROLS, CONTROLS_SHOWN
 
-ODD = os.fsdecode(b"[red]\x1b[2J\xff\n") + "猫" * 40
+ODD = f"[red]{CONTROLS}" + "猫" * 40
 
 
 def run(*arguments):
@@ -35,7 +35,7 @@ def test_info_gives_splits_classes_sizes_settings_and_skipped_files(packed):
         ("val", [0, 1], [60, 60, 60]),
     ]
     text = run("info", packed).stdout
-    assert r"0 [red]\x1b[2J\udcff\n猫" in text
+    assert f"0 [red]{CONTROLS_SHOWN}猫" in text
     assert "val/a/bad.jpg: the file is empty" in text
     assert json.loads(run("info", packed / "val", "--json").stdout)["samples"] == 1
 

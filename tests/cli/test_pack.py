@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from fastload._cli import app
 from support.awkward import encode, picture, write_tree
+from support.systems import CONTROLS, CONTROLS_SHOWN
 
 
 def run(*arguments):
@@ -55,12 +56,12 @@ def test_flags_reach_the_manifest_and_json_is_alone_on_stdout(src, tmp_path):
 
 
 def test_skipped_files_are_named_as_text_and_the_rest_counted(src, tmp_path):
-    odd = os.fsdecode(b"train/b/[bold]\x1b[2J\xff.jpg")
+    odd = f"train/b/[bold]{CONTROLS}.jpg"
     write_tree(tmp_path / src, {f"train/a/bad{i}.jpg": b"" for i in range(12)} | {odd: b"text"})
     result = run(src, "out")
     assert result.exit_code == 0
-    assert r"src/train/b/[bold]\x1b[2J\udcff.jpg: not an image" in result.stdout
-    assert "and 3 more, all in out/report.jsonl" in result.stdout
+    assert f"src/train/b/[bold]{CONTROLS_SHOWN}.jpg: not an image" in result.stdout
+    assert "and 3 more, all in out/report.jsonl" in result.stdout.replace(os.sep, "/")
     assert run(src, "strict", "--strict").exit_code == 1
 
 

@@ -127,6 +127,7 @@ def test_an_error_of_a_local_class_arrives_as_its_base_and_the_epoch_goes_on():
     assert list(batches) == [[1]]
 
 
+@needs_linux
 def test_kill_9_leaves_no_worker_and_no_file():
     process = training_process(0)
     assert not any("/dev/shm/torch" in each.path for each in process.memory_maps())

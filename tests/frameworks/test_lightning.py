@@ -9,6 +9,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader
+from support.systems import needs_fork
 from support.toy_data import Filled
 
 lightning = pytest.importorskip("lightning")
@@ -64,6 +65,7 @@ class CheckedInEachRank(Model):
         assert (self.loader.explain().engine, self.dtypes) == ("native", {torch.float64})
 
 
+@needs_fork
 def test_the_loader_rebuilt_for_ddp_keeps_its_keywords_and_engine(photo_folder):
     # In a process of its own, since ranks cannot be forked once autograd or OpenMP has run.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}

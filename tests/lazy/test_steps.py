@@ -222,7 +222,7 @@ def test_an_image_with_its_mask(runs, files):
 def assert_each_image_decoded_once(runs, dataset, batch_size, count):
     assert_as_dataloader(dataset, batch_size)
     runs.clear()
-    options = {"num_workers": 1, "collate_fn": lambda _: runs, "multiprocessing_context": "fork"}
+    options = {"num_workers": 1, "collate_fn": lambda _: runs}
     *_, in_worker = FastLoader(dataset, batch_size, **options)
     assert [run[:2] for run in in_worker] == [(True, TRAIN_OPS)] * count
 

@@ -16,10 +16,10 @@ from fastload import BlockShuffleSampler, FastLoader, PackedDataset
 from fastload._storage.cache import RING_FILE, TABLE_FILE
 from support.pictures import assert_same_batches
 from support.remote_packs import CROP, folder_bytes
+from support.systems import needs_fork
 
 SHARDS = "data.mdb"
 SMALL_WINDOWS = {"block_size": 32, "window": 96}
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Packing into a real MinIO gives a local pack's files, and harms nothing else there."""
 
 import multiprocessing
-import os
 import shutil
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from support.awkward import encode, picture, stop_at
 from support.bucket_packs import SHARD, files_in, objects_in, puts, small_tree
 from support.minio import BUCKET, KEY, SECRET
 from support.sources import tar_of
+from support.systems import needs_fork
 
 pytestmark = pytest.mark.usefixtures("in_a_new_folder")
 
@@ -132,7 +132,7 @@ def test_a_consoles_folder_markers_are_not_foreign(bucket):
         assert pack("src", f"{bucket.url}/out", overwrite=True).samples == 4
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_forked_process_can_pack(bucket):
     arguments = _with_fields(0), f"{bucket.url}/out"
     process = multiprocessing.get_context("fork").Process(target=pack, args=arguments)

@@ -12,6 +12,7 @@ from fastload._storage import errors
 from fastload._storage.store import Store
 from fastload._storage.urls import Url, is_url
 from support.minio import KEY, SECRET
+from support.systems import needs_fork
 
 DATA = bytes(range(256)) * 400
 
@@ -123,7 +124,7 @@ def read_and_compare(store):
         store.read("other")
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_store_that_was_used_works_in_a_forked_child_and_when_pickled(store):
     read_and_compare(store)
     read_and_compare(pickle.loads(pickle.dumps(store)))

@@ -31,6 +31,10 @@ NO_FORK = "needs fork"
 HAS_LINKS = _can_make_links()
 # As odd as the system allows: elsewhere, a line break and bytes that are not UTF-8.
 ODD_NAME = "caf\xe9 \U0001f408 %PATH% [red]" if IS_WINDOWS else "caf\udce9 \n[red]"
+# What could drive a terminal, and how it is printed. Windows forbids ESC, but not its one-byte form.
+CONTROLS, CONTROLS_SHOWN = (
+    ("\x9b2J", r"\x9b2J") if IS_WINDOWS else ("\x1b[2J\udcff\n", r"\x1b[2J\udcff\n")
+)
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason=NO_FORK)
 needs_linux = _needs(sys.platform == "linux", "Linux: /proc, /sys or memfd")
@@ -38,6 +42,7 @@ needs_windows = _needs(IS_WINDOWS, "Windows")
 needs_signals = _needs(not IS_WINDOWS, "POSIX signals")
 needs_limits = _needs(not IS_WINDOWS, "POSIX's limits and descriptors")
 needs_posix_files = _needs(not IS_WINDOWS, "names or kinds of file that Windows forbids")
+needs_gloo = _needs(not IS_WINDOWS, "an interface called lo, to keep gloo's ranks on loopback")
 needs_links = _needs(HAS_LINKS, "symbolic links, which Wine lacks and Windows restricts")
 
 FORK = pytest.param("fork", marks=needs_fork)

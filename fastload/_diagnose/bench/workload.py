@@ -13,6 +13,7 @@ from fastload._diagnose.measure.sample import Sample
 from fastload._pack.dataset import PackedDataset
 from fastload._pack.reader import open_split
 from fastload._packer.pack import pack
+from fastload._platform.files import link_or_copy
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def _link_sample(sample: Sample, root: Path) -> None:
     for number, (file, label) in enumerate(sample.files):
         link = root / f"class{label}" / f"{number}{file.suffix}"
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(file)
+        link_or_copy(file, link)
 
 
 def _mean_kb(files: list[Path]) -> float:
