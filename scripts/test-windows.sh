@@ -16,8 +16,10 @@ copy=$windows/copy/checkout
 
 export WINEPREFIX=$windows/wine WINEDEBUG=-all
 export WINEPATH="Z:$home;Z:$home/Library/bin;Z:$home/Scripts"
-# Wine 8's own ucrtbase lacks crealf, which NumPy calls.
-export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b"
+# Microsoft's runtime, from Python's folder. Wine 8's lacks crealf, which NumPy calls, and crashes
+# on some of torch's exceptions.
+export WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
+WINEDLLOVERRIDES+=";ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b"
 # Wine 8 lacks GetNumaNodeProcessorMaskEx, which torch's OpenMP calls.
 export KMP_AFFINITY=disabled
 # Wine reads the names of files in the locale's encoding.

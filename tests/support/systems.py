@@ -31,7 +31,7 @@ NO_FORK = "needs fork"
 HAS_LINKS = _can_make_links()
 # As odd as the system allows: elsewhere, a line break and bytes that are not UTF-8.
 ODD_NAME = "caf\xe9 \U0001f408 %PATH% [red]" if IS_WINDOWS else "caf\udce9 \n[red]"
-# What could drive a terminal, and how it is printed. Windows forbids ESC, but not its one-byte form.
+# What could drive a terminal, and how it prints. Windows forbids ESC, but not its one-byte form.
 CONTROLS, CONTROLS_SHOWN = (
     ("\x9b2J", r"\x9b2J") if IS_WINDOWS else ("\x1b[2J\udcff\n", r"\x1b[2J\udcff\n")
 )
