@@ -56,7 +56,7 @@ def prepare_workload(
         raise ValueError(f"None of the images drawn can be read, such as {example}.") from error
     packed = PackedDataset(pack_path, transform)
     reader = open_split(pack_path, None)
-    originals = [Path(link).readlink() for link in reader.paths()]
+    originals = [sample.files[int(Path(link).stem)][0] for link in reader.paths()]
     resized = [records / Path(link).relative_to(links) for link in reader.paths()]
     for number, file in enumerate(resized):
         file.parent.mkdir(parents=True, exist_ok=True)
