@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fastload import _old_names
 
 if TYPE_CHECKING:
+    from fastload._errors import PerformanceWarning
     from fastload._loader.frameworks import patch
     from fastload._loader.loader import FastLoader
     from fastload._pack.dataset import PackedDataset
@@ -13,7 +14,15 @@ if TYPE_CHECKING:
     from fastload._samplers.block_shuffle import BlockShuffleSampler
     from fastload._samplers.eval_sampler import EvalSampler
 
-__all__ = ["BlockShuffleSampler", "EvalSampler", "FastLoader", "PackedDataset", "pack", "patch"]
+__all__ = [
+    "BlockShuffleSampler",
+    "EvalSampler",
+    "FastLoader",
+    "PackedDataset",
+    "PerformanceWarning",
+    "pack",
+    "patch",
+]
 
 # Imported on first use: torch takes seconds to load, and `fastload --help` does not need it.
 _HOMES = {
@@ -21,6 +30,7 @@ _HOMES = {
     "EvalSampler": "fastload._samplers.eval_sampler",
     "FastLoader": "fastload._loader.loader",
     "PackedDataset": "fastload._pack.dataset",
+    "PerformanceWarning": "fastload._errors",
     "patch": "fastload._loader.frameworks",
     "pack": "fastload._packer.pack",
 }

@@ -11,6 +11,13 @@ class Altered(Unsupported):
     """The pipeline may be of a kind that compiles, but something in it is patched or hooked."""
 
 
+class PerformanceWarning(UserWarning):
+    """Training waits for a loader that fastload can speed up only a little.
+
+    warnings.filterwarnings("ignore", category=fastload.PerformanceWarning)
+    """
+
+
 class StillDue(Exception):
     """`next()` has used up no batch, and may be called again. The user gets the error in `args`."""
 
@@ -34,6 +41,11 @@ def detached(error: Exception) -> Exception:
     while link is not None and link.__traceback__ is not None:
         link.__traceback__, link = None, link.__cause__ or link.__context__
     return error
+
+
+def printable(text: str) -> str:
+    """The user's names and paths must not drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def naming(path: str, error: Exception) -> Exception:

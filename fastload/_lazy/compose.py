@@ -9,8 +9,8 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-from fastload._lazy.scope import Scope, this_thread
-from fastload._lazy.tensors import make_real, real_twin, state_of
+from fastload._lazy.scope import Scope, note_early, this_thread
+from fastload._lazy.tensors import is_pending, make_real, real_twin, state_of
 from fastload._torch_private import has_hooks
 
 _STOCK_MODULES = ("torchvision.transforms.", "timm.data.transforms")
@@ -40,6 +40,8 @@ def _steps(scope: Scope, steps: Any, made: list[weakref.ref[Any]]) -> Iterator[A
     for step in steps:
         scope.stock_tensors = made if _is_stock(step) else None
         if scope.stock_tensors is None:
+            if scope.on_early and any(is_pending(reference()) for reference in made):
+                note_early(step)
             _make_real(made)
         yield step
 

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from torch.utils.data import get_worker_info
@@ -23,12 +24,14 @@ class Deferral(threading.local):
         # In a worker: the images that outlived the last fetch, and are still deferred.
         self._survivors: list[weakref.ref[Any]] = []
 
-    def begin(self, allocate: Allocator | None = None) -> "Fetch | None":
+    def begin(
+        self, allocate: Allocator | None = None, on_early: Callable[[Any], None] | None = None
+    ) -> "Fetch | None":
         """Call `end` with the result, on this thread, unless that is None."""
         if self._rest > 0:
             self._rest -= 1
             return None
-        return Fetch(Scope(self._history, allocate))
+        return Fetch(Scope(self._history, allocate, on_early))
 
     def end(self, fetch: "Fetch") -> None:
         """Whatever outlives the fetch, in the batch or in a cache, becomes real."""
@@ -49,11 +52,11 @@ class Deferral(threading.local):
             self._idle_fetches = 0 if scope.has_deferred else self._idle_fetches + 1
             self._rest = min(max(0, self._idle_fetches - _PATIENCE) ** 2, _LONGEST_REST)
 
-    def take_totals(self) -> tuple[int, float]:
-        """The bytes of the files deferred since the last call, and the seconds of decoding."""
+    def take_totals(self) -> tuple[int, float, float]:
+        """Since the last call: the files' bytes, the seconds of decoding, and all the core's."""
         history = self._history
-        totals = history.bytes_read, history.decode_nanoseconds / 1e9
-        history.bytes_read = history.decode_nanoseconds = 0
+        totals = history.bytes_read, history.decode_nanoseconds / 1e9, history.core_seconds
+        history.core_seconds = history.bytes_read = history.decode_nanoseconds = 0
         return totals
 
 

@@ -76,9 +76,10 @@ def _decode_png(scope: Scope, image: Any) -> Any:
     opened = tuple(image.tile[0]), mode, image.info.get("interlace", 0)
     if opened != (tile, file_mode, is_interlaced):
         raise Unsupported("is not as its file says")
-    began = time.perf_counter_ns()
+    began, began_running = time.perf_counter_ns(), time.thread_time()
     rows = _core.png_rows(data)
     scope.history.decode_nanoseconds += time.perf_counter_ns() - began
+    scope.history.core_seconds += time.thread_time() - began_running
     scope.history.bytes_read += len(data)
     scope.has_deferred = True
     if mode == layout in MODES:

@@ -4,6 +4,7 @@ They never change, so any number of images and tensors may share them, and a wri
 cannot reach another.
 """
 
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastload import _core
 from fastload._errors import Unsupported
-from fastload._lazy.scope import History, this_thread
+from fastload._lazy.scope import History, note_early, this_thread
 from fastload._recipe.op import Op
 from fastload._recipe.recipe import Formula
 
@@ -78,6 +79,8 @@ class Pixels:
 
     def array(self, channels: int) -> Array:
         """Height x width x channels. It is kept for later steps, so it must not be written to."""
+        if not isinstance(self._content, np.ndarray):
+            note_early()
         history = _history()
         self._keep_shared_work(history)
         return self._keep(channels, history)
@@ -119,7 +122,7 @@ class Pixels:
         return path
 
     def _run(self, output: Output, address: int, size: int, history: History) -> None:
-        *steps, start = self._path()
+        began, (*steps, start) = time.thread_time(), self._path()
         ops = [op for node in reversed(steps) for op in node.ops]
         program = _core.Program(ops, *output, False, _MOST_PIXELS)
         content = start._content
@@ -127,10 +130,12 @@ class Pixels:
         if isinstance(content, Jpeg):
             try:
                 history.decode_nanoseconds += program.run_into(content.data, address, size)
+                history.core_seconds += time.thread_time() - began
                 return
             except _core.Refusal:
                 content = start._content = content.decode(content.data)
         program.run_into(content, address, size)
+        history.core_seconds += time.thread_time() - began
 
 
 def _history() -> History:

@@ -26,12 +26,16 @@ class History:
     branch_depth: int | None = None
     bytes_read: int = 0
     decode_nanoseconds: int = 0
+    # The CPU time of all the core's work, decoding included.
+    core_seconds: float = 0.0
 
 
 @dataclass
 class Scope:
     history: History
     allocate: Allocator | None = None
+    # In a batch that `stats()` samples; see `note_early`.
+    on_early: Callable[[Any], None] | None = None
     # What must be made real before the fetch ends.
     images: list[weakref.ref[Any]] = field(default_factory=list)
     tensors: list[weakref.ref[Any]] = field(default_factory=list)
@@ -52,6 +56,12 @@ class _Thread(threading.local):
 this_thread = _Thread()
 # A child that is forked inside a fetch will never reach the end of that fetch.
 in_forked_children(lambda: setattr(this_thread, "scope", None))
+
+
+def note_early(cause: Any = "") -> None:
+    """Deferred pixels are about to be made, for the named operation or a step of a Compose."""
+    if (scope := this_thread.scope) is not None and scope.on_early is not None:
+        scope.on_early(cause)
 
 
 @contextmanager

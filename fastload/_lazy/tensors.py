@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 
 from fastload._lazy.forms import Form
 from fastload._lazy.pixels import Pixels
-from fastload._lazy.scope import Scope, this_thread
+from fastload._lazy.scope import Scope, note_early, this_thread
 from fastload._torch_private import deferred as private
 
 _CPU = torch.device("cpu")
@@ -57,10 +57,10 @@ class _Deferred:
             return getattr(type(self), name)
         if name in _FREE and (state := state_of(self)) is not None and state.real is None:
             return _FREE[name](state)
-        return getattr(make_real(self), name)
+        return getattr(_make_early(self, name), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(make_real(self), name, value)
+        setattr(_make_early(self, name), name, value)
 
     @classmethod
     def __torch_function__(
@@ -69,7 +69,7 @@ class _Deferred:
         found: list[Any] = []
         _replace([arguments, keywords], found.append)
         for tensor in found:
-            make_real(tensor)
+            _make_early(tensor, getattr(function, "__name__", ""))
         if found:
             return function(*arguments, **keywords or {})
         with private.without_overrides():
@@ -199,6 +199,17 @@ def make_real(tensor: Any) -> Any:
                 _set_class(tensor, type(tensor).kind)
                 attributes.clear()
     return tensor
+
+
+def _make_early(tensor: Any, operation: str) -> Any:
+    if is_pending(tensor):
+        note_early(f"Tensor.{operation}")
+    return make_real(tensor)
+
+
+def is_pending(tensor: Any) -> bool:
+    """Whether it is a deferred tensor whose values have yet to be computed."""
+    return (state := state_of(tensor)) is not None and state.real is None
 
 
 def _replace(nested: Any, replacement: Callable[[Any], Any]) -> Any:

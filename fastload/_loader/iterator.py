@@ -25,6 +25,8 @@ class OpenEpoch(NamedTuple):
     indices: IndexStream | None
     device: torch.device | None
     batch_size: int | None
+    # Gives the warnings that are due. If a filter makes one an error, the batch is kept.
+    after_batch: Callable[[Any], None]
 
 
 @dataclass(slots=True)
@@ -96,6 +98,8 @@ class LoaderIterator(Iterator[Any]):
                     self._fetch(due)
             elif not torch.is_inference_mode_enabled():  # The interrupted call may have been in it.
                 due[0].batch = map_leaves(due[0].batch, _is_inference, torch.clone)
+            if due[0].error is None:
+                self._epoch.after_batch(due[0].batch)
             if due[0].counts and self._epoch.indices is not None:
                 self._progress.deliver(self._epoch.indices)
         except BaseException:
@@ -135,7 +139,7 @@ class LoaderIterator(Iterator[Any]):
 
     def _take(self, due: list[_Outcome]) -> int | None:
         """Put the engine's answer in `due`. Returns the number of samples, if it is a batch."""
-        batches, indices, _, batch_size = self._epoch
+        batches, indices, _, batch_size, _ = self._epoch
         try:
             batch = next(batches)
         except StopIteration:

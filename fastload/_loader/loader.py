@@ -124,17 +124,28 @@ class FastLoader(DataLoader[T_co]):
         self._set_up()
         # What cannot work should fail here, not an hour later.
         if engine != "auto" or decode != "cpu":
-            self.explain()
+            _plan(self)
         _prepare_device(self, _placement_of(self))
 
     def explain(self) -> Plan:
-        """The engine that the next epoch will use, and why. Print it, or read its fields."""
-        return _plan(self)[0]
+        """The engine that the next epoch will use, and why. Print it, or read its fields.
+
+        `steps` gives each step's route, and `obstacles` each cause of slowness with its remedy. It
+        loads no sample, and runs none of your code.
+
+            for cause, remedy in loader.explain().obstacles:
+                print(cause, remedy)
+        """
+        from fastload._loader.advice.survey import with_details  # It needs torchvision.
+
+        return with_details(*_plan(self))
 
     def stats(self, *, reset: bool = False) -> Stats:
         """Where the time has gone. Print it, read its fields, or log `dict(loader.stats())`.
 
-        It covers every epoch so far, or those since the last call with `reset=True`.
+        It covers every epoch so far, or those since the last call with `reset=True`. After a few
+        batches, `python_time` names the lines of yours that take the time, and `early_pixels` those
+        that made deferred pixels real.
         """
         with relaxed():
             return self._stopwatch.report(self._meter, reset=reset)
@@ -178,6 +189,8 @@ class FastLoader(DataLoader[T_co]):
 
 
 def _open(loader: FastLoader[Any]) -> OpenEpoch:
+    from fastload._loader.advice.watch import Watch  # It needs torchvision.
+
     # Planned each time, since people change transforms and samples between epochs.
     plan, request = _plan(loader)
     _prepare_device(loader, request.placement)
@@ -190,7 +203,8 @@ def _open(loader: FastLoader[Any]) -> OpenEpoch:
     with loader._progress.opening(loader) as indices, placement.guard():
         order = None if indices is None else Order.of(indices)
         batches = loader._fastload_engines[plan.engine].open(request, order)
-    return OpenEpoch(batches, indices, placement.device, loader.batch_size)
+    watch = Watch(request, plan, loader._stopwatch)
+    return OpenEpoch(batches, indices, placement.device, loader.batch_size, watch.after_batch)
 
 
 def _candidates(loader: FastLoader[Any]) -> tuple[str, ...]:

@@ -1,10 +1,29 @@
 """Chooses the engine for a loader, and says why. It loads no sample and changes nothing."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from fastload._engines import Engines, decodes_on_gpu
 from fastload._engines.base.contract import Request
-from fastload._errors import Altered, Unsupported
+from fastload._errors import Altered, Unsupported, printable
+
+
+class Step(NamedTuple):
+    """A part of the pipeline. Its `route` is "compiled", "deferred" or "plain Python"."""
+
+    name: str
+    route: str
+    note: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.route:14}{self.name}" + (f" ({self.note})" if self.note else "")
+
+
+class Obstacle(NamedTuple):
+    """Something that keeps the loader from its fastest route, and what to do about it."""
+
+    cause: str
+    remedy: str
 
 
 @dataclass(frozen=True)
@@ -19,6 +38,9 @@ class Plan:
     _has_workers: bool = field(default=False, compare=False, repr=False)
     _pins: bool = field(default=False, compare=False, repr=False)
     _may_reorder: bool = field(default=False, compare=False, repr=False)
+    # Only `explain()` fills these in, since every epoch makes a plan.
+    steps: tuple[Step, ...] = field(default=(), compare=False, repr=False)
+    obstacles: tuple[Obstacle, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def _route(self) -> str:
@@ -32,7 +54,11 @@ class Plan:
         if self._defers_pixels:
             lines.append("pixels: deferred, wherever the dataset calls Pillow or torchvision")
         lines += [f"native: {steps}" for steps in self._native_steps]
-        return "\n".join([*lines, *(f"slower: {why}" for why in self._paths_off())])
+        lines += ["steps:", *(f"  {step}" for step in self.steps)] if self.steps else []
+        for cause, remedy in self.obstacles:
+            lines += [f"obstacle: {cause}", f"  remedy: {remedy}"]
+        lines += [f"slower: {why}" for why in self._paths_off()]
+        return "\n".join(map(printable, lines))
 
     def _paths_off(self) -> list[str]:
         """Looked up only for printing, since every epoch makes a plan."""

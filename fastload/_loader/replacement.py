@@ -12,7 +12,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from fastload._loader import summary
-from fastload._loader.loader import DEFAULTS, FastLoader, T_co
+from fastload._loader.loader import DEFAULTS, FastLoader, T_co, _plan
 from fastload._loader.plan import Plan
 from fastload._startup.sitecustomize import VARIABLE
 from fastload._torch_private import StockLoader
@@ -59,23 +59,13 @@ class Replacement(FastLoader[T_co], metaclass=ABCMeta):
             summary.note_stock(self, "its class makes its own iterator")
             return super(FastLoader, self).__iter__()
         _adopt(self)
-        if self._fastload_keywords.decode != "cpu":
-            Replacement.explain(self)
+        _settle_decode(self)
         return super().__iter__()
 
     def explain(self) -> Plan:
         _adopt(self)
-        keywords = self._fastload_keywords
-        try:
-            return super().explain()
-        except ValueError as refusal:
-            if keywords.decode == "cpu":
-                raise
-            # The choice was made for all of a script's loaders, and need not suit each.
-            cause = str(refusal).rpartition(". ")[0]
-            warnings.warn(f"{cause}. It will decode on the CPU.", stacklevel=2)
-            keywords.decode = "cpu"
-            return super().explain()
+        _settle_decode(self)
+        return super().explain()
 
     def stats(self, *, reset: bool = False) -> Any:
         _adopt(self)
@@ -100,6 +90,18 @@ def _adopt(loader: Replacement[Any]) -> None:
         loader._fastload_keywords = SimpleNamespace(**DEFAULTS | _keywords)
         vars(loader).setdefault("in_order", True)
         loader._set_up()
+
+
+def _settle_decode(loader: Replacement[Any]) -> None:
+    """The choice was made for all of a script's loaders, and need not suit each."""
+    if loader._fastload_keywords.decode == "cpu":
+        return
+    try:
+        _plan(loader)
+    except ValueError as refusal:
+        cause = str(refusal).rpartition(". ")[0]
+        warnings.warn(f"{cause}. It will decode on the CPU.", stacklevel=3)
+        loader._fastload_keywords.decode = "cpu"
 
 
 def replace_as_environment_says() -> ExitStack:

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from torch.utils.data import DataLoader, IterableDataset
 
 from fastload._device.graph_capture import relaxed
+from fastload._errors import printable
 from fastload._loader.plan import Plan
 from fastload._stats.loop_timer import LoopTimer
 from fastload._stats.meter import Meter
@@ -92,9 +93,8 @@ def _print_rows() -> None:
     lines = []
     for name, row in _rows[os.getpid()].items():
         lines += [f"fastload{rank}: {name}", f"  route: {row.route}", *_figures(row.timers)]
-    # One write, so that ranks do not mix their lines. Names must not drive the terminal.
-    escaped = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
-    sys.stderr.write("".join(f"{line}\n" for line in escaped))
+    # One write, so that ranks do not mix their lines.
+    sys.stderr.write("".join(f"{printable(line)}\n" for line in lines))
 
 
 def _figures(timers: set[LoopTimer]) -> list[str]:

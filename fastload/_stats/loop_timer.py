@@ -10,6 +10,7 @@ import torch
 
 from fastload._stats.gpu_idle import GpuIdle
 from fastload._stats.meter import Meter
+from fastload._stats.profiler import Profile
 from fastload._stats.report import STAGES, Stats
 
 
@@ -19,6 +20,10 @@ class LoopTimer:
     def __init__(self) -> None:
         self.gpu = GpuIdle()
         self._metered_before: Counter[str] = Counter()
+        self._profile_before = Profile()
+        # What no reset touches, for the warning about a slow loader.
+        self.all_seconds = 0.0
+        self._earlier_batches, self._earlier_wait = 0, 0.0
         self._zero(0.0)
 
     def __reduce__(self) -> tuple[type["LoopTimer"], tuple[()]]:
@@ -29,9 +34,19 @@ class LoopTimer:
         self.gpu.watch(device)
         return Lap(self, began)
 
+    def in_all(self) -> tuple[int, float, float]:
+        """The batches, the seconds and the waiting so far, whatever has been reset."""
+        return (
+            self._earlier_batches + self.batches,
+            self.all_seconds,
+            self._earlier_wait + self.waited,
+        )
+
     def report(self, meter: Meter, *, reset: bool) -> Stats:
         totals = Counter(meter.totals())
         metered = totals - self._metered_before
+        whole_profile = meter.profile()
+        profile = whole_profile.since(self._profile_before)
         self.waited += self.gpu.collect()
         waited = min(self.waited, self.seconds)
         ring_bytes, ring_bytes_in_use = meter.ring_usage()
@@ -53,9 +68,12 @@ class LoopTimer:
             cache_hits=int(metered["cache_hits"]),
             cache_misses=int(metered["cache_misses"]),
             network_wait_seconds=float(metered["network_wait"]),
+            python_time=profile.python_time(),
+            early_pixels=profile.early_pixels(),
         )
         if reset:
-            self._metered_before = totals
+            self._metered_before, self._profile_before = totals, whole_profile
+            self._earlier_batches, _, self._earlier_wait = self.in_all()
             self.gpu.forget()
             self._zero(time.perf_counter())
         return stats
@@ -75,6 +93,7 @@ class Lap:
         self._mark: torch.cuda.Event | None = None
         self._finished = False
         timer.seconds += self._counted_to - began
+        timer.all_seconds += self._counted_to - began
         if timer.gpu.is_dry():
             timer.waited += self._counted_to - began
 
@@ -87,6 +106,7 @@ class Lap:
         timer, now = self._timer, time.perf_counter()
         if self._counted_to < math.inf:
             timer.seconds += now - max(self._counted_to, timer.zeroed_at)
+            timer.all_seconds += now - self._counted_to
             timer.waited += now - self._asked if self._mark is None else timer.gpu.since(self._mark)
             self._counted_to = math.inf if self._finished else now
         if samples is not None:

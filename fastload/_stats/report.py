@@ -2,17 +2,51 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
+
+from fastload._errors import printable
+from fastload._stats.blame import Site
 
 STAGES = ("read", "decode", "transform", "copy")
 
 # A loader for which the loop waits less than this share of its time keeps up.
 _NEGLIGIBLE_WAIT = 0.05
+_NOT_NUMBERS = ("engine", "python_time", "early_pixels")
+_LINES_PRINTED = 6
+
+
+class PythonTime(NamedTuple):
+    """A line that takes time, and the call on it that does, if that is known."""
+
+    function: str
+    file: str
+    line: int
+    call: str
+    share: float
+    seconds_per_batch: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.share:.0%} ({self.seconds_per_batch * 1e3:,.1f} ms a batch) {Site(*self[:4])}"
+        )
+
+
+class EarlyPixels(NamedTuple):
+    """A line whose call needed real pixels while they were still deferred."""
+
+    function: str
+    file: str
+    line: int
+    call: str
+    images_per_batch: float
+
+    def __str__(self) -> str:
+        return f"{round(self.images_per_batch, 1):g} images a batch for {Site(*self[:4])}"
 
 
 @dataclass(frozen=True, eq=False)
 class Stats(Mapping[str, float]):
-    """As a mapping it holds every field but `engine`: numbers only, ready for a logger."""
+    """As a mapping it holds the fields that are numbers, ready for a logger."""
 
     engine: str | None
     workers: int
@@ -34,6 +68,9 @@ class Stats(Mapping[str, float]):
     cache_hits: int = 0
     cache_misses: int = 0
     network_wait_seconds: float = 0.0
+    # From the batches that were sampled, the largest first.
+    python_time: tuple[PythonTime, ...] = ()
+    early_pixels: tuple[EarlyPixels, ...] = ()
 
     @property
     def verdict(self) -> str | None:
@@ -48,10 +85,10 @@ class Stats(Mapping[str, float]):
         return max(seconds, key=seconds.__getitem__)
 
     def __iter__(self) -> Iterator[str]:
-        return (field.name for field in fields(self) if field.name != "engine")
+        return (field.name for field in fields(self) if field.name not in _NOT_NUMBERS)
 
     def __len__(self) -> int:
-        return len(fields(self)) - 1
+        return len(fields(self)) - len(_NOT_NUMBERS)
 
     def __getitem__(self, name: str) -> Any:
         if name not in list(self):
@@ -81,4 +118,8 @@ class Stats(Mapping[str, float]):
         elif self.verdict is not None:
             limit = "network" if self.verdict == "network" else f"{self.verdict} stage"
             rows["verdict"] = f"the {limit} limits the speed"
+        for name, found in ("python", self.python_time), ("early", self.early_pixels):
+            if found:
+                lines = (printable(str(each)) for each in found[:_LINES_PRINTED])
+                rows[name] = f"\n{'':9}".join(lines)
         return "\n".join(f"{name + ':':9}{text}" for name, text in rows.items())

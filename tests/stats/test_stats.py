@@ -22,6 +22,7 @@ def clock(monkeypatch):
     return lambda seconds: now.__setitem__(0, now[0] + seconds)
 
 
+@pytest.mark.filterwarnings("ignore::fastload.PerformanceWarning")
 def test_waiting_is_a_share_of_the_loop_without_the_time_between_epochs(clock):
     loader = FastLoader(range(10), 4, collate_fn=lambda batch: clock(1))
     for _ in range(2):

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from fastload._device.modes import default_modes
 from fastload._engines.base.contract import Batches, Order, Request
-from fastload._engines.base.user_code import Insulated
+from fastload._engines.base.user_code import Insulated, runs_users_code
 from fastload._epoch.tasks import Task, TaskQueue
 from fastload._patches.snapshot import Snapshot
 
@@ -81,7 +81,7 @@ class Following(Iterator[Any]):
         request, tasks = self._request, self._tasks
         tasks.snapshot = _snapshot_of(request)
         # A custom sampler may set something that the user's other code then reads.
-        if tasks.has_custom_sampler and tasks.snapshot and _runs_users_code(request):
+        if tasks.has_custom_sampler and tasks.snapshot and runs_users_code(request):
             tasks.may_run_ahead = False
         self._stretch = self._open_stretch(request, self._order)
 
@@ -130,8 +130,3 @@ def _snapshot_of(request: Request) -> Snapshot | None:
         return request.pipeline.snapshot
     except Exception:  # Unsupported, or an edit has broken the dataset, which will then say so.
         return None
-
-
-def _runs_users_code(request: Request) -> bool:
-    transforms = (source.dataset.target_transform for source in request.pipeline.compiled)
-    return any(each is not None for each in (request.custom_collate, *transforms))

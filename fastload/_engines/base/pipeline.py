@@ -33,7 +33,7 @@ class Pipeline:
         foreign = sum(source.foreign_share() * source.count() for source in sources)
         return cls(
             root,
-            {each: compile_transform(each.dataset.transform, _start(each)) for each in sources},
+            {each: compile_transform(each.dataset.transform, start_of(each)) for each in sources},
             foreign / max(1, sum(source.count() for source in sources)),
             snapshot,
         )
@@ -55,6 +55,7 @@ class Pipeline:
             raise Unsupported("batch_size=None leaves no batch to fill")
 
 
-def _start(source: Source) -> Recipe:
+def start_of(source: Source) -> Recipe:
+    """What the dataset hands to its transform."""
     form = Form.TENSOR if source.loads_tensors else Form.PIL
     return Recipe(form=form, size=source.size, table=all_levels(source.channels))

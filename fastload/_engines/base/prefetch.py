@@ -20,6 +20,7 @@ from fastload._engines.base import repair
 from fastload._engines.base.arrival import Arrival, is_remote, network_totals
 from fastload._engines.base.batch import Batch, Decoded
 from fastload._engines.base.contract import Order, Request
+from fastload._engines.base.user_code import metered, runs_users_code
 from fastload._engines.base.waiting import wait_for
 from fastload._epoch.tasks import Task
 from fastload._errors import StillDue, detached
@@ -146,7 +147,8 @@ class Prefetcher(Iterator[Any]):
         if batch.errors:
             raise batch.errors.pop()
         repair.redo(batch, decoded.refused, request)
-        result = self._finish(batch, decoded, time.perf_counter() - asked)
+        finish = partial(self._finish, batch, decoded, time.perf_counter() - asked)
+        result = metered(finish, request.meter) if runs_users_code(request) else finish()
         if batch.failures or batch.replaced:
             request.meter.add(skipped=len(batch.replaced))
             repair.note_skipped(repair.causes_of(batch.failures), request)

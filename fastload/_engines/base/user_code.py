@@ -1,6 +1,7 @@
 """Runs the user's `target_transform` or `collate_fn` with seeds and data of the epoch's own."""
 
 import random
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,11 +10,13 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
+from fastload._engines.base.contract import Request
 from fastload._epoch.seeds import EpochSeed
 from fastload._patches.function_copy import copy_of_function
 from fastload._patches.snapshot import Snapshot
 from fastload._patches.state import QUICK, State
 from fastload._platform import interrupts
+from fastload._stats.meter import Meter
 
 
 @contextmanager
@@ -31,6 +34,21 @@ def seeded(key: int, position: int) -> Iterator[None]:
         torch.set_rng_state(states[0])
         random.setstate(states[1])
         np.random.set_state(states[2])
+
+
+def runs_users_code(request: Request) -> bool:
+    transforms = (source.dataset.target_transform for source in request.pipeline.compiled)
+    return any(each is not None for each in (request.custom_collate, *transforms))
+
+
+def metered(finish: Callable[[], Any], meter: Meter) -> Any:
+    """Finish a batch that goes through the user's code, and tell the meter where the time went."""
+    began = time.perf_counter()
+    try:
+        with meter.profiler.sampling():
+            return finish()
+    finally:
+        meter.add(python=time.perf_counter() - began, profile=meter.profiler.take())
 
 
 def asks_for_its_worker(function: Any) -> bool:

@@ -22,7 +22,7 @@ from fastload._storage.formats import formats_off
 from fastload._torch_private import requirements
 
 # Beyond this, Pillow's threads queue for the GIL and processes do better.
-_MAX_FOREIGN_SHARE = 0.2
+MAX_FOREIGN_SHARE = 0.2
 # Beyond this, forking keeps edits from an epoch more cheaply than a copy of the images does.
 _MOST_BYTES_TO_COPY = 256 << 20
 
@@ -97,10 +97,13 @@ def _check_formats(request: Request) -> list[str]:
     """Raise Unsupported if the core would leave too much to Pillow. Else say what is off."""
     share = request.pipeline.foreign_share
     off = [f"{name} is off, since {why}" for name, why in formats_off().items()] if share else []
-    if share > _MAX_FOREIGN_SHARE and not request.is_named:
-        foreign = f"{share:.0%} of the images are of kinds that the core does not decode"
-        raise Unsupported("; ".join([foreign, *off]))
+    if share > MAX_FOREIGN_SHARE and not request.is_named:
+        raise Unsupported("; ".join([foreign_formats(share), *off]))
     return off
+
+
+def foreign_formats(share: float) -> str:
+    return f"{share:.0%} of the images are of kinds that the core does not decode"
 
 
 def _functions(request: Request) -> tuple[object, object]:

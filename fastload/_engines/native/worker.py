@@ -19,6 +19,7 @@ from fastload._engines.native.threads import open_stretch
 from fastload._epoch.tasks import Task, TaskQueue
 from fastload._memory.buffers import BufferRing
 from fastload._stats.meter import Meter
+from fastload._stats.profiler import Profiler
 
 USES_CUDA = "the loader's functions use CUDA"
 
@@ -36,11 +37,13 @@ class Terms(NamedTuple):
     channels_last: bool
     skips_errors: bool
     has_custom_collate: bool
+    profiler: Profiler
 
     @classmethod
     def of(cls, request: Request) -> "Terms":
         placement, is_custom = request.placement, request.custom_collate is not None
-        return cls(placement.dtype, placement.channels_last, request.skips_errors, is_custom)
+        form = placement.dtype, placement.channels_last
+        return cls(*form, request.skips_errors, is_custom, request.meter.profiler)
 
 
 class NativeFetcher:
@@ -49,6 +52,7 @@ class NativeFetcher:
     def __init__(self, terms: Terms, samples_of: SamplesOf, fetcher: Any, outlet: Outlet) -> None:
         self._outlet, self._skipped = outlet, list[str]()
         self._request = _request_of(terms, fetcher, self._skipped)
+        self._request.meter.profiler = terms.profiler
         self._tasks = TaskQueue(iter(()), 0)
         self._batches: Following | None = None
         if terms.has_custom_collate:

@@ -17,6 +17,7 @@ from fastload._engines.base.contract import Request
 from fastload._engines.python.libraries import is_deferral_due, may_be_known
 from fastload._errors import naming
 from fastload._platform import interrupts
+from fastload._stats.profiler import Profiler, Sampling
 from fastload._stats.stage_timer import StageTimer
 from fastload._storage.errors import storage_fault_in
 
@@ -33,11 +34,12 @@ class FetchOptions:
 
     defers_pixels: bool
     skips_errors: bool
+    profiler: Profiler
 
     @classmethod
     def of(cls, request: Request) -> "FetchOptions":
         # An engine that the user has named runs everything as written.
-        return cls(not request.is_named, request.skips_errors)
+        return cls(not request.is_named, request.skips_errors, request.meter.profiler)
 
 
 class _Failure(NamedTuple):
@@ -51,7 +53,7 @@ class Samples:
     def __init__(self, fetcher: Any, options: FetchOptions) -> None:
         self.collate: Callable[[Any], Any] = fetcher.collate_fn
         self.allocate: Callable[[int], Any] | None = None
-        self.timer = StageTimer()
+        self.timer, self._profiler = StageTimer(), options.profiler
         # Why each of the latest batch's samples was skipped.
         self.skipped: list[str] = []
         self.is_stream = hasattr(fetcher, "dataset_iter")
@@ -80,9 +82,14 @@ class Samples:
             from fastload._lazy import Deferral
 
             self._deferral = Deferral()
+        with self._profiler.sampling() as sampling:
+            return self._load(indices, interruptible, sampling)
+
+    def _load(self, indices: Any, interruptible: Any, sampling: Sampling | None) -> Any:
+        note_early = sampling.note_early if sampling else None
         self.timer.start()
         self.skipped = []
-        fetch = self._deferral.begin(self.allocate) if self._deferral else None
+        fetch = self._deferral.begin(self.allocate, note_early) if self._deferral else None
         try:
             with interruptible:
                 samples = self._samples(indices)
@@ -97,14 +104,19 @@ class Samples:
             if fetch and self._deferral:
                 self._deferral.end(fetch)
 
-    def totals(self) -> dict[str, float] | None:
+    def totals(self) -> dict[str, Any] | None:
         """For the meter, once enough has gathered. Only what the core decodes counts as bytes."""
+        on_network = self._network_wait
         network, self._network_wait = network_totals(self._network_wait), 0.0
-        if not self.timer.stop() and not network:
+        profile = self._profiler.take()
+        if not self.timer.stop() and not network and not profile:
             return None
-        totals = self.timer.take() | {"bytes_read": 0} | network
+        stages = self.timer.take()
+        totals: dict[str, Any] = stages | {"bytes_read": 0, "profile": profile} | network
+        totals["python"] = max(0.0, sum(stages.values()) - on_network)
         if self._deferral:
-            totals["bytes_read"], decoding = self._deferral.take_totals()
+            totals["bytes_read"], decoding, in_core = self._deferral.take_totals()
+            totals["python"] -= min(in_core, totals["python"])
             totals["decode"] = min(decoding, totals["transform"])
             totals["transform"] -= totals["decode"]
         return totals
