@@ -2,6 +2,7 @@
 # Installs the peers, each into a folder of its own, beside the torch of the active Python.
 #
 #   benchmarks/peers/install.sh [pillow-simd] [dali] [ffcv] [turboloader] [spdl]    (default: all)
+#   benchmarks/peers/install.sh streaming    (litData, Mosaic's streaming and WebDataset, for buckets.py)
 #
 # PEER_FOLDERS says where (default: build/peers). Nothing goes into the active environment.
 # FFCV needs OpenCV's libraries, which come from conda-forge through micromamba, mamba or conda.
@@ -44,6 +45,12 @@ install_turboloader() { packages turboloader; }
 
 install_spdl() { packages spdl spdl-core; }
 
+# They also need boto3 and transformers, which the extra [dev] has.
+install_streaming() {
+    packages litdata mosaicml-streaming webdataset braceexpand tifffile Brotli python-snappy cramjam \
+        xxhash zstd catalogue
+}
+
 if [[ ${1-} == --one ]]; then
     folder=$folders/$2
     mkdir -p "$folder"
@@ -56,7 +63,7 @@ fi
 failed=()
 for peer; do
     declare -F "install_$peer" >/dev/null ||
-        { echo "no peer named $peer: choose from pillow-simd dali ffcv turboloader spdl" >&2; exit 2; }
+        { echo "no peer named $peer: choose from pillow-simd dali ffcv turboloader spdl streaming" >&2; exit 2; }
     echo "installing $peer"
     # A shell of its own, because `set -e` is off on the left of `||`.
     bash "$0" --one "$peer" || failed+=("$peer")
