@@ -20,6 +20,11 @@ _ATTEMPTS = 8
 _PIECE_BYTES = 64 << 10
 
 
+def key_of(*names: str) -> str:
+    """A file's name within the pack. A split's or a part's folder may be empty."""
+    return "/".join(filter(None, names))
+
+
 def attempts(store: Store) -> Iterator[int]:
     """Counts the tries at a reply that fails its checksum, with ever longer pauses between them."""
     for number in range(_ATTEMPTS):

@@ -4,9 +4,7 @@ import os
 import time
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastload._pack import format as fmt
-from fastload._pack.fields import BaseColumn
-from fastload._pack.remote_files import UPLOAD_AGAIN, find_remote_pack, read_cached
+from fastload._pack.remote_batch import BatchDelivery, Ranged, in_use
+from fastload._pack.remote_column import RemoteColumn
+from fastload._pack.remote_files import UPLOAD_AGAIN, find_remote_pack, key_of, read_cached
 from fastload._pack.remote_recovery import Recovery, Wanted
 from fastload._pack.split import BaseReader, choose_splits, only_split
 from fastload._platform.per_process import PerProcess
 from fastload._storage.cache_settings import cache_bytes, cache_folder
-from fastload._storage.delivery import Delivery
-from fastload._storage.errors import FetchError, StorageError
+from fastload._storage.errors import as_fetch_error
 from fastload._storage.fetch_ahead import FetchAhead, Schedule, Trail
 from fastload._storage.ranges import RANGE, Ranges, first_key, is_sound
 from fastload._storage.records import NO_FILE, FilesAndMemory, Records
@@ -30,12 +28,9 @@ from fastload._storage.store import Store
 
 Samples = NDArray[np.int64]
 
-# A field's values are fetched whole, and held in memory, if they are this small a share of all.
-_HELD_SHARE, _LEAST_HELD_BYTES, _MOST_HELD_BYTES = 0.01, 64 << 10, 256 << 20
 # After this many samples have been fetched one at a time, each brings its neighbours along.
 _LONE_FETCHES, _NEIGHBOURS_BYTES = 16, 1 << 20
 
-_deliveries: ContextVar[tuple["BatchDelivery", ...]] = ContextVar("deliveries", default=())
 _fetching_ahead = PerProcess(weakref.WeakKeyDictionary[object, dict[int, FetchAhead]])
 
 
@@ -51,38 +46,23 @@ def open_remote_split(
     folder, size = cache_folder(cache_dir), cache_bytes(cache_size)
     pack, manifest, in_path = find_remote_pack(root)
     chosen = only_split(pack, manifest, choose_splits(root, pack, manifest, in_path, split))
-    return RemoteReader(Remote(pack, folder, size), manifest.classes, chosen, Trail())
+    return RemoteReader(Remote(pack, folder, size), manifest.classes, chosen)
 
 
-class Ranged:
-    """The records of a split, or the values of a field: one range of some file for each sample."""
-
-    def __init__(
-        self, files: list[str], rows: NDArray[np.void], first_keys: list[int], size: int
-    ) -> None:
-        self.files, self.rows, self.size = files, rows, size
-        self.first_keys = np.array(first_keys, np.int64)  # For each shard.
-
-
-class RemoteReader(BaseReader["RemoteColumn"]):
+class RemoteReader(BaseReader[RemoteColumn]):
     """A sample is read from the `BatchDelivery` that is in use, or else fetched on the spot."""
 
     pack: Store
     is_remote = True
 
     def __init__(
-        self,
-        remote: Remote,
-        classes: list[str],
-        split: fmt.Split,
-        trail: Trail,
-        is_led: bool = False,
+        self, remote: Remote, classes: list[str], split: fmt.Split, trail: Trail | None = None
     ) -> None:
-        self.remote, self._trail = remote, trail
-        # Whether a BlockShuffleSampler has been made for it.
-        self.is_led = is_led
+        self.remote = remote
+        # There is one once a BlockShuffleSampler has been made for it.
+        self._trail = trail
         super().__init__(remote.store, classes, split)
-        files = [_key(split.name, shard.name, fmt.SHARD_FILE) for shard in split.shards]
+        files = [key_of(split.name, shard.name, fmt.SHARD_FILE) for shard in split.shards]
         keys = [first_key(shard.id) for shard in split.shards]
         self._records = Ranged(files, self.rows, keys, sum(each.bytes for each in split.shards))
         self._recovery = Recovery(remote, split)
@@ -90,17 +70,24 @@ class RemoteReader(BaseReader["RemoteColumn"]):
         self._lone_fetches, self._has_warned = 0, False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteReader, (self.remote, self.classes, self.split, self._trail, self.is_led)
+        return RemoteReader, (self.remote, self.classes, self.split, self._trail)
 
     def request(
         self, samples: Samples, columns: Iterable[object], *, for_core: bool
-    ) -> "BatchDelivery":
+    ) -> BatchDelivery:
         """Start on a batch. Only the core can read its records from the cache's file."""
         kinds, in_file = self._kinds(columns), len(samples) * for_core
-        delivery = BatchDelivery(self, samples, kinds, in_file, partial(self._follow, samples))
+        delivery = self._deliver(
+            kinds, samples, in_file=in_file, claimed=partial(self._follow, samples)
+        )
         misses = int(np.count_nonzero(delivery.missed < len(samples)))
         self.remote.count(cache_hits=len(samples) - misses, cache_misses=misses)
         return delivery
+
+    def prepare_for_sampler(self, rank: int) -> None:
+        """Call it before any worker is started, and so before `expect`."""
+        if self._trail is None or self._trail.made_in != os.getpid():
+            self._trail = Trail(rank)
 
     def expect(
         self,
@@ -111,6 +98,8 @@ class RemoteReader(BaseReader["RemoteColumn"]):
         columns: Iterable[object],
     ) -> None:
         """Fetch these ahead once their loading begins, until `owner` goes or expects others."""
+        if self._trail is None:
+            return
         kinds = self._kinds(columns)
         size = sum(kind.size for kind in kinds)
         ranges_of = partial(self._ranges, kinds)
@@ -118,7 +107,7 @@ class RemoteReader(BaseReader["RemoteColumn"]):
         threads = _fetching_ahead().setdefault(owner, {})
         if former := threads.get(id(self)):
             former.cancel()
-        with _as_fetch_error(), self.remote.cache_errors():
+        with as_fetch_error(), self.remote.cache_errors():
             threads[id(self)] = thread = FetchAhead(self.remote, self._trail, schedule, owner)
         thread.start()
 
@@ -135,7 +124,9 @@ class RemoteReader(BaseReader["RemoteColumn"]):
             )
 
     def locate(self, samples: Samples) -> Records:
-        delivery = next((each for each in _deliveries.get() if each.is_for(self, samples)), None)
+        delivery = next(
+            (each for each in in_use.get() if each.is_for(self._records, samples)), None
+        )
         delivery = delivery or self._fetch_now(self._records, samples)
         rows = self._core_rows(self.rows.take(samples))
         rows["file"], rows["offset"] = 0, delivery.offsets[: len(rows)]
@@ -156,10 +147,10 @@ class RemoteReader(BaseReader["RemoteColumn"]):
 
     def read_one(self, kind: Ranged, sample: int) -> bytes:
         """A record or a value, checked."""
-        for delivery in _deliveries.get():
+        for delivery in in_use.get():
             if (data := delivery.take(kind, sample)) is not None:
                 return data
-        with _as_fetch_error(), self.remote.cache_errors():
+        with as_fetch_error(), self.remote.cache_errors():
             data = self._read_cached(kind, sample)
             if kind is self._records:
                 self.remote.count(**{"cache_misses" if data is None else "cache_hits": 1})
@@ -171,12 +162,12 @@ class RemoteReader(BaseReader["RemoteColumn"]):
 
     def _read_joined(self, name: str, files: list[tuple[str, fmt.FileCheck]]) -> NDArray[np.uint8]:
         pieces = [
-            read_cached(self.remote, self.split, _key(folder, name), check.bytes, check.checksum)
+            read_cached(self.remote, self.split, key_of(folder, name), check.bytes, check.checksum)
             for folder, check in files
         ]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def _open_column(self, number: int) -> "RemoteColumn":
+    def _open_column(self, number: int) -> RemoteColumn:
         return RemoteColumn(self, number)
 
     def _kinds(self, columns: Iterable[object]) -> list[Ranged]:
@@ -184,14 +175,14 @@ class RemoteReader(BaseReader["RemoteColumn"]):
         return [self._records, *(each.ranged for each in remote if each.held is None)]
 
     def _capacity(self) -> int:
-        with _as_fetch_error(), self.remote.cache_errors():
+        with as_fetch_error(), self.remote.cache_errors():
             return self.remote.cache().extent().capacity
 
     def _fits(self) -> bool:
         return self._records.size <= self._capacity()
 
     def _follow(self, samples: Samples) -> None:
-        if self.is_led:
+        if self._trail is not None:
             self._trail.extend(self.remote.cache(), samples.tolist())
 
     def _read_cached(self, kind: Ranged, sample: int) -> bytes | None:
@@ -203,10 +194,15 @@ class RemoteReader(BaseReader["RemoteColumn"]):
             return data if is_sound(data, length, checksum) else None
         return None
 
-    def _fetch_now(self, kind: Ranged, samples: Samples) -> "BatchDelivery":
+    def _deliver(self, kinds: list[Ranged], samples: Samples, **options: Any) -> BatchDelivery:
+        with as_fetch_error():
+            ranges = self._ranges(kinds, samples)
+            return BatchDelivery(kinds, samples, self.remote, ranges, **options)
+
+    def _fetch_now(self, kind: Ranged, samples: Samples) -> BatchDelivery:
         began = time.perf_counter()
-        with _as_fetch_error():
-            delivery = BatchDelivery(self, samples, [kind], 0, lambda: None)
+        with as_fetch_error():
+            delivery = self._deliver([kind], samples)
             delivery.finish()
         if len(delivery.missed):
             self.remote.count(network_wait=time.perf_counter() - began)
@@ -215,7 +211,7 @@ class RemoteReader(BaseReader["RemoteColumn"]):
     def _with_neighbours(self, kind: Ranged, sample: int) -> Samples:
         """A loader that asks for one sample at a time would wait a round trip for each."""
         self._lone_fetches += 1
-        if self._lone_fetches <= _LONE_FETCHES or self.is_led:
+        if self._lone_fetches <= _LONE_FETCHES or self._trail is not None:
             return np.array([sample])
         if not self._fits():
             self.warn_if_too_large()
@@ -268,86 +264,3 @@ class RemoteReader(BaseReader["RemoteColumn"]):
                 f"Cannot read {what}: the checksum does not match. {UPLOAD_AGAIN}"
             )
         raise fmt.DamagedPackError(self._damage[kind, sample])
-
-
-class BatchDelivery(Delivery):
-    """Within `with`, the reader serves these samples from it. Enter it only once it has ended."""
-
-    def __init__(
-        self,
-        reader: RemoteReader,
-        samples: Samples,
-        kinds: list[Ranged],
-        in_file: int,
-        claimed: Any,
-    ) -> None:
-        self._reader, self._samples, self._kinds = reader, samples, kinds
-        with _as_fetch_error():
-            ranges = reader._ranges(kinds, samples)
-            super().__init__(reader.remote, ranges, in_file=in_file, claimed=claimed)
-
-    def __enter__(self) -> None:
-        with _as_fetch_error():
-            self.finish()
-        self._outer = _deliveries.set((*_deliveries.get(), self))
-
-    def __exit__(self, *_: object) -> None:
-        _deliveries.reset(self._outer)
-
-    def is_for(self, reader: RemoteReader, samples: Samples) -> bool:
-        return reader is self._reader and np.array_equal(samples, self._samples)
-
-    def take(self, kind: Ranged, sample: int) -> bytes | None:
-        """The bytes, if they are in memory."""
-        if kind not in self._kinds or sample not in self._places:
-            return None
-        row = self._kinds.index(kind) * len(self._samples) + self._places[sample]
-        if row in self.damaged:
-            raise fmt.DamagedPackError(str(self.damaged[row]))
-        return bytes(self.held[row]) if row in self.held else None
-
-    @cached_property
-    def _places(self) -> dict[int, int]:
-        return {sample: place for place, sample in enumerate(self._samples.tolist())}
-
-
-class RemoteColumn(BaseColumn):
-    """A field's values are fetched with their records, unless there are few enough to hold."""
-
-    def __init__(self, reader: RemoteReader, number: int) -> None:
-        split, (rows_name, values_name) = reader.split, fmt.column_files(number)
-        super().__init__(split.fields[number].name, reader.describe)
-        self._reader = reader
-        folders = [split.folder_of(part) for part in split.parts]
-        checks = [part.columns[number] for part in split.parts]
-        indexes = [(folder, check.rows) for folder, check in zip(folders, checks, strict=True)]
-        rows = reader._read_joined(rows_name, indexes).view(fmt.FIELD_ROW)
-        files = [_key(folder, values_name) for folder in folders]
-        sizes = [check.value_bytes for check in checks]
-        keys = [first_key(shard.id, self.name, checks[0]) for shard in split.shards]
-        self.ranged = Ranged(files, rows, keys, sum(sizes))
-        self.held: Sequence[NDArray[np.uint8]] | None = None
-        if sum(sizes) <= min(max(_HELD_SHARE * split.bytes, _LEAST_HELD_BYTES), _MOST_HELD_BYTES):
-            self.held = list(map(partial(read_cached, reader.remote, split), files, sizes))
-
-    def read(self, samples: Samples) -> list[bytes]:
-        found, parts = [], self._reader.parts_of(samples).tolist()
-        rows = self.ranged.rows[samples].tolist()
-        for sample, part, (at, length, checksum) in zip(samples.tolist(), parts, rows, strict=True):
-            data = None if self.held is None else self.held[part][at : at + length].tobytes()
-            if data is None or not is_sound(data, length, checksum):
-                data = self._reader.read_one(self.ranged, sample)
-            found.append(data)
-        return found
-
-
-@contextmanager
-def _as_fetch_error() -> Iterator[None]:
-    try:
-        yield
-    except StorageError as error:
-        raise FetchError(str(error)) from None
-
-
-def _key(*names: str) -> str:
-    return "/".join(filter(None, names))

@@ -73,9 +73,9 @@ class BlockShuffleSampler(DistributedSampler[int]):
             num_replicas, rank = 1 if num_replicas is None else num_replicas, rank or 0
         self._disk_order = _disk_order(dataset)
         _warn_of_clustered_classes(dataset)
-        for reader in remote_readers(dataset):
-            reader.is_led = True
         super().__init__(dataset, num_replicas, rank, True, seed, drop_last)
+        for reader in remote_readers(dataset):
+            reader.prepare_for_sampler(self.rank)
         self.block_size = block_size
         self.window = window
         self._finished: tuple[int, int] | None = None

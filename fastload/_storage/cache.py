@@ -33,7 +33,7 @@ RING_FILE, TABLE_FILE = "fastload-cache.bin", "fastload-cache.idx"
 _MAGIC = b"fastlc01"
 _HEADER = struct.Struct("<8sqq")  # Magic, size and next position. Their CRC-32 follows.
 _LEASES_AT, _NOTES_AT, _TABLE_AT = 64, 8 << 10, 12 << 10
-_NOTES, NOTE_BYTES = 64, 64
+NOTES, _NOTE_BYTES = 64, 64
 # Of `cache_size`, this much is left for the header, the folder and partly used blocks.
 _OVERHEAD = 24 << 10
 # The table adds a sixteenth to a small cache, and less to a large one, whose records are larger.
@@ -175,11 +175,11 @@ class Cache:
 
     def post(self, address: int, note: bytes) -> None:
         """Leave a note for another process. Addresses share places, so it may be overwritten."""
-        files.write_at(self._table, note, _NOTES_AT + address % _NOTES * NOTE_BYTES)
+        files.write_at(self._table, note, _NOTES_AT + address % NOTES * _NOTE_BYTES)
 
     def note_at(self, address: int) -> bytes:
-        at = _NOTES_AT + address % _NOTES * NOTE_BYTES
-        return files.read_at(self._table, NOTE_BYTES, at).ljust(NOTE_BYTES, b"\0")
+        at = _NOTES_AT + address % NOTES * _NOTE_BYTES
+        return files.read_at(self._table, _NOTE_BYTES, at).ljust(_NOTE_BYTES, b"\0")
 
     def _open(self, path: Path) -> int:
         fd = files.open_descriptor(path, os.O_RDWR | os.O_CREAT)

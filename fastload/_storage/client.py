@@ -12,6 +12,7 @@ from fastload._storage import settings
 from fastload._storage.errors import PastEndError, StorageError, explained, without_secrets
 from fastload._storage.urls import Url
 
+_CHUNK_BYTES = 256 << 10
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
 _MOST_PARTS = 9999  # S3 takes 10,000.
@@ -39,7 +40,7 @@ class Client:
         self._opening = threading.Lock()
         self._uploads: dict[Url, Any] = {}
 
-    def read(self, url: Url, span: tuple[int, int] | None) -> Any:
+    def read(self, url: Url, span: tuple[int, int] | None, into: memoryview | None = None) -> Any:
         store, began = self._store(), time.monotonic()
         patience = settings.retry_seconds(self._options)
         while True:
@@ -49,7 +50,7 @@ class Client:
                     reply = store.get(url.key, options={"range": span} if span else {})
                     if span and reply.meta["size"] < span[1]:
                         raise PastEndError(f"Cannot read {url}: it is cut short. Upload it again.")
-                    return reply.bytes()
+                    return reply.bytes() if into is None else _streamed(reply, into)
             except StorageError as error:
                 # obstore resumes a reply that was cut only if it has an ETag.
                 is_cut = reply is not None and type(error) is StorageError
@@ -149,6 +150,15 @@ class Client:
 
 def _part_bytes(size: int) -> int:
     return max(_PART_BYTES, size // _MOST_PARTS)
+
+
+def _streamed(reply: Any, into: memoryview) -> memoryview:
+    """New memory for each large reply would cost as much as all the rest of reading it."""
+    size = 0
+    for chunk in reply.stream(_CHUNK_BYTES):
+        into[size : size + len(chunk)] = chunk
+        size += len(chunk)
+    return into[:size]
 
 
 def _entry(meta: Mapping[str, Any], folder: Url) -> Entry:

@@ -1,7 +1,8 @@
 """The errors of object storage. Each names the URL, the cause and the fix, and no credential."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class StorageError(OSError):
@@ -48,6 +49,14 @@ _NETWORK_CAUSES = {
     "incompletemessage": "the server closed the connection",
     "connectionreset": "the server closed the connection",
 }
+
+
+@contextmanager
+def as_fetch_error() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise FetchError(str(error)) from None
 
 
 def storage_fault_in(error: BaseException | None) -> Exception | None:

@@ -4,6 +4,7 @@ It follows what is really loaded, and not the sampler, which may be listed or sk
 Whichever process loads a sample leaves a note in the cache, since it may be a worker.
 """
 
+import itertools
 import os
 import struct
 import threading
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastload._storage import leases
-from fastload._storage.cache import Cache
+from fastload._storage.cache import NOTES, Cache
 from fastload._storage.cache_table import ABSENT, Numbers
 from fastload._storage.ranges import Ranges
 from fastload._storage.remote import Remote
@@ -36,18 +37,26 @@ _IDLE_SECONDS, _SECONDS_AFTER_LAST = 15.0, 0.5
 # Small windows are fetched several at a time. Where the cache allows only tiny stretches, batches
 # do better by themselves.
 _LEAST_STRETCH_BYTES, _FEWEST_SAMPLES = 64 << 20, 64
+_RANKS_APART = 8
+
+_trails = itertools.count()
 
 
 class Trail:
-    """The samples that are loaded from one dataset, by it or by its copies in workers."""
+    """The samples that are loaded from one rank's dataset, by it or by its copies in workers."""
 
-    def __init__(self) -> None:
-        self.address = int.from_bytes(os.urandom(7), "little")
+    def __init__(self, rank: int) -> None:
+        # Ranks, and a ConcatDataset's packs, post in step, and so should not share a place.
+        place = (rank + _RANKS_APART * next(_trails)) % NOTES
+        self.address = int.from_bytes(os.urandom(6), "little") * NOTES + place
+        self.made_in = os.getpid()
+        self.own_note = b""
         self._latest = deque[int]([ABSENT] * 3, 3)
 
     def extend(self, cache: Cache, samples: list[int]) -> None:
         self._latest.extend(samples[-3:])
-        cache.post(self.address, _NOTE.pack(self.address, time.time(), len(samples), *self._latest))
+        self.own_note = _NOTE.pack(self.address, time.time(), len(samples), *self._latest)
+        cache.post(self.address, self.own_note)
 
 
 class Schedule(NamedTuple):
@@ -79,7 +88,8 @@ class FetchAhead(threading.Thread):
     def __init__(self, remote: Remote, trail: Trail, schedule: Schedule, owner: object) -> None:
         super().__init__(name="fastload-ahead", daemon=True)
         self._remote, self._cache, self._schedule = remote, remote.cache(), schedule
-        self._address, self._note = trail.address, self._cache.note_at(trail.address)
+        self._trail = trail
+        self._notes = self._read_notes()
         self._cancelled, self._owner = threading.Event(), weakref.ref(owner)
         # How far loading has come, and how far behind that a sample may still be needed.
         self._reached, self._lag = 0, 0
@@ -111,15 +121,21 @@ class FetchAhead(threading.Thread):
                         pass
             self._end_lease()
 
+    def _read_notes(self) -> set[bytes]:
+        """This process's own, which no other can overwrite, and the latest of any process."""
+        return {self._trail.own_note, self._cache.note_at(self._trail.address)[: _NOTE.size]}
+
     def _follow(self) -> bool:
         """Whether a new note shows that samples are being loaded in the schedule's order."""
-        if (note := self._cache.note_at(self._address)) == self._note:
-            return False
-        self._note, order = note, self._schedule.samples
+        before, self._notes = self._notes, self._read_notes()
+        return any(list(map(self._follow_note, self._notes - before)))
+
+    def _follow_note(self, note: bytes) -> bool:
+        order = self._schedule.samples
         address, _, count, *earlier, last = _NOTE.unpack_from(note)
         near = max(0, self._reached - self._lag - _MOST_WORKERS)
         searches = (near, order[near : near + _SEARCHED_FIRST]), (0, order)
-        for start, part in searches if address == self._address else ():
+        for start, part in searches if address == self._trail.address else ():
             for place in (start + np.flatnonzero(part == last)).tolist():
                 if np.isin(earlier, order[max(0, place - 2 * _MOST_WORKERS) : place]).all():
                     self._move_to(place + 1, count)

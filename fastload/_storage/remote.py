@@ -46,9 +46,11 @@ class Remote:
                 self.cache().resize(size)
             self.cache().extent()
 
-    def read_range(self, name: str, start: int, end: int) -> memoryview:
+    def read_range(
+        self, name: str, start: int, end: int, spare: memoryview | None = None
+    ) -> memoryview:
         """From the server, and not from the cache."""
-        data = self.store.read_range(name, start, end)
+        data = self.store.read_range(name, start, end, spare)
         self.traffic().add(bytes_fetched=len(data))
         return data
 

@@ -1,6 +1,7 @@
 """A folder in object storage: S3 and its kin, GCS, Azure, or a web server."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +19,8 @@ from fastload._storage.urls import Url
 
 Result = TypeVar("Result")
 
-_IMPORTED_IN = os.getpid()
+# The process in which obstore was, or may yet be, first imported.
+_obstores_home = os.getpid()
 _POLL_SECONDS = 0.05
 
 
@@ -58,9 +60,15 @@ class Store:
         """A whole object."""
         return bytes(self._call("read", self.url / name, None))
 
-    def read_range(self, name: str, start: int, end: int) -> memoryview:
-        """Exactly these bytes. Raises PastEndError if the object is too short."""
-        return memoryview(self._call("read", self.url / name, (start, end)) if end > start else b"")
+    def read_range(
+        self, name: str, start: int, end: int, spare: memoryview | None = None
+    ) -> memoryview:
+        """Exactly these bytes, in `spare` if it serves. PastEndError if the object is too short."""
+        if end <= start:
+            return memoryview(b"")
+        if spare is not None and (len(spare) < end - start or not _can_use_obstore()):
+            spare = None
+        return memoryview(self._call("read", self.url / name, (start, end), spare))
 
     def head(self, name: str) -> Entry | None:
         """An object's size and ETag, or None if it is missing."""
@@ -132,9 +140,17 @@ class Store:
     def _call_once(self, method: str, *arguments: Any) -> Any:
         process = os.getpid()
         if process not in self._clients:
-            kind = Client if process == _IMPORTED_IN else Relay
+            kind = Client if _can_use_obstore() else Relay
             self._clients.setdefault(process, kind(self.url, self._options))
         return interruptibly(lambda: getattr(self._clients[process], method)(*arguments))
+
+
+def _can_use_obstore() -> bool:
+    """False in the forked child of a process that may have used it."""
+    global _obstores_home
+    if "obstore" not in sys.modules:
+        _obstores_home = os.getpid()
+    return _obstores_home == os.getpid()
 
 
 def interruptibly(call: Callable[[], Result]) -> Result:

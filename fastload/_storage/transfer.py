@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from fastload._platform.per_process import PerProcess
 from fastload._storage.cache import Extent
 from fastload._storage.errors import MissingObjectError, PastEndError
 from fastload._storage.leases import RENEW_SECONDS
-from fastload._storage.ranges import Ranges, Span, is_sound, spans_of
+from fastload._storage.ranges import Ranges, is_sound, spans_of
 from fastload._storage.remote import Remote
 from fastload._storage.threads import NetworkThreads
 
@@ -32,7 +32,27 @@ class Lane:
 
     def __init__(self) -> None:
         self.threads = NetworkThreads(_REQUESTS_AT_ONCE)
-        self.large = threading.Semaphore(_LARGE_AT_ONCE)
+        self._large = threading.Semaphore(_LARGE_AT_ONCE)
+        self._buffers: list[memoryview] = []
+
+    @contextmanager
+    def turn(self, size: int, *, wants_buffer: bool) -> Iterator[memoryview | None]:
+        """Wait until a request of this size may be made. A large one is lent a buffer."""
+        if size <= _LARGE_BYTES:
+            yield None
+            return
+        with self._large:
+            if not wants_buffer:
+                yield None
+                return
+            try:
+                buffer = self._buffers.pop()
+            except IndexError:  # A request's last range may reach past the usual size.
+                buffer = np.empty(2 * _REQUEST_BYTES, np.uint8).data
+            try:
+                yield buffer
+            finally:
+                self._buffers.append(buffer)
 
 
 # For what a batch is waiting for, and for what is fetched ahead.
@@ -112,18 +132,19 @@ class Transfer:
     def _fetch(self, number: int, lane: Lane, held: dict[int, memoryview] | None) -> None:
         span = self._spans[number]
         try:
-            with lane.large if span.end - span.start > _LARGE_BYTES else nullcontext():
+            with lane.turn(span.end - span.start, wants_buffer=held is None) as spare:
                 if not self._has_ended:
-                    self._replies.put(_Reply(number, self._fetch_span(number, span, held)))
+                    self._replies.put(_Reply(number, self._fetch_span(number, spare, held)))
         except (MissingObjectError, PastEndError):  # The pack may have been replaced.
             self._replies.put(_Reply(number, [False] * len(span.members)))
         except Exception as error:
             self._replies.put(_Reply(number, [], error))
 
     def _fetch_span(
-        self, number: int, span: Span, held: dict[int, memoryview] | None
+        self, number: int, spare: memoryview | None, held: dict[int, memoryview] | None
     ) -> list[bool]:
-        data = self._remote.read_range(self._ranges.files[span.file], span.start, span.end)
+        span = self._spans[number]
+        data = self._remote.read_range(self._ranges.files[span.file], span.start, span.end, spare)
         sound, rows = [], self._ranges.rows[span.members].tolist()
         for member, (_, _, offset, length, checksum) in zip(span.members, rows, strict=True):
             own = data[offset - span.start : offset - span.start + length]

@@ -16,6 +16,7 @@ from fastload._pack.format import DamagedPackError
 from fastload._storage.errors import FetchError, StorageError
 from support.pictures import assert_same_batches
 from support.remote_packs import CROP, noise_jpeg, numbered_pack
+from support.web_server import serving
 
 SHARD = "shard-00001-00/data.mdb"
 LOADERS = {
@@ -101,6 +102,13 @@ def test_a_missing_pack_or_refused_credentials(bucket, url, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(PermissionError, match=f"{url}/manifest.json: access was refused"):
         PackedDataset(url)
+
+
+def test_a_server_that_ignores_ranges_is_refused_at_once(no_cloud, small_twins):
+    with serving(small_twins.path, ranges=False) as server:
+        with pytest.raises(StorageError, match="bin: the server ignores Range requests"):
+            PackedDataset(f"http://{server.address}")
+        assert len(server.credentials) == 2
 
 
 def test_a_split_opens_where_a_missing_key_is_answered_with_403(bucket, tmp_path, photo_folder):

@@ -63,7 +63,8 @@ def test_a_passing_fault_is_retried(bucket, store, kind, etag):
         bucket.proxy.fail("no-etag")
     fault = bucket.proxy.fail(kind, times=1)
     store = Store(bucket.url, {"client_options": {"read_timeout": "300ms"}, "retry_seconds": 20})
-    assert store.read_range("data", 1, 90_000) == DATA[1:90_000]
+    spare = memoryview(bytearray(len(DATA))) if kind in ("cut", 503) else None
+    assert store.read_range("data", 1, 90_000, spare) == DATA[1:90_000]
     assert fault.hits == 1
 
 

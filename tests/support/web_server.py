@@ -13,7 +13,7 @@ def serving(folder, prefix="", *, etags=False, ranges=True):
     server = _Server(("127.0.0.1", 0), _Handler)
     server.folder, server.prefix, server.etags, server.ranges = folder, prefix, etags, ranges
     server.address, server.credentials = f"127.0.0.1:{server.server_port}", []
-    server.status, server.sent = None, 0
+    server.status = None
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     try:
         yield server
@@ -48,7 +48,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         if self.command == "GET":
-            server.sent += len(data)
             self.wfile.write(data)
 
     do_HEAD = do_GET

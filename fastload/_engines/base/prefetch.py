@@ -205,6 +205,9 @@ class Prefetcher(Iterator[Any]):
         try:
             with contextlib.nullcontext() if arrival is None else arrival.loading():
                 batch.locate(request.pipeline.root)
+            if self._is_cold and arrival is not None:  # Only now is its place in the cache known.
+                for _, records, _ in batch.parts:
+                    self._read_ahead.request(records, task.first_position)
             with default_modes():
                 poll = self._submit(batch)
         except Exception as error:
