@@ -178,14 +178,14 @@ class Bench:
 
 def main(
     source: Annotated[Path, typer.Argument(help="An ImageFolder of JPEGs.")],
-    images: Annotated[int, typer.Option(min=1024, help="In an epoch; a multiple of 4.")] = 32_768,
+    images: Annotated[int, typer.Option(min=1024, help="In an epoch; a multiple of 4.")] = 24_576,
     records: Annotated[int, typer.Option(min=1, help="Of the large pack.")] = 1_000_000,
     delay: Annotated[float, typer.Option(min=0, help="Seconds added to each request.")] = 0.03,
     repeats: Annotated[int, typer.Option(min=1, help="Of each of fastload's runs.")] = 3,
     peers: Annotated[bool, typer.Option(help="Run the peers too.")] = True,
     results: ResultsFile = None,
 ) -> None:
-    """Time cold and warm epochs, a first batch and a small cache. It needs about 7 GB of disk."""
+    """Time cold and warm epochs, a first batch and a small cache. It needs about 6 GB of disk."""
     sys.path.append(str(_FOLDERS / "streaming" / "python"))  # Spawned processes get it too.
     if peers and not all(util.find_spec(peer.module) for peer in PEERS.values()):
         raise SystemExit("Run benchmarks/peers/install.sh streaming, or pass --no-peers.")

@@ -12,7 +12,7 @@ from fastload._storage import settings
 from fastload._storage.errors import PastEndError, StorageError, explained, without_secrets
 from fastload._storage.urls import Url
 
-_CHUNK_BYTES = 256 << 10
+_CHUNK_BYTES = 64 << 10
 _PART_BYTES = 16 << 20
 _PARTS_AT_ONCE = 4
 _MOST_PARTS = 9999  # S3 takes 10,000.

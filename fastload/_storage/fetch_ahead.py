@@ -37,6 +37,8 @@ _IDLE_SECONDS, _SECONDS_AFTER_LAST = 15.0, 0.5
 # Small windows are fetched several at a time. Where the cache allows only tiny stretches, batches
 # do better by themselves.
 _LEAST_STRETCH_BYTES, _FEWEST_SAMPLES = 64 << 20, 64
+# The first batch has fetched its own records, which would cut the first stretch into short runs.
+_FIRST_WASTE = 0.02
 _RANKS_APART = 8
 
 _trails = itertools.count()
@@ -93,7 +95,7 @@ class FetchAhead(threading.Thread):
         self._cancelled, self._owner = threading.Event(), weakref.ref(owner)
         # How far loading has come, and how far behind that a sample may still be needed.
         self._reached, self._lag = 0, 0
-        self._fetched_to = 0
+        self._fetched_to, self._has_fetched = 0, False
         self._stretches: deque[_Stretch] = deque()
         self._lease: int | None = None
 
@@ -183,6 +185,8 @@ class FetchAhead(threading.Thread):
             return False
         start, end = self._fetched_to, self._end_of_stretch(most)
         ranges = schedule.ranges_of(schedule.samples[start:end])
+        if not self._has_fetched:
+            ranges = ranges._replace(padding=ranges.padding + _FIRST_WASTE)
         margin = 2 * self._sharers() * ranges.rows["length"].sum()
         with cache.locked():
             extent, positions, is_coming = cache.find(ranges.rows["key"])
@@ -199,7 +203,7 @@ class FetchAhead(threading.Thread):
                 threading.Thread(None, self._fetch, self.name, arguments, daemon=True).start()
             first_position = int(positions[is_kept].min(initial=extent.head))
             self._stretches.append(_Stretch(start, end, first_position))
-            self._fetched_to = end
+            self._fetched_to, self._has_fetched = end, True
             self._renew_lease()
         return True
 

@@ -20,8 +20,8 @@ RANGE = np.dtype(
 )
 UNCHECKED = -1
 
-_LONGEST_GAP = 64 << 10
-# Besides the pack's own padding, this share of unwanted bytes may be fetched to save requests.
+_LONGEST_GAP = 256 << 10
+# Besides `Ranges.padding`, this share of unwanted bytes may be fetched to save requests.
 _WASTE = 0.02
 
 
@@ -32,7 +32,7 @@ class Ranges(NamedTuple):
     rows: NDArray[np.void]
     # Given the number of a row that could not be fetched, it returns its bytes or says why not.
     recover: Callable[[int], bytes]
-    # The files' bytes that belong to no range, for each byte that does.
+    # The bytes between ranges that may be fetched too, for each byte within them.
     padding: float = 0.0
 
 

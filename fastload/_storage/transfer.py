@@ -23,14 +23,14 @@ _REQUEST_BYTES = 4 << 20
 _REQUESTS_AT_ONCE = 64
 # Fewer of the large ones fill the link as well, and their replies take less memory.
 _LARGE_BYTES, _LARGE_AT_ONCE = 512 << 10, 16
-# Replies that come within this time are entered in the cache's table together.
-_GATHER_SECONDS = 0.005
 
 
 class Lane:
     """Requests wait only for others in their lane."""
 
-    def __init__(self) -> None:
+    def __init__(self, gather_seconds: float) -> None:
+        # Replies that come within this time are entered in the cache's table together.
+        self.gather_seconds = gather_seconds
         self.threads = NetworkThreads(_REQUESTS_AT_ONCE)
         self._large = threading.Semaphore(_LARGE_AT_ONCE)
         self._buffers: list[memoryview] = []
@@ -56,7 +56,7 @@ class Lane:
 
 
 # For what a batch is waiting for, and for what is fetched ahead.
-URGENT, AHEAD = PerProcess(Lane), PerProcess(Lane)
+URGENT, AHEAD = PerProcess(partial(Lane, 0.005)), PerProcess(partial(Lane, 0.04))
 
 
 class _Reply(NamedTuple):
@@ -92,7 +92,7 @@ class Transfer:
                 lane.threads.submit(partial(self._fetch, number, lane, held))
             left = len(self._spans)
             while left and not is_cancelled():
-                replies = self._take_replies(left)
+                replies = self._take_replies(left, lane.gather_seconds)
                 left -= len(replies)
                 failed += self._enter(replies)
         finally:
@@ -102,7 +102,7 @@ class Transfer:
                     self._cache.leases.end(self._lease)
         return failed
 
-    def _take_replies(self, most: int) -> list[_Reply]:
+    def _take_replies(self, most: int, gather_seconds: float) -> list[_Reply]:
         if self._lease is not None:
             self._cache.leases.renew(self._lease)
         try:
@@ -110,7 +110,7 @@ class Transfer:
         except Empty:
             return []
         if 1 + self._replies.qsize() < most:
-            time.sleep(_GATHER_SECONDS)
+            time.sleep(gather_seconds)
         return [first, *(self._replies.get() for _ in range(self._replies.qsize()))]
 
     def _enter(self, replies: list[_Reply]) -> list[int]:

@@ -185,19 +185,21 @@ class Prefetcher(Iterator[Any]):
     def _take_arrived(self) -> tuple[Task, Arrival] | tuple[None, None]:
         """Ask for more batches, and give the next one if it has come."""
         arriving, root = self._arriving, self._request.pipeline.root
-        while len(arriving) <= _BATCHES_ARRIVING or (
-            len(arriving) < _MOST_ARRIVING
-            and sum(len(task.indices) for task, _ in arriving) < _SAMPLES_ARRIVING
-        ):
-            if (task := self._tasks.take()) is None:
-                break
+        while self._wants_more_arriving() and (task := self._tasks.take()) is not None:
             arriving.append((task, Arrival(root, task.indices, for_core=True)))
-            if not self._has_begun:  # The first batch comes soonest if it has the network alone.
-                break
         if not arriving or not arriving[0][1].poll(0):
             return None, None
         self._has_begun = True
         return arriving.popleft()
+
+    def _wants_more_arriving(self) -> bool:
+        count = len(self._arriving)
+        if not self._has_begun:  # The first batch comes soonest if it has the network alone.
+            return count == 0
+        samples = sum(len(task.indices) for task, _ in self._arriving)
+        return count <= _BATCHES_ARRIVING or (
+            count < _MOST_ARRIVING and samples < _SAMPLES_ARRIVING
+        )
 
     def _start(self, task: Task, arrival: Arrival | None) -> tuple[Batch, Poll]:
         batch, request = Batch(task, self._order.key, self._programs), self._request
