@@ -17,6 +17,8 @@ from fastload._storage.store import Store
 UPLOAD_AGAIN = "Upload the pack again, and check any proxy on the way."
 
 _ATTEMPTS = 8
+# The last pause between them, as a share of `retry_seconds`.
+_LAST_PAUSE = 1 / 16
 _PIECE_BYTES = 64 << 10
 
 
@@ -29,7 +31,7 @@ def attempts(store: Store) -> Iterator[int]:
     """Counts the tries at a reply that fails its checksum, with ever longer pauses between them."""
     for number in range(_ATTEMPTS):
         if number > 1:
-            time.sleep(store.retry_seconds * 2.0 ** (number - _ATTEMPTS - 3))
+            time.sleep(store.retry_seconds * _LAST_PAUSE / 2 ** (_ATTEMPTS - 1 - number))
         yield number
 
 

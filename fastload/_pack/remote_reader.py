@@ -76,10 +76,9 @@ class RemoteReader(BaseReader[RemoteColumn]):
         self, samples: Samples, columns: Iterable[object], *, for_core: bool
     ) -> BatchDelivery:
         """Start on a batch. Only the core can read its records from the cache's file."""
-        kinds, in_file = self._kinds(columns), len(samples) * for_core
-        delivery = self._deliver(
-            kinds, samples, in_file=in_file, claimed=partial(self._follow, samples)
-        )
+        delivery = self._deliver(self._kinds(columns), samples, in_file=len(samples) * for_core)
+        with as_fetch_error(), self.remote.cache_errors():
+            self._follow(samples)
         misses = int(np.count_nonzero(delivery.missed < len(samples)))
         self.remote.count(cache_hits=len(samples) - misses, cache_misses=misses)
         return delivery

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +18,8 @@ from fastload._storage.transfer import URGENT, Transfer
 _POLL_SECONDS = 0.01
 # Python handles Ctrl-C only between waits.
 _WAIT_SECONDS = 0.05
-# A range is copied out of the cache if writing this many batches would overwrite it.
-_BATCHES_OF_MARGIN = 16
+# A range is copied out of the cache if writing this many batches, or bytes, would overwrite it.
+_BATCHES_OF_MARGIN, _LEAST_MARGIN = 16, 64 << 20
 
 
 class Delivery:
@@ -28,8 +27,7 @@ class Delivery:
 
     When `wait` has returned True, either `error` is set or each row is in `held`, in `damaged`, or
     at its `offsets` in the cache's file, unchecked. Only the first `in_file` rows may stay there.
-    `claimed` is called as soon as nobody else would fetch these ranges too. `afresh` passes over
-    what the cache has now.
+    `afresh` passes over what the cache has now.
     """
 
     def __init__(
@@ -39,7 +37,6 @@ class Delivery:
         *,
         in_file: int = 0,
         afresh: bool = False,
-        claimed: Callable[[], object] = lambda: None,
     ) -> None:
         self._remote, self.ranges, self._in_file = remote, ranges, in_file
         self.held: dict[int, memoryview] = {}
@@ -58,12 +55,9 @@ class Delivery:
             self.missed, _ = self._look_up(np.arange(len(ranges.rows)))
             if not len(self.missed):
                 self._is_done = True
-                claimed()
                 return
         self._running.acquire()
-        threading.Thread(
-            target=self._run, args=[claimed], name="fastload-fetch", daemon=True
-        ).start()
+        threading.Thread(target=self._run, name="fastload-fetch", daemon=True).start()
 
     def wait(self, seconds: float) -> bool:
         """Whether it has ended, within that time."""
@@ -82,17 +76,17 @@ class Delivery:
     def cancel(self) -> None:
         self._is_cancelled = True
 
-    def _run(self, claimed: Callable[[], object]) -> None:
+    def _run(self) -> None:
         try:
             with self._remote.cache_errors():
-                self._fetch(claimed)
+                self._fetch()
         except Exception as error:
             self.error = detached(error)
         finally:
             self._is_done = True
             self._running.release()
 
-    def _fetch(self, claimed: Callable[[], object]) -> None:
+    def _fetch(self) -> None:
         cache, wanted = self._cache, self.missed
         # After this, whoever else is fetching a range is no longer waited for.
         deadline = time.monotonic() + self._remote.store.retry_seconds / 4
@@ -105,8 +99,7 @@ class Delivery:
                 transfer = None
                 if is_own.any():
                     transfer = Transfer(self._remote, self.ranges, wanted[is_own], found.extent)
-            claimed()
-            claimed = lambda: None  # noqa: E731
+                    transfer.claim()
             if transfer is not None:
                 self._recover(transfer.run(URGENT(), lambda: self._is_cancelled, self.held))
             wanted = self._wait_for_others(wanted[~is_own], deadline)
@@ -132,7 +125,7 @@ class Delivery:
         rows = self.ranges.rows[wanted]
         extent, positions, is_coming = found = self._cache.find(rows["key"])
         is_there = self._is_usable(wanted, found)
-        margin = _BATCHES_OF_MARGIN * self.ranges.rows["length"].sum()
+        margin = max(_BATCHES_OF_MARGIN * self.ranges.rows["length"].sum(), _LEAST_MARGIN)
         is_copied = is_there & ((wanted >= self._in_file) | (positions < extent.tail + margin))
         self.offsets[wanted[is_there]] = positions[is_there] % extent.capacity
         chosen = (each[is_copied].tolist() for each in (np.arange(len(rows)), positions, rows))
@@ -155,7 +148,7 @@ class Delivery:
                 return
             try:
                 self.held[row] = memoryview(self.ranges.recover(row))
-            except StorageError:
-                raise
             except OSError as error:
+                if isinstance(error, StorageError) or error.errno is not None:
+                    raise
                 self.damaged[row] = detached(error)

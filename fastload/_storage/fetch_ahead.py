@@ -199,6 +199,7 @@ class FetchAhead(threading.Thread):
                 transfer = Transfer(self._remote, ranges, np.flatnonzero(is_missing), extent)
                 if transfer.positions is None:
                     return False
+                transfer.claim()
                 arguments = transfer, ranges
                 threading.Thread(None, self._fetch, self.name, arguments, daemon=True).start()
             first_position = int(positions[is_kept].min(initial=extent.head))

@@ -2,8 +2,9 @@
 
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
@@ -31,28 +32,26 @@ class Lane:
     def __init__(self, gather_seconds: float) -> None:
         # Replies that come within this time are entered in the cache's table together.
         self.gather_seconds = gather_seconds
-        self.threads = NetworkThreads(_REQUESTS_AT_ONCE)
-        self._large = threading.Semaphore(_LARGE_AT_ONCE)
+        self.large = threading.Semaphore(_LARGE_AT_ONCE)
         self._buffers: list[memoryview] = []
+        self._threads = weakref.WeakKeyDictionary[Remote, NetworkThreads]()
+
+    def submit(self, remote: Remote, job: Callable[[], object]) -> None:
+        """Each pack has its own threads, so that a server that is away holds up no other."""
+        if remote not in self._threads:
+            self._threads.setdefault(remote, NetworkThreads(_REQUESTS_AT_ONCE))
+        self._threads[remote].submit(job)
 
     @contextmanager
-    def turn(self, size: int, *, wants_buffer: bool) -> Iterator[memoryview | None]:
-        """Wait until a request of this size may be made. A large one is lent a buffer."""
-        if size <= _LARGE_BYTES:
-            yield None
-            return
-        with self._large:
-            if not wants_buffer:
-                yield None
-                return
-            try:
-                buffer = self._buffers.pop()
-            except IndexError:  # A request's last range may reach past the usual size.
-                buffer = np.empty(2 * _REQUEST_BYTES, np.uint8).data
-            try:
-                yield buffer
-            finally:
-                self._buffers.append(buffer)
+    def buffer(self) -> Iterator[memoryview]:
+        try:
+            buffer = self._buffers.pop()
+        except IndexError:  # A request's last range may reach past the usual size.
+            buffer = np.empty(2 * _REQUEST_BYTES, np.uint8).data
+        try:
+            yield buffer
+        finally:
+            self._buffers.append(buffer)
 
 
 # For what a batch is waiting for, and for what is fetched ahead.
@@ -66,7 +65,7 @@ class _Reply(NamedTuple):
 
 
 class Transfer:
-    """Make it with the cache locked: it reserves space, and claims the ranges against others."""
+    """Make it with the cache locked, since it reserves space there."""
 
     def __init__(
         self, remote: Remote, ranges: Ranges, chosen: NDArray[np.intp], extent: Extent
@@ -76,11 +75,16 @@ class Transfer:
         self._spans = spans_of(ranges, chosen, min(_REQUEST_BYTES, extent.capacity // 16))
         # None if the cache has no room now.
         self.positions = cache.reserve(np.array([span.end - span.start for span in self._spans]))
-        self._lease = None if self.positions is None else cache.leases.take()
-        if self._lease is not None:
-            cache.record(extent, ranges.rows["key"][chosen], np.full(len(chosen), self._lease))
+        self._keys, self._lease = ranges.rows["key"][chosen], 0
+        # An item for each turn that it has of its lane's `large`.
+        self._turns: list[None] = []
         self._replies: SimpleQueue[_Reply] = SimpleQueue()
         self._has_ended = False
+
+    def claim(self) -> None:
+        """Have others wait for these ranges. Call it before `run`, with the cache still locked."""
+        self._lease = self._cache.leases.take()
+        self._cache.record(self._extent, self._keys, np.full(len(self._keys), self._lease))
 
     def run(
         self, lane: Lane, is_cancelled: Callable[[], bool], held: dict[int, memoryview] | None
@@ -89,7 +93,7 @@ class Transfer:
         failed: list[int] = []
         try:
             for number in range(len(self._spans)):
-                lane.threads.submit(partial(self._fetch, number, lane, held))
+                lane.submit(self._remote, partial(self._fetch, number, lane, held))
             left = len(self._spans)
             while left and not is_cancelled():
                 replies = self._take_replies(left, lane.gather_seconds)
@@ -97,14 +101,14 @@ class Transfer:
                 failed += self._enter(replies)
         finally:
             self._has_ended = True
-            if self._lease is not None:
-                with suppress(OSError):
-                    self._cache.leases.end(self._lease)
+            for _ in range(len(self._turns)):  # A stalled request must not keep its turn.
+                self._end_turn(lane)
+            with suppress(OSError):
+                self._cache.leases.end(self._lease)
         return failed
 
     def _take_replies(self, most: int, gather_seconds: float) -> list[_Reply]:
-        if self._lease is not None:
-            self._cache.leases.renew(self._lease)
+        self._cache.leases.renew(self._lease)
         try:
             first = self._replies.get(timeout=RENEW_SECONDS)
         except Empty:
@@ -132,13 +136,24 @@ class Transfer:
     def _fetch(self, number: int, lane: Lane, held: dict[int, memoryview] | None) -> None:
         span = self._spans[number]
         try:
-            with lane.turn(span.end - span.start, wants_buffer=held is None) as spare:
+            with ExitStack() as stack:
+                spare = None
+                if span.end - span.start > _LARGE_BYTES and not self._has_ended:
+                    lane.large.acquire()
+                    self._turns.append(None)
+                    stack.callback(self._end_turn, lane)
+                    spare = stack.enter_context(lane.buffer()) if held is None else None
                 if not self._has_ended:
                     self._replies.put(_Reply(number, self._fetch_span(number, spare, held)))
         except (MissingObjectError, PastEndError):  # The pack may have been replaced.
             self._replies.put(_Reply(number, [False] * len(span.members)))
         except Exception as error:
             self._replies.put(_Reply(number, [], error))
+
+    def _end_turn(self, lane: Lane) -> None:
+        with suppress(IndexError):
+            self._turns.pop()
+            lane.large.release()
 
     def _fetch_span(
         self, number: int, spare: memoryview | None, held: dict[int, memoryview] | None

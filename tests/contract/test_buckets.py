@@ -16,9 +16,9 @@ SHARDS = "data.mdb"
 FAULTS = {0: "corrupt", 2: 503, 4: "cut"}
 
 
-def loader_of(engine, root, **options):
+def loader_of(engine, root, storage_options=None, **options):
     torch.manual_seed(1)
-    dataset = PackedDataset(root, RANDOM_CROP)
+    dataset = PackedDataset(root, RANDOM_CROP, storage_options=storage_options)
     sampler = BlockShuffleSampler(dataset, block_size=4, window=16)
     return engine(dataset, 8, sampler=sampler, **options)
 
@@ -36,9 +36,10 @@ def test_the_batches_are_the_local_packs_despite_faults(engine, bucket, small_tw
     assert 0.5 * bucket.proxy.sent(SHARDS) < stats.bytes_fetched <= bucket.proxy.sent()
 
 
-def test_a_lasting_fault_is_raised_and_never_skipped(engine, bucket, small_twins, monkeypatch):
-    monkeypatch.setenv("FASTLOAD_RETRY_SECONDS", "0.2")
-    loader = loader_of(engine, small_twins.url, on_error="skip")
+def test_a_lasting_fault_is_raised_and_never_skipped(engine, bucket, small_twins):
+    loader = loader_of(
+        engine, small_twins.url, {"retry_config": {"max_retries": 1}}, on_error="skip"
+    )
     bucket.proxy.fail(503, "shard-00001")
     with pytest.raises(FetchError, match=f"{small_twins.url}/shard-00001.*503.*Check the network"):
         list(loader)

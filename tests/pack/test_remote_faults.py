@@ -30,7 +30,7 @@ each_loader = pytest.mark.parametrize("load", LOADERS.values(), ids=LOADERS)
 @pytest.fixture
 def url(bucket, small_twins, monkeypatch):
     """The test's own copy of the small pack, whose faults are not waited for long."""
-    monkeypatch.setenv("FASTLOAD_RETRY_SECONDS", "0.5")
+    monkeypatch.setattr("fastload._pack.remote_files._LAST_PAUSE", 0)
     return bucket.upload(small_twins.path)
 
 
@@ -196,6 +196,16 @@ def test_timm_does_not_answer_a_fault_with_another_sample(bucket, url):
     with pytest.raises(FetchError, match="access was refused"):
         dataset[0]
     assert bucket.proxy.faults[0].hits == 1
+
+
+def test_a_stalled_pack_holds_up_no_other(bucket, small_twins, large_twins, expected):
+    gate = bucket.proxy.hold(large_twins.url.removeprefix("s3://bucket") + "/shard")
+    options = {"storage_options": {"retry_seconds": 3600}}
+    stalled = FastLoader(PackedDataset(large_twins.url, CROP, **options), 100, num_workers=1)
+    batches = iter(stalled)
+    assert_same_batches(FastLoader(PackedDataset(small_twins.url, CROP), 8), expected)
+    gate.set()
+    assert next(batches)[1].tolist() == list(range(100))
 
 
 def test_a_stalled_request_does_not_hold_up_the_exit(bucket, small_twins):

@@ -79,9 +79,10 @@ def test_a_server_that_is_away_is_waited_for(bucket, store):
     ("kind", "cause"), [(503, "503"), ("stall", "in time"), ("drop", "closed"), (None, "refused")]
 )
 def test_a_lasting_fault_names_the_url_and_the_cause(bucket, store, kind, cause):
+    patience = {} if kind == "stall" else {"read_timeout": "30s", "timeout": "30s"}
     bucket.proxy.fail(kind) if kind else bucket.proxy.go_away()
     with pytest.raises(errors.StorageError, match=f"{bucket.url}/data: .*{cause}.*Check"):
-        Store(bucket.url, {"retry_seconds": 0.4}).read("data")
+        Store(bucket.url, {"retry_seconds": 0.4, "client_options": patience}).read("data")
 
 
 def test_a_missing_key_or_bucket(store):
