@@ -10,10 +10,11 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import PurePath
-from types import CodeType, FrameType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from fastload._patches.own_code import is_library
+from fastload._stats.stacks import Frame, Stack
 
 
 class Site(NamedTuple):
@@ -29,18 +30,7 @@ class Site(NamedTuple):
         return f"{place}, in {self.call}" if self.call else place
 
 
-class Frame(NamedTuple):
-    """What is needed of a frame, which itself would move on, and keep its variables alive."""
-
-    module: str
-    code: CodeType
-    instruction: int
-    line: int
-
-
 FASTLOAD = Site("fastload itself", "", 0, "")
-# Innermost first.
-Stack = tuple[Frame, ...]
 
 # The methods in which the transforms of torchvision, timm, albumentations and kornia do their work.
 _STEP_METHODS = frozenset(
@@ -55,18 +45,6 @@ _NOT_LOADING = ("importlib._bootstrap", "_frozen_importlib", "fastload._lazy.che
 _WAITS_FOR_ROOM = "fastload._engines.base.workers.child"
 _COMPUTES_PIXELS = ("fastload._lazy.pixels", "fastload._lazy.eager_sources")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-
-
-def stack_above(frame: FrameType | None, base: FrameType) -> Stack | None:
-    """The frames that `base` has called, down to `frame`. None if it has not."""
-    frames = []
-    while frame is not base:
-        if frame is None:
-            return None
-        module = str(frame.f_globals.get("__name__"))
-        frames.append(Frame(module, frame.f_code, frame.f_lasti, frame.f_lineno or 0))
-        frame = frame.f_back
-    return tuple(frames)
 
 
 def site_of_time(stack: Stack) -> Site | None:

@@ -4,24 +4,23 @@ A second thread needs no signal and no trace function, so it works on every syst
 debugger. It lives for one batch at a time.
 """
 
-import gc
 import sys
 import threading
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import starmap
-from operator import methodcaller
 from time import monotonic, perf_counter
 from types import FrameType
 from typing import Any
 
 from fastload._platform.forks import in_forked_children
-from fastload._stats.blame import FASTLOAD, Site, Stack, site_of_pixels, site_of_time, stack_above
+from fastload._stats.blame import FASTLOAD, Site, site_of_pixels, site_of_time
 from fastload._stats.report import EarlyPixels, PythonTime
+from fastload._stats.stacks import Stack, stack_of
 
 # Seconds between two looks. In a long batch they grow to this share of the time so far.
-_INTERVAL, _INTERVAL_SHARE = 0.001, 0.02
+_INTERVAL, _INTERVAL_SHARE = 0.001, 0.04
 # Generous estimates of the seconds that a sampled batch, and each look, take from the loading.
 _COST_OF_BATCH, _COST_OF_LOOK = 0.001, 0.0001
 # The next batch is sampled after this many times that cost: the least, its growth, and the most.
@@ -148,7 +147,7 @@ class Sampling:
         if (
             base
             and len(self._early) < _MOST_STACKS
-            and (stack := stack_above(sys._getframe(), base))
+            and (stack := stack_of(threading.get_ident(), base))
         ):
             self._early.append((stack, cause))
 
@@ -162,22 +161,10 @@ class Sampling:
                     return
                 if (base := self._base) is None:
                     return
-                stack, now = stack_above(_frames().get(thread), base), perf_counter()
+                stack, now = stack_of(thread, base), perf_counter()
                 # A call that keeps the GIL delays the look, and so gets all of its time.
-                self._looks.append((stack or (), now - last))
+                self._looks.append((stack, now - last))
                 last = now
-
-
-def _frames() -> dict[int, FrameType]:
-    """Early releases of Python 3.11 can deadlock if garbage is collected within this call.
-
-    `map` runs the three in a row, so no other thread finds the collector paused.
-    """
-    if not gc.isenabled():
-        return sys._current_frames()
-    results = list(map(methodcaller("__call__"), (gc.disable, sys._current_frames, gc.enable)))
-    frames: dict[int, FrameType] = results[1]
-    return frames
 
 
 class _QuickSwitches:

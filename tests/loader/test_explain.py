@@ -278,6 +278,13 @@ def test_a_step_that_may_convert_the_image_makes_no_obstacle_of_later_ones(photo
     assert obstacle.cause == "<lambda> has no native form"
 
 
+def test_the_branches_of_a_choice_are_tried_apart(photo_folder):
+    either = v1.RandomChoice([v1.RandomErasing(value="random"), v1.RandomRotation(9)])
+    dataset = folder(photo_folder, TENSOR, either, halve)
+    (obstacle,) = FastLoader(dataset, 4, num_workers=1).explain().obstacles
+    assert obstacle.cause == "halve has no native form"
+
+
 def test_an_own_datasets_transforms_are_found_and_their_routes_are_conditional(photo_folder):
     dataset = Own(photo_folder, v1.Compose([v1.AugMix(), USUAL]))
     dataset.more = {"tensors": v2.Compose([v2.ToDtype(torch.float32)]), "itself": dataset}

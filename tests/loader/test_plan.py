@@ -82,6 +82,7 @@ def test_what_does_not_compile_is_named_and_still_right(photo_folder, make_datas
     assert plan.engine == "inline"
     assert culprit in plan.reason
     assert culprit in str(plan)
+    assert plan.reason in [obstacle.cause for obstacle in plan.obstacles]
     assert_same_batches(loader, DataLoader(dataset, 8))
     with pytest.raises(ValueError, match=f"engine='native' cannot serve.*{culprit}"):
         FastLoader(dataset, 8, engine="native")

@@ -1,8 +1,10 @@
 """`stats()` names the lines that take Python's time, and those that make deferred pixels early."""
 
+import gc
 import inspect
 import json
 import signal
+import subprocess
 import sys
 import threading
 from collections import Counter
@@ -191,6 +193,45 @@ def test_batches_are_sampled_ever_more_rarely_across_epochs(monkeypatch, workers
         now[0] += 0.13
     # The rests are 0.1, 0.12, 0.144, 0.173 and 0.207 s.
     assert counts == [1, 2, 3, 3, 4, 4, 5, 5]
+
+
+COLLECTING_WHILE_SAMPLED = """
+import gc, time
+from fastload._stats import profiler
+
+def nest(depth):
+    return depth and sum(nest(depth - 1) for _ in range(1)) + (lambda a, b, c: a)(1, 2, 3)
+
+def busy(_phase, _info):
+    if profiler.threading.current_thread().name == "fastload-stats":
+        time.sleep(0.0001)
+
+profiler._INTERVAL, profiler._INTERVAL_SHARE = 0.00001, 0
+gc.callbacks.append(busy)
+gc.set_threshold(1)
+for _ in range(5):
+    with profiler.Sampling(profiler.Profiler(), 0.0) as sampling:
+        for depth in range(100_000):
+            nest(depth % 17)
+            if len(sampling._looks) >= 10:
+                break
+    assert gc.isenabled() and len(sampling._looks) >= 10
+"""
+
+
+def test_garbage_collection_cannot_pull_a_frame_from_under_the_sampling():
+    command = [sys.executable, "-c", COLLECTING_WHILE_SAMPLED]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_collector_that_the_user_has_paused_stays_so():
+    gc.disable()
+    try:
+        assert_blames_the_slow_step(FastLoader(Slow(2)))
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
 
 
 def test_the_number_of_lines_kept_is_bounded():

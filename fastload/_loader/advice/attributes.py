@@ -39,9 +39,9 @@ def leaves_of(dataset: Any) -> Iterator[Any]:
             continue
         seen.add(id(each))
         if loads_as(each, Subset):
-            waiting.append(each.dataset)
+            waiting.append(getattr(each, "dataset", None))
         elif loads_as(each, ConcatDataset):
-            waiting += reversed(each.datasets)
+            waiting += reversed(list(getattr(each, "datasets", ())))
         else:
             yield each
 

@@ -47,10 +47,10 @@ def too_small_pack(dataset: Any, batch: Any, *, has_collate: bool, settled: set[
 
 def _packs_in(dataset: Any) -> Iterator[tuple[PackedDataset, bool]]:
     """Each, and whether a Dataset of the user's stands between it and the loader."""
-    for leaf in leaves_of(dataset):
+    for number, leaf in enumerate(leaves_of(dataset)):
         if issubclass(type(leaf), PackedDataset):
             yield leaf, not loads_as(leaf, PackedDataset)
-        else:
+        elif number < _MEMBERS_LOOKED_AT:  # Searching is slow beside the rest of starting an epoch.
             held = find(leaf, lambda _, value: issubclass(type(value), PackedDataset))
             yield from ((pack, True) for _, pack in held)
 

@@ -78,10 +78,12 @@ class Trial:
     def _add(self, step: Any) -> None:
         before, found = self.recipes, len(self.obstacles)
         if inner := inner_steps(step):
-            conversions = self._conversions.copy()
-            for each in inner:
-                self._add(each)
-            self.recipes, self._conversions = before, conversions
+            conversions, is_chain = self._conversions, type(step).__name__ == "RandomApply"
+            for branch in [inner] if is_chain else map(flatten, step.transforms):
+                self._conversions = conversions.copy()
+                for each in branch:
+                    self._add(each)
+                self.recipes, self._conversions = before, conversions
             if len(self.obstacles) > found:
                 return
         if is_known(type(step)) and not self._may_compile:
