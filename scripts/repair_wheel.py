@@ -8,6 +8,7 @@ packages auditwheel, patchelf and wheel.
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,8 +17,8 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 PREFIX = "fastload_"
-# RHEL 8 has glibc 2.28. auditwheel fails if the wheel needs anything newer.
-POLICY = "manylinux_2_28"
+# RHEL 8 has glibc 2.28.
+NEWEST_GLIBC = 28
 
 
 def run(*command: str | Path, **variables: str) -> None:
@@ -40,13 +41,17 @@ def rename_symbols(tree: Path, table: Path) -> None:
 
 
 def repair(wheel: Path, libraries: Path, output: Path) -> None:
-    platform = f"{POLICY}_{wheel.stem.rpartition('linux_')[2]}"
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        arguments = "repair", "--plat", platform, "--wheel-dir", work, wheel
+        # "auto", since auditwheel accepts no policy by name for another CPU than its own.
+        arguments = "repair", "--plat", "auto", "--wheel-dir", work, wheel
         run("auditwheel", *arguments, LD_LIBRARY_PATH=str(libraries.resolve()))
-        run("wheel", "unpack", "--dest", work / "tree", *work.glob("*.whl"))
+        (repaired,) = work.glob("*.whl")
+        glibcs = map(int, re.findall(r"manylinux_2_(\d+)", repaired.name))
+        if min(glibcs, default=99) > NEWEST_GLIBC:
+            sys.exit(f"{repaired.name} needs a newer system than manylinux_2_{NEWEST_GLIBC}")
+        run("wheel", "unpack", "--dest", work / "tree", repaired)
         (tree,) = (work / "tree").iterdir()
         rename_symbols(tree, work / "names")
         run("wheel", "pack", "--dest-dir", output, tree)

@@ -1,8 +1,11 @@
 """Rules for colour adjustments and blur."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+import numpy as np
+from PIL import Image
 from torchvision.transforms import v2
 
 from fastload._errors import Unsupported
@@ -18,11 +21,23 @@ from fastload._recipe.rules.arguments import (
 )
 
 
+@cache
+def _turns_hue_backwards() -> bool:
+    """Older torchvisions cast a negative float to a byte, which gives 0 on Arm."""
+    with np.errstate(invalid="ignore"):
+        if np.array(-64.0).astype(np.uint8) == 192:
+            return True
+    red = Image.new("RGB", (1, 1), "red")
+    return bool(v2.functional.adjust_hue(red, -0.25).tobytes() != red.tobytes())
+
+
 def adjustment(name: str, amount: Magnitude, library: str, recipe: Recipe) -> Op:
     """An op of csrc/ops/colour.cpp, or "invert"."""
     need_levels(recipe)
     if recipe.channels == 1 and name in ("grey", "saturation", "hue"):
         return NOTHING
+    if name == "hue" and library == "pillow" and not _turns_hue_backwards():
+        raise Unsupported("turns the hue, which this torchvision does only one way on this CPU")
     if name == "invert":
         name, amount = "solarize", one_of(0)
     return Op(name, {**amount, "library": library, "channels": recipe.channels})
