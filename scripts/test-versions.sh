@@ -17,7 +17,7 @@ choose() {
     oldest) # The lower bounds of pyproject.toml. This torch is built for CUDA 12.
         conda=(python=3.10)
         pypi=(torch==2.5.0 torchvision==0.20.0 pillow==10.0.0 numpy==1.26.0
-            lmdb==1.4.0 typer==0.15.0 rich==13.0.0 psutil==5.9.0)
+            lmdb==1.4.0 typer==0.20.0 rich==13.0.0 psutil==5.9.0)
         ;;
     2.8 | simd) conda=(python=3.13 'pytorch=2.8=cpu*' 'torchvision=0.23=cpu*') pypi=('pillow==11.*') ;;
     2.11) conda=(python=3.12) pypi=(torch==2.11.0 torchvision==0.26.0 'pillow==12.*') ;;

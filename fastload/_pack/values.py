@@ -132,8 +132,9 @@ def _from_tensor(tensor: Any, torch: Any) -> Array:
     if tv := sys.modules.get("torchvision.tv_tensors"):
         if isinstance(tensor, tv.BoundingBoxes):
             kind = "boxes"
-            details = {"format": tensor.format.name, "clamping_mode": tensor.clamping_mode}
-        elif isinstance(tensor, tv.Mask | tv.KeyPoints):
+            clamping = getattr(tensor, "clamping_mode", "soft")  # New in torchvision 0.23.
+            details = {"format": tensor.format.name, "clamping_mode": clamping}
+        elif isinstance(tensor, (tv.Mask, getattr(tv, "KeyPoints", ()))):
             kind = "mask" if isinstance(tensor, tv.Mask) else "keypoints"
         elif isinstance(tensor, tv.Image | tv.Video):
             details = {"tv_tensor": "Image" if isinstance(tensor, tv.Image) else "Video"}
@@ -197,19 +198,35 @@ def _restore(value: Any) -> Any:
     tensor, details = torch.from_numpy(value.data), value.details
     if details.get("bfloat16"):
         tensor = tensor.bfloat16()
-    if value.kind == "boxes":
-        return tv_tensors.BoundingBoxes(
-            tensor,
-            format=details["format"],
-            canvas_size=tuple(details["canvas_size"]),
-            clamping_mode=details.get("clamping_mode", "soft"),
-        )
-    if value.kind == "keypoints":
-        return tv_tensors.KeyPoints(tensor, canvas_size=tuple(details["canvas_size"]))
+    if value.kind in ("boxes", "keypoints"):
+        return _on_canvas(value.kind, tensor, details)
     if value.kind == "mask":
         return tv_tensors.Mask(tensor)
     wrap = {"Image": tv_tensors.Image, "Video": tv_tensors.Video}.get(details.get("tv_tensor", ""))
     return wrap(tensor) if wrap else tensor
+
+
+def _on_canvas(kind: str, tensor: Any, details: dict[str, Any]) -> Any:
+    from torchvision import __version__, tv_tensors
+
+    canvas, clamping = tuple(details["canvas_size"]), details.get("clamping_mode", "soft")
+    if not hasattr(tv_tensors, "KeyPoints"):
+        # Such a release has only upright boxes, and always clamps them.
+        if (
+            kind == "boxes"
+            and clamping
+            and hasattr(tv_tensors.BoundingBoxFormat, details["format"])
+        ):
+            return tv_tensors.BoundingBoxes(tensor, format=details["format"], canvas_size=canvas)
+        raise ImportError(
+            "A field holds keypoints, or boxes that are rotated or unclamped, which need "
+            f"torchvision 0.23 or later, not {__version__}. Upgrade it, or leave that field out"
+        )
+    if kind == "keypoints":
+        return tv_tensors.KeyPoints(tensor, canvas_size=canvas)
+    return tv_tensors.BoundingBoxes(
+        tensor, format=details["format"], canvas_size=canvas, clamping_mode=clamping
+    )
 
 
 def open_image(data: bytes) -> Image.Image:

@@ -20,7 +20,7 @@ from fastload import FastLoader, PackedDataset, pack
 from fastload._cli import app
 from fastload._pack import values
 from support.pictures import encode, photo
-from support.sources import assert_same_value, every_kind, tiny
+from support.sources import HAS_KEYPOINTS, assert_same_value, every_kind, tiny
 
 PLAIN = ["label", "caption", "score", "vector", "meta"]
 CROP = transforms.Compose([transforms.CenterCrop(16), transforms.PILToTensor()])
@@ -169,22 +169,43 @@ def test_a_bad_value_names_its_sample_and_field(tmp_path, change, message):
 def test_what_lies_on_the_image_shrinks_as_under_resize(tmp_path):
     canvas, rng = {"canvas_size": (61, 97)}, torch.Generator().manual_seed(0)
     boxes = torch.tensor([[20, 15, 41, 33], [30, 20, 37, 29]])
+    unclamped = {"clamping_mode": None} if HAS_KEYPOINTS else {}
     given = {
-        name: tv_tensors.BoundingBoxes(boxes * 1.0, format=name, clamping_mode=None, **canvas)
+        name: tv_tensors.BoundingBoxes(boxes * 1.0, format=name, **unclamped, **canvas)
         for name in ("XYXY", "XYWH", "CXCYWH")
     }
     given |= {
         "whole": tv_tensors.BoundingBoxes(boxes, format="XYXY", **canvas),
-        "turned": tv_tensors.BoundingBoxes([[40.0, 30, 20, 10, 30]], format="CXCYWHR", **canvas),
-        "points": tv_tensors.KeyPoints(torch.rand(2, 3, 2, generator=rng) * 60, **canvas),
         "masks": tv_tensors.Mask(torch.randint(0, 999, (2, 61, 97), generator=rng)),
         "plain": boxes,
     }
+    if HAS_KEYPOINTS:
+        turned = [[40.0, 30, 20, 10, 30]]
+        given["turned"] = tv_tensors.BoundingBoxes(turned, format="CXCYWHR", **canvas)
+        given["points"] = tv_tensors.KeyPoints(torch.rand(2, 3, 2, generator=rng) * 60, **canvas)
     pack([{"image": photo(0, 97, 61), **given}], tmp_path / "out", size=23)
     image, target = PackedDataset(tmp_path / "out", fields=list(given))[0]
     their_image, theirs = v2.Resize(23)(photo(0, 97, 61), given)
     assert image.size == their_image.size
     assert_same_value(target, theirs)
+
+
+@pytest.mark.skipif(not HAS_KEYPOINTS, reason="this torchvision cannot write such fields")
+def test_a_torchvision_without_keypoints_reads_upright_boxes_and_refuses_the_rest(
+    tmp_path, monkeypatch
+):
+    canvas, box = {"canvas_size": (61, 97)}, [[1.0, 2, 30, 40]]
+    given = {
+        "boxes": tv_tensors.BoundingBoxes(box, format="XYXY", **canvas),
+        "free": tv_tensors.BoundingBoxes(box, format="XYXY", clamping_mode=None, **canvas),
+        "points": tv_tensors.KeyPoints([[1.0, 2]], **canvas),
+    }
+    pack([{"image": photo(0, 97, 61), **given}], tmp_path / "out", size=None)
+    monkeypatch.delattr(tv_tensors, "KeyPoints")
+    assert PackedDataset(tmp_path / "out", fields=["boxes"])[0][1]["boxes"].tolist() == box
+    for name in "free", "points":
+        with pytest.raises(ImportError, match=r"torchvision 0\.23 or later"):
+            PackedDataset(tmp_path / "out", fields=[name])[0]
 
 
 def test_boxes_on_an_image_that_exif_turns_are_not_guessed(tmp_path):

@@ -199,6 +199,7 @@ def test_the_summarys_examples_name_the_objects(coco, tmp_path):
     assert [text for _, text in summary.examples] == ["person", "dog + person", "no label"]
 
 
+@pytest.mark.skipif(not hasattr(tv_tensors, "KeyPoints"), reason="needs torchvision 0.23")
 def test_coco_key_points_shrink_with_the_image(coco, tmp_path):
     path = coco / "annotations/instances.json"
     path.write_text(path.read_text().replace('"iscrowd": 1', '"keypoints": [10, 20, 2, 0, 0, 0]'))

@@ -15,6 +15,9 @@ from fastload import PackedDataset
 from fastload._pack.info import describe_pack
 from support.pictures import encode
 
+# They came in torchvision 0.23, with rotated and unclamped boxes.
+HAS_KEYPOINTS = hasattr(tv_tensors, "KeyPoints")
+
 
 def tiny(name, size=(12, 8)):
     """An image file whose pixels depend on its name alone, in the format of its ending."""
@@ -102,12 +105,16 @@ def every_kind(n):
         "words": np.array(["a", "bcd"][:n], str),
         "tensor": torch.tensor([n, float("inf")], dtype=torch.bfloat16),
         "boxes": tv_tensors.BoundingBoxes(rng.random((n, 4)), format="XYWH", **canvas),
-        "points": tv_tensors.KeyPoints(rng.random((n + 1, 2)), **canvas),
+        **_keypoints(rng.random((n + 1, 2)), canvas),
         "mask": tv_tensors.Mask(rng.randint(0, 255, (8, 12), np.uint8)),
         "masks": tv_tensors.Mask(rng.random((n, 8, 12)) > 0.5),
         "depth": Image.fromarray(rng.randint(0, 65535, (3, 4), np.uint16)),
         **pictures,
     }
+
+
+def _keypoints(points, canvas):
+    return {"points": tv_tensors.KeyPoints(points, **canvas)} if HAS_KEYPOINTS else {}
 
 
 def assert_same_value(ours, theirs):
