@@ -235,7 +235,8 @@ def open_image(data: bytes) -> Image.Image:
     if image.format not in IMAGE_FORMATS:
         raise ValueError(f"a pack may not hold {image.format} files")
     image.load()
-    return image
+    # Early releases of Pillow 10 widen a 16-bit PNG to 32 bits.
+    return image.convert("I;16") if (image.format, image.mode) == ("PNG", "I") else image
 
 
 def to_json(value: Any, depth: int = 0) -> Any:
