@@ -36,6 +36,8 @@ class BaseColumn(ABC):
         for data in self.read(samples):
             try:
                 values.append(decode(data))
+            except ImportError:  # The value is sound, but needs a newer torchvision.
+                raise
             except Exception as error:  # A sound checksum, but not a value that fastload wrote.
                 raise self._damaged(int(samples[len(values)]), error) from error
         return values

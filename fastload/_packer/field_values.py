@@ -125,7 +125,8 @@ def _as_file(value: Any) -> Any:
         options |= {"bits": 8} if value.mode == "P" else {}
         value.save(file := io.BytesIO(), "PNG" if value.mode in _PNG_MODES else "TIFF", **options)
         again = Image.open(file)
-        if again.mode != value.mode or (
+        is_widened = (value.mode, again.mode) == ("I;16", "I")  # `open_image` undoes that.
+        if (again.mode != value.mode and not is_widened) or (
             value.mode not in _PNG_MODES and again.tobytes() != value.tobytes()
         ):
             raise ValueError(

@@ -111,6 +111,7 @@ def test_a_batch_that_cannot_be_pickled_is_an_error_not_a_hang():
         next(iter(FastLoader([1], num_workers=1, collate_fn=lambda batch: lambda: batch)))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch always keeps the order")
 def test_out_of_order_batches_pass_a_slow_one():
     loader = FastLoader(Filled(8, slow={0: 0.5}), num_workers=2, in_order=False)
     order = [int(values.unique()) for values, _ in loader]

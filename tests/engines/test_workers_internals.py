@@ -47,9 +47,10 @@ def test_datapipes_shuffle_and_shard_alike(options):
     assert_identical(epochs(FastLoader), epochs(DataLoader))
 
 
+@pytest.mark.filterwarnings("ignore:Got pickle error")  # Newer torches warn as well.
 def test_a_worker_that_cannot_start_is_an_error():
     loader = FastLoader([lambda: 0], num_workers=1, multiprocessing_context="spawn")
-    with pytest.warns(UserWarning, match="pickle"), pytest.raises(Exception, match=r"pickle|local"):
+    with pytest.raises(Exception, match=r"pickle|local"):
         iter(loader)
 
 

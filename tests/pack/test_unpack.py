@@ -9,7 +9,15 @@ from fastload import PackedDataset, pack
 from fastload._cli import app
 from fastload._pack.reader import SplitReader
 from support.awkward import read_tree
-from support.sources import assert_same_value, contents_of, every_kind, names_in, splits_of, tiny
+from support.sources import (
+    HAS_KEYPOINTS,
+    assert_same_value,
+    contents_of,
+    every_kind,
+    names_in,
+    splits_of,
+    tiny,
+)
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -38,6 +46,8 @@ def test_a_folders_files_come_back_as_they_were(plain_tree, plain_pack, tmp_path
 
 @pytest.mark.parametrize("name", ["version_1.lmdb", "version_2.lmdb"])
 def test_splits_and_every_codec_pack_again(name, tmp_path):
+    if name == "version_2.lmdb" and not HAS_KEYPOINTS:
+        pytest.skip("its keypoints need torchvision 0.23")
     assert_packs_again(FIXTURES / name, tmp_path)
 
 
