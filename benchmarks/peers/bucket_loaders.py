@@ -74,7 +74,10 @@ def write_litdata(samples: Samples, folder: Path) -> None:
 
 def load_litdata(url: str, cache: Path, setting: Setting) -> Iterable[Any]:
     from litdata import StreamingDataLoader, StreamingDataset
+    from litdata.streaming import downloader
 
+    # Its fastest client refuses plain HTTP, and it has no setting for that.
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
     dataset = StreamingDataset(
         url, str(cache), shuffle=True, max_cache_size="100GB", transform=setting.load_entry
     )
@@ -92,6 +95,9 @@ def write_mosaic(samples: Samples, folder: Path) -> None:
 
 def load_mosaic(url: str, cache: Path, setting: Setting) -> Iterable[Any]:
     from streaming import StreamingDataset
+    from streaming.base.util import clean_stale_shared_memory
+
+    clean_stale_shared_memory()  # An earlier run leaves the state of its shards there.
 
     class Images(StreamingDataset):
         def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:

@@ -90,7 +90,6 @@ def _point_clients_at(endpoint: str) -> None:
         AWS_ACCESS_KEY_ID=_KEY,
         AWS_SECRET_ACCESS_KEY=_SECRET,
         AWS_EC2_METADATA_DISABLED="true",
-        AWS_ALLOW_HTTP="true",  # For litData.
     )
 
 

@@ -14,6 +14,7 @@ import shutil
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, replace
@@ -149,6 +150,14 @@ class Bench:
         }
 
     def peer(self, name: str) -> dict[str, Any]:
+        """One that fails is reported as such, so that the other figures are not lost."""
+        try:
+            return self._peer(name)
+        except Exception as error:
+            traceback.print_exc()
+            return {"error": str(error).strip().splitlines()[-1:]}
+
+    def _peer(self, name: str) -> dict[str, Any]:
         peer, folder = PEERS[name], self.scratch / name
         folder.mkdir()
         in_new_processes(partial(peer.write, self.samples, folder))
@@ -203,7 +212,7 @@ def main(
     for measure in "rate", "images_a_client_cpu_second", "wall_rate":
         local, cold, warm = (ours[name][measure] for name in ("local", "cold", "warm"))
         ratios = {"cold_over_local": cold / local, "warm_over_local": warm / local}
-        if theirs:
+        if theirs and not any("error" in peer for peer in theirs.values()):
             ratios["cold_over_best_peer"] = cold / max(peer[measure] for peer in theirs.values())
         report.setdefault("ratios", {})[measure] = {k: round(v, 2) for k, v in ratios.items()}
     print_and_save(report, results)
