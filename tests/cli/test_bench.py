@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import fastload
 from fastload._cli import app
 from fastload._diagnose.measure.synthetic import write_synthetic_folder
+from support.systems import needs_cold
 
 BRIEF = ["--workers", "1", "--batch-size", "2", "--turns", "1", "--seconds", "0", "--images", "4"]
 
@@ -127,6 +128,7 @@ def test_a_sweep_over_the_users_own_loader(own_module):
     }
 
 
+@needs_cold
 def test_a_cold_pack_with_a_plot(photo_folder, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     fastload.pack(photo_folder, tmp_path / "out.lmdb")
@@ -154,8 +156,10 @@ def test_a_cold_pack_with_a_plot(photo_folder, tmp_path, monkeypatch):
         ("--dataset my_data:broken", "KeyError('root')"),
         ("--dataset my_data:stream", "IterableDataset"),
         ("--dataset my_data:ragged", "cannot make a batch"),
-        ("--dataset my_data:rows --cold --images 12", "Give their folder"),
-        ("--dataset my_data:rows --cold", "no image twice"),
+        pytest.param(
+            "--dataset my_data:rows --cold --images 12", "Give their folder", marks=needs_cold
+        ),
+        pytest.param("--dataset my_data:rows --cold", "no image twice", marks=needs_cold),
         ("--dataset my_data:rows --model squeezenet1_1", "N x 3 x H x W"),
         ("--dataset my_data:rows .", "PATH or --dataset"),
         ("--model resnet-18", "Try resnet18"),

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from fastload import pack
 from fastload._cli import app
 from support.awkward import encode, write_tree
-from support.systems import CONTROLS, CONTROLS_SHOWN
+from support.systems import CONTROLS, CONTROLS_SHOWN, own_spelling
 
 ODD = f"[red]{CONTROLS}" + "猫" * 40
 
@@ -56,7 +56,7 @@ def test_verify_exits_with_1_on_damage(packed):
     assert (sound.exit_code, "4 records, 2 shards" in sound.stdout) == (0, True)
     (packed / "val/shard-00000-00/data.mdb").unlink()
     damaged = run("verify", packed)
-    assert (damaged.exit_code, "val/shard-00000-00" in damaged.stdout) == (1, True)
+    assert (damaged.exit_code, own_spelling("val/shard-00000-00") in damaged.stdout) == (1, True)
     assert json.loads(run("verify", packed, "--json").stdout)["ok"] is False
     assert run("verify", packed / "train").exit_code == 0
 

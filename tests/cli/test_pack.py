@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from fastload._cli import app
 from support.awkward import encode, picture, write_tree
-from support.systems import CONTROLS, CONTROLS_SHOWN
+from support.systems import CONTROLS, CONTROLS_SHOWN, IS_WINDOWS
 
 
 def run(*arguments):
@@ -25,7 +25,7 @@ def src(tmp_path, monkeypatch):
 
 
 def test_the_summary_says_what_was_kept_and_its_python_runs(src):
-    result = run(src, 'it\'s "a" [red]\\pack\n')
+    result = run(src, "it's [red]\\new" if IS_WINDOWS else 'it\'s "a" [red]\\pack\n')
     assert result.exit_code == 0
     assert "Packed 4 images of 2 classes" in result.stdout
     train, val = (line for line in result.stdout.splitlines() if line.startswith("  "))

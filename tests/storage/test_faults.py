@@ -5,12 +5,14 @@ import pytest
 
 from fastload import PackedDataset, pack
 from fastload._packer import convert
+from fastload._packer.inputs import scan
 
 
 @pytest.mark.parametrize("number", [errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE])
-@pytest.mark.parametrize(("call", "name"), [("open", "bee/3.jpg"), ("scandir", "bee/")])
+@pytest.mark.parametrize(("call", "name"), [("open_descriptor", "bee/3.jpg"), ("scandir", "bee/")])
 def test_the_machines_fault_skips_nothing(plain_tree, tmp_path, monkeypatch, number, call, name):
-    real = getattr(os, call)
+    owner = os if call == "scandir" else scan
+    real = getattr(owner, call)
 
     def failing(path, *args, **options):
         if str(path).endswith(name):
@@ -18,7 +20,7 @@ def test_the_machines_fault_skips_nothing(plain_tree, tmp_path, monkeypatch, num
         return real(path, *args, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, call, failing)
+        patch.setattr(owner, call, failing)
         with pytest.raises(OSError, match=f"while reading .*{name}.*same command") as caught:
             pack(plain_tree, tmp_path / "out")
     assert caught.value.errno == number

@@ -12,6 +12,8 @@ from types import FunctionType
 import psutil
 import pytest
 
+from fastload._platform.disks import CAN_EVICT
+
 IS_WINDOWS = sys.platform == "win32"
 IS_WINE = IS_WINDOWS and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
 
@@ -38,6 +40,7 @@ CONTROLS, CONTROLS_SHOWN = (
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason=NO_FORK)
 needs_linux = _needs(sys.platform == "linux", "Linux: /proc, /sys or memfd")
+needs_cold = _needs(CAN_EVICT, "a way to empty the page cache")
 needs_windows = _needs(IS_WINDOWS, "Windows")
 needs_signals = _needs(not IS_WINDOWS, "POSIX signals")
 needs_limits = _needs(not IS_WINDOWS, "POSIX's limits and descriptors")
