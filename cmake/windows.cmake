@@ -13,5 +13,8 @@ else()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC spills AVX registers to a stack that it has not aligned for them (its bug 54412).
     add_core_options(-Wa,-muse-unaligned-vector-move)
+  else()
+    # Unless Clang inlines type_info's operator==, its copy clashes with that in libstdc++.
+    target_link_options(_core PRIVATE -Wl,--allow-multiple-definition)
   endif()
 endif()

@@ -22,7 +22,7 @@ def assert_same_runs(programs, **options):
         runs.append([row for rows in kind(programs, 8, collate_fn=list, **options) for row in rows])
     for stock, ours in zip(*runs, strict=True):
         assert ours == stock
-    assert all(checks._verdicts.values())
+    assert checks.mismatches() == []
 
 
 def test_on_awkward_images(awkward_files):

@@ -242,6 +242,6 @@ def test_webdataset(runs, files, tmp_path):
     with tarfile.open(tmp_path / "0.tar", "w") as tar:
         for number, path in enumerate(files):
             tar.add(path, f"{number}.jpg")
-    shards = wds.WebDataset(str(tmp_path / "0.tar"), shardshuffle=False)
+    shards = wds.WebDataset(f"file:{tmp_path.as_posix()}/0.tar", shardshuffle=False)
     dataset = shards.decode("pil").to_tuple("jpg").map_tuple(TRAIN).batched(4)
     assert_each_image_decoded_once(runs, dataset, None, len(files))
