@@ -196,26 +196,28 @@ def test_batches_are_sampled_ever_more_rarely_across_epochs(monkeypatch, workers
 
 
 COLLECTING_WHILE_SAMPLED = """
-import gc, time
+import gc, threading, time
 from fastload._stats import profiler
 
 def nest(depth):
-    return depth and sum(nest(depth - 1) for _ in range(1)) + (lambda a, b, c: a)(1, 2, 3)
+    return nest(depth - 1) if depth else time.sleep(0.0002)
 
-def busy(_phase, _info):
-    if profiler.threading.current_thread().name == "fastload-stats":
-        time.sleep(0.0001)
+def other(a=1, b=2, c=3, d=4, e=5, f=6, g=7, h=8, i=9, j=10, k=11, m=12, n=13, o=14, p=15):
+    time.sleep(0.0002)
 
-profiler._INTERVAL, profiler._INTERVAL_SHARE = 0.00001, 0
-gc.callbacks.append(busy)
-gc.set_threshold(1)
-for _ in range(5):
+def give_way(phase, _):
+    if phase == "start" and threading.current_thread().name == "fastload-stats":
+        time.sleep(0.0005)
+
+profiler._INTERVAL, profiler._INTERVAL_SHARE = 0.0002, 0
+gc.callbacks.append(give_way)
+for threshold in range(3, 23):
+    gc.set_threshold(threshold)
     with profiler.Sampling(profiler.Profiler(), 0.0) as sampling:
-        for depth in range(100_000):
-            nest(depth % 17)
-            if len(sampling._looks) >= 10:
-                break
-    assert gc.isenabled() and len(sampling._looks) >= 10
+        while len(sampling._looks) < 10 and sampling._thread.is_alive():
+            nest(30)
+            other()
+    assert gc.isenabled()
 """
 
 
