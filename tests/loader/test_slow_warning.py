@@ -112,6 +112,10 @@ def test_a_slow_function_on_the_compiled_route_is_warned_of(clock, photo_folder)
     assert train(clock, [FastLoader(dataset)], step=1) == []
     (warning,) = train(clock, [FastLoader(dataset, collate_fn=lambda _: clock.spend(1))])
     assert "compiled" in str(warning.message)
+    assert "num_workers=" in str(warning.message)
+    labelled = ImageFolder(photo_folder, USUAL, lambda _: clock.spend(1))
+    (warning,) = train(clock, [FastLoader(labelled)])
+    assert "num_workers=" not in str(warning.message)  # No worker would run that function.
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ class Slowness:
         self._last, self._slow_periods = now, (self._slow_periods + 1) * is_slow
         if self._slow_periods < _PERIODS:
             return None
-        return Finding(min(1.0, period.waited / period.seconds), period.blocked > period.work / 2)
+        return Finding(min(1.0, period.waited / period.seconds), period.blocked > period.python / 2)
 
 
 def warning(found: Finding, route: str, profile: Profile, more_workers: str | None) -> str:

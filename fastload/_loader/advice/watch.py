@@ -62,7 +62,12 @@ class Watch:
     def _slow_message(self, found: slowness.Finding) -> str:
         # A worker that waits needs no core of its own.
         count = max(core_share(), 2 * self._workers * found.is_mostly_blocked)
+        # The compiled route starts workers for a `collate_fn`, but not for a `target_transform`.
+        engine = self._plan.engine
+        uses_workers = engine in ("workers", "inline") or (engine == "native" and self._has_collate)
         more_workers = (
-            remedies.more_workers(self._dataset, count) if count > self._workers else None
+            remedies.more_workers(self._dataset, count)
+            if uses_workers and count > self._workers
+            else None
         )
         return slowness.warning(found, self._plan._route, self._meter.profile(), more_workers)
