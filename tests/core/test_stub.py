@@ -2,6 +2,7 @@
 
 import ast
 import runpy
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -26,5 +27,5 @@ def definitions(stub):
 def test_the_stub_is_current():
     pytest.importorskip("nanobind")
     script = runpy.run_path(str(ROOT / "scripts" / "generate_stub.py"))
-    saved, current = script["STUB"].read_text(), script["generate"]()
+    saved, current = (resources.files("fastload") / "_core.pyi").read_text(), script["generate"]()
     assert definitions(saved) == definitions(current), "run scripts/generate_stub.py"
