@@ -22,7 +22,7 @@ def assert_same_runs(programs, **options):
         runs.append([row for rows in kind(programs, 8, collate_fn=list, **options) for row in rows])
     for stock, ours in zip(*runs, strict=True):
         assert ours == stock
-    assert checks.mismatches() == []
+    assert [trial for trial, agrees in checks._verdicts.items() if not agrees] == []
 
 
 def test_on_awkward_images(awkward_files):
