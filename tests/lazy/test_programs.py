@@ -5,14 +5,18 @@ import os
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from torchvision.transforms.v2 import functional as v2
 
 from fastload import FastLoader
 from fastload._lazy import checks
 from support.programs import Programs
+from support.systems import IS_WINDOWS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 # For a longer search.
 SCALE = int(os.environ.get("FASTLOAD_TEST_PROGRAMS", "1"))
+# In torch for Windows, so they stay with torchvision there.
+ROUND_OTHERWISE = [(v2, "adjust_saturation"), (v2, "adjust_sharpness")]
 
 
 def assert_same_runs(programs, **options):
@@ -22,7 +26,8 @@ def assert_same_runs(programs, **options):
         runs.append([row for rows in kind(programs, 8, collate_fn=list, **options) for row in rows])
     for stock, ours in zip(*runs, strict=True):
         assert ours == stock
-    assert [trial for trial, agrees in checks._verdicts.items() if not agrees] == []
+    disagree = [trial for trial, agrees in checks._verdicts.items() if not agrees]
+    assert [trial for trial in disagree if not (IS_WINDOWS and trial[1:3] in ROUND_OTHERWISE)] == []
 
 
 def test_on_awkward_images(awkward_files):
