@@ -16,8 +16,8 @@ _SECONDS, _BATCHES, _PERIODS = 5.0, 3, 2
 # The loop waits for at least this share of its time, and this many seconds a batch.
 _LEAST_WAIT, _LEAST_WAIT_A_BATCH = 0.2, 0.002
 # Python has at least this share of the loader's work. The core does its own part some five times
-# as fast as Pillow, so the gain is then under about 1.6 times.
-_LEAST_PYTHON = 0.85
+# as fast as Pillow, so the gain is then under about 1.4 times.
+_LEAST_PYTHON = 0.9
 # And that work accounts for at least this share of the waiting.
 _LEAST_EXPLAINED = 0.25
 _OTHER_LIBRARIES = ("cv2.", " of albumentations", " of albucore", " of imgaug", " of skimage")
