@@ -25,7 +25,8 @@ def without_memory(
     if hasattr(torch._C, "_set_storage_access_error_msg"):
         torch._C._set_storage_access_error_msg(tensor, message)
     else:  # As in torch's CPU build for Windows.
-        torch._C._set_storage_data_ptr_access_error_msg(torch._C._storage_address(tensor), message)
+        storage = torch._C._storage_address(tensor)  # type: ignore[attr-defined]
+        torch._C._set_storage_data_ptr_access_error_msg(storage, message)
     return tensor
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from benchmarks.training import glyphs, train
-from support.systems import needs_gloo
+from support.systems import needs_torchrun
 
 # Five steps an epoch in one process, and under two ranks with half the batch size.
 OPTIONS = ["--device=cpu", "--model=small", "--size=16", "--epochs=3", "--workers=0"]
@@ -41,7 +41,7 @@ def assert_same_weights(*paths):
     torch.testing.assert_close(*(torch.load(path)["model"] for path in paths), rtol=0, atol=0)
 
 
-@needs_gloo
+@needs_torchrun
 def test_two_ranks_resume_mid_epoch_and_end_with_the_unbroken_weights(data, tmp_path):
     whole, broken = tmp_path / "whole.pt", tmp_path / "broken.pt"
     unbroken = torchrun(data, f"--checkpoint={whole}")

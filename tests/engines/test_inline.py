@@ -102,9 +102,10 @@ def test_a_bad_image_is_named_when_python_runs_every_step(tmp_path, engine, work
     bad.write_bytes(bad.read_bytes()[:700])
     dataset = ConcatDataset([Subset(folder, [1, 4]), folder])
     options = {"num_workers": workers, "engine": engine}
-    with pytest.raises(OSError, match=f"{re.escape(str(bad))}.*truncated"):
+    shown = ".+".join(map(re.escape, bad.parts[1:]))  # A quoted path doubles each backslash.
+    with pytest.raises(OSError, match=f"{shown}.*truncated"):
         list(FastLoader(dataset, 4, **options))
-    with pytest.warns(UserWarning, match=re.escape(str(bad))):
+    with pytest.warns(UserWarning, match=shown):
         first, _ = FastLoader(dataset, 4, on_error="skip", **options)
     assert torch.equal(first[0], torch.stack([folder[i][0] for i in (1, 0, 0, 1)]))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)

@@ -13,7 +13,7 @@ from torch.utils.data import DistributedSampler
 
 from fastload import EvalSampler, pack
 from fastload._platform.cores import usable_cores
-from support.systems import needs_gloo
+from support.systems import needs_torchrun
 
 
 def labels(batches):
@@ -42,7 +42,7 @@ def jobs(photo_folder, numbered_pack, tmp_path_factory):
     return reports
 
 
-@needs_gloo
+@needs_torchrun
 def test_an_epoch_begun_on_two_ranks_ends_on_three(jobs):
     first, rest = ([i for report in jobs[ranks] for i in report["blocks"]] for ranks in (2, 3))
     assert len(set(first)) == 24
@@ -51,7 +51,7 @@ def test_an_epoch_begun_on_two_ranks_ends_on_three(jobs):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-@needs_gloo
+@needs_torchrun
 def test_samplers_augmentations_cores_and_resume(jobs, ranks):
     reports = jobs[ranks]
     for rank, report in enumerate(reports):

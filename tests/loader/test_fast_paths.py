@@ -22,7 +22,7 @@ from fastload._platform import memfd
 from fastload._torch_private.vision import v2_resizes_bytes
 from support.engines import numbered, numbered_folder
 from support.kernels import IS_PILLOW_SIMD
-from support.systems import needs_linux
+from support.systems import IS_WINDOWS, needs_linux
 
 
 def assert_reported(*phrases, **options):
@@ -99,7 +99,10 @@ def test_every_step_is_deferred_on_a_supported_release():
     """But for those that Pillow-SIMD rounds otherwise, and resizes that v2 does in floats."""
     off = trials.steps_off()
     assert off["Pillow"] == [] or IS_PILLOW_SIMD
-    assert off["torchvision"] == ["a tensor's bilinear resize"] * (not v2_resizes_bytes("bilinear"))
+    expected = ["a tensor's bilinear resize"] * (not v2_resizes_bytes("bilinear"))
+    if IS_WINDOWS:  # Its torch rounds these otherwise.
+        expected += [f"v2's adjust_{name} of a tensor" for name in ("saturation", "sharpness")]
+    assert off["torchvision"] == expected
     assert fast_paths.in_mixing() == targets.functions().missing() == []
 
 

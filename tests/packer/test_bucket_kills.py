@@ -18,7 +18,7 @@ from fastload._packer.bucket.workspace import BucketWorkspace
 from fastload._packer.ranks import Rank
 from fastload._storage.store import Store
 from support.bucket_packs import SHARD, files_in, objects_in, puts, small_tree
-from support.systems import needs_gloo
+from support.systems import needs_torchrun
 
 
 class Killed(BaseException):
@@ -131,7 +131,7 @@ for options in ({"size": 8}, {"overwrite": True}):
 """
 
 
-@needs_gloo
+@needs_torchrun
 def test_torchrun_ranks_that_share_no_disk(bucket):
     small_tree(Path("src"), 6)
     Path("rank.py").write_text(f"import torch; torch.distributed.init_process_group('gloo'){RANK}")

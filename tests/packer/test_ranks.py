@@ -9,7 +9,7 @@ import pytest
 from fastload import PackedDataset, pack
 from fastload._packer import ranks
 from support.awkward import read_tree
-from support.systems import needs_signals
+from support.systems import needs_signals, needs_torchrun
 
 # Prints how many files this rank packed. Its third argument runs after each file.
 RANK = """
@@ -52,6 +52,7 @@ def said(*processes):
     return [process.communicate(timeout=60)[0].strip() for process in processes]
 
 
+@needs_torchrun
 def test_torchrun_gives_a_single_packers_result(plain_tree, plain_pack, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "3"]
     launch += [

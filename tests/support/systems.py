@@ -45,7 +45,9 @@ needs_windows = _needs(IS_WINDOWS, "Windows")
 needs_signals = _needs(not IS_WINDOWS, "POSIX signals")
 needs_limits = _needs(not IS_WINDOWS, "POSIX's limits and descriptors")
 needs_posix_files = _needs(not IS_WINDOWS, "names or kinds of file that Windows forbids")
-needs_gloo = _needs(not IS_WINDOWS, "an interface called lo, to keep gloo's ranks on loopback")
+needs_torchrun = _needs(
+    not IS_WINDOWS, "torchrun, whose store needs libuv, which torch for Windows lacks"
+)
 needs_links = _needs(HAS_LINKS, "symbolic links, which Wine lacks and Windows restricts")
 
 FORK = pytest.param("fork", marks=needs_fork)
