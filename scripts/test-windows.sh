@@ -87,5 +87,6 @@ cd "$copy"
 if [ "${1:-}" = --python ]; then
     windows_python "${@:2}"
 else
-    windows_python -m pytest -p no:cacheprovider "$@"
+    # Starting workers is slow under Wine, and there a test's timeout ends the whole run.
+    windows_python -m pytest -p no:cacheprovider --timeout 1800 "$@"
 fi

@@ -130,6 +130,7 @@ def test_no_slot_is_reused_while_the_gpu_is_busy(driver):
     assert addresses & {values.data_ptr() for values, _ in batches}
 
 
+@needs_fork  # To start a worker within the timeout.
 def test_past_the_budget_the_ring_waits_for_the_gpu(driver, monkeypatch):
     monkeypatch.setenv("FASTLOAD_RING_BYTES", "0")
     batches = iter(FastLoader(Filled(30), num_workers=1, pin_memory=True, timeout=1))
