@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 import fastload
+import fastload._core
 
 PACKAGE = Path(fastload.__file__).parent
 LIBRARIES = PACKAGE.with_name("fastload.libs")
