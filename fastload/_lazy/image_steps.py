@@ -4,6 +4,7 @@ Each takes the scope and the function that it stands for, and then that function
 raises if it does not understand them, and that function then runs.
 """
 
+import platform
 from collections.abc import Callable, Iterator
 from operator import index
 from typing import Any
@@ -180,7 +181,14 @@ def to_grayscale(
 # Trials, for `require_match`.
 
 
+def _require_x86_rounding() -> None:
+    """Pillow's builds for Arm give other bytes on some images, which a short trial could miss."""
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        raise Unsupported("rounds otherwise on Arm")
+
+
 def _warped(method: Any, resample: int) -> Iterator[Image.Image]:
+    _require_x86_rounding()
     maps = (0.9, 0.31, -4.2, -0.27, 1.1, 6.5), (1, 0, 3, 0, 1, -7.25), (0.7, 0, 0.1, 0, 1.3, 0)
     for image in test_images():
         for matrix, fill in zip(maps, (None, 77, "teal"), strict=True):
@@ -195,6 +203,7 @@ def _padded() -> Iterator[Image.Image]:
 
 
 def _enhanced(name: str) -> Iterator[Image.Image]:
+    _require_x86_rounding()
     for image in test_images():
         enhancer = getattr(ImageEnhance, "Color" if name == "saturation" else name.title())(image)
         yield from [enhancer.enhance(factor) for factor in (0, 0.37, 0.9, 1, 1.3, 2.71, -0.6)]

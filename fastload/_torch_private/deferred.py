@@ -24,9 +24,11 @@ def without_memory(
     message = "fastload has not computed this image yet: pass `tensor.contiguous()` instead"
     if hasattr(torch._C, "_set_storage_access_error_msg"):
         torch._C._set_storage_access_error_msg(tensor, message)
-    else:  # As in torch's CPU build for Windows.
+    elif hasattr(torch._C, "_set_storage_data_ptr_access_error_msg"):  # Newer CPU builds.
         storage = torch._C._storage_address(tensor)  # type: ignore[attr-defined]
         torch._C._set_storage_data_ptr_access_error_msg(storage, message)
+    else:  # Older CPU builds. This guards `data_ptr`, though not `const_data_ptr`.
+        torch._C._set_throw_on_mutable_data_ptr(tensor)  # type: ignore[attr-defined,unused-ignore]
     return tensor
 
 

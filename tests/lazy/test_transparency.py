@@ -25,7 +25,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as f2
 
 from fastload import FastLoader
-from fastload._lazy import checks, images, tensors
+from fastload._lazy import checks, images, tensors, trials
 from support.deferring import Custom, assert_as_dataloader, described
 from support.pictures import MEAN, STD, encode, photo
 
@@ -347,10 +347,28 @@ def test_a_step_that_differs_from_the_installed_library_is_left_to_it(monkeypatc
     assert [run[:2] for run in runs[-2:]] == [(True, ["crop"]), (False, [])]
 
 
-@pytest.mark.parametrize("name", ["_swap_tensor_impl", "_set_storage_access_error_msg"])
-def test_a_moved_private_name_costs_only_deferred_tensors(monkeypatch, runs, files, name):
+# Each build of torch has one or more of these.
+GUARDS = [
+    "_set_storage_access_error_msg",
+    "_set_storage_data_ptr_access_error_msg",
+    "_set_throw_on_mutable_data_ptr",
+]
+
+
+def test_the_oldest_guard_is_enough_to_defer_tensors(monkeypatch, runs, files):
     monkeypatch.setattr(checks, "_verdicts", {})
-    monkeypatch.delattr(torch._C, name, raising=False)  # Not every build has the second.
+    for name in GUARDS[:-1]:
+        monkeypatch.delattr(torch._C, name, raising=False)
+    assert_as_dataloader(Custom(train, files))
+    monkeypatch.setattr(trials, "_is_on", trials._is_on.__wrapped__)
+    assert "conversion to a tensor" not in trials.steps_off()["torchvision"]
+
+
+@pytest.mark.parametrize("names", [["_swap_tensor_impl"], GUARDS])
+def test_a_moved_private_name_costs_only_deferred_tensors(monkeypatch, runs, files, names):
+    monkeypatch.setattr(checks, "_verdicts", {})
+    for name in names:
+        monkeypatch.delattr(torch._C, name, raising=False)
     assert_as_dataloader(Custom(train, files))
     assert runs[-1][:2] == (True, ["crop", "resize"])
 

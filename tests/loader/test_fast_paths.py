@@ -128,6 +128,14 @@ def test_steps_that_differ_or_always_fall_back(monkeypatch):
     assert_reported(f"off for SMOOTH, transpose, since Pillow {PIL.__version__} works in another")
 
 
+def test_blends_and_warps_are_left_to_pillow_on_arm(monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    monkeypatch.setattr(trials, "_is_on", trials._is_on.__wrapped__)
+    off = trials.steps_off()["Pillow"]
+    assert {"contrast", "bilinear affine", "nearest perspective"} <= set(off)
+    assert "crop" not in off
+
+
 def test_a_mode_of_torchs():
     with torch.device("cpu"):
         assert_reported("off for steps on tensors, since a mode is active")
