@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -109,7 +110,9 @@ def test_a_bad_image_is_named_when_python_runs_every_step(tmp_path, engine, work
         first, _ = FastLoader(dataset, 4, on_error="skip", **options)
     assert torch.equal(first[0], torch.stack([folder[i][0] for i in (1, 0, 0, 1)]))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    with pytest.raises(Image.DecompressionBombError, match=folder.samples[1][0]):
+    with pytest.raises(
+        Image.DecompressionBombError, match=re.escape(Path(folder.samples[1][0]).name)
+    ):
         list(FastLoader(dataset, None, **options))
 
 
