@@ -119,7 +119,11 @@ class Client:
         except StorageError:
             raise
         except ImportError as error:
-            problem = f"it needs {error.name}. Install fastload with its extra [cloud]."
+            package = str(error.name).partition(".")[0]
+            problem = (
+                f"it needs {package}. Run `pip install {package}`, or install fastload with its "
+                "extra [cloud]."
+            )
         except Exception as error:
             cause = without_secrets(str(error), settings.secrets_of(self._url, self._options))
             problem = f"{cause}. Check storage_options and the service's variables."
@@ -131,7 +135,10 @@ class Client:
             yield
         except StorageError:
             raise
-        except Exception as error:
+        except BaseException as error:
+            # A panic in Rust is no Exception, so it would end a thread that others wait for.
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
             ours = explained(
                 error,
                 verb,
@@ -142,10 +149,8 @@ class Client:
             vars(ours)["is_spoiled_reply"] = _SPOILED.search(str(error)) is not None
             try:
                 raise ours from None
-            finally:
-                ours.__context__ = (
-                    None  # Even hidden, it would carry credentials to error trackers.
-                )
+            finally:  # Even hidden, the context would carry credentials to error trackers.
+                ours.__context__ = None
 
 
 def _part_bytes(size: int) -> int:

@@ -71,7 +71,7 @@ def storage_fault_in(error: BaseException | None) -> Exception | None:
 
 
 def explained(
-    error: Exception, verb: str, url: str, *, credentials: str, secrets: Iterable[str]
+    error: BaseException, verb: str, url: str, *, credentials: str, secrets: Iterable[str]
 ) -> StorageError:
     """Our error for one of the client's, whose own text may quote keys and signed addresses.
 
@@ -103,6 +103,16 @@ def explained(
         return PastEndError(f"{cannot}: it is cut short. Upload it again.")
     if "BareRedirect" in text:
         return StorageError(f"{cannot}: the bucket is in another region. Set AWS_REGION to it.")
+    if "InvalidUri" in text:
+        return StorageError(
+            f"{cannot}: the endpoint is not a valid address. In storage_options, or a variable "
+            "such as AWS_ENDPOINT_URL, it must begin with http:// or https:// and hold no space."
+        )
+    if "InvalidHeaderValue" in text:
+        return AccessDeniedError(
+            f"{cannot}: a credential or the region holds a line break or another control "
+            f"character. Remove that. {credentials}"
+        )
     if "InvalidCertificate" in text:
         return StorageError(
             f"{cannot}: the server's certificate is not trusted. Check the host's name, or name "
@@ -111,7 +121,9 @@ def explained(
     lower = text.lower()
     known = (cause for sign, cause in _NETWORK_CAUSES.items() if sign in lower)
     cause = answer if status else next(known, None) or without_secrets(text, secrets)
-    if re.search(r"/latest/api/token|computeMetadata|/oauth2/|TokenRequest", text):
+    if re.search(
+        r"/latest/api/token|computeMetadata|/oauth2/|TokenRequest|credential provider", text
+    ):
         return AccessDeniedError(f"{cannot}: no credentials could be had: {cause}. {credentials}")
     return StorageError(
         f"{cannot}: {cause}. Check the network, the endpoint's address and the server. To wait "

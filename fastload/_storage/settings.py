@@ -28,6 +28,7 @@ _ALIASES = {
     "secret": "secret_access_key",
     "anon": "skip_signature",
     "endpoint_url": "endpoint",
+    "endpoint_url_s3": "endpoint",
     "region_name": "region",
     "profile_name": "profile",
 }
@@ -37,8 +38,11 @@ _CONNECTION_STRING = {
     "BlobEndpoint": "endpoint",
     "SharedAccessSignature": "sas_key",
 }
+# The variables of Azure's own command line, which obstore knows by other names.
+_AZURE_VARIABLES = {"AZURE_STORAGE_ACCOUNT": "account_name", "AZURE_STORAGE_KEY": "account_key"}
 # With any of these, obstore finds credentials without asking the instance's metadata service.
 _AWS_SOURCES = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_")
+_AWS_ENDPOINTS = {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"}
 _SECRET_WORDS = ("KEY", "SECRET", "TOKEN", "SAS", "CONNECTION_STRING")
 
 
@@ -71,6 +75,8 @@ def open_store(url: Url, options: Mapping[str, Any], *, uploads: bool) -> Any:
     if url.login:
         login = unquote(url.login if ":" in url.login else url.login + ":")
         headers["Authorization"] = "Basic " + b64encode(login.encode()).decode()
+    if url.service == "s3" and (authority := os.environ.get("AWS_CA_BUNDLE")):
+        client["root_certificate"] = Path(authority).expanduser().read_bytes()
     if headers:
         client["default_headers"] = headers
     common: dict[str, Any] = {
@@ -82,7 +88,10 @@ def open_store(url: Url, options: Mapping[str, Any], *, uploads: bool) -> Any:
             raise ValueError(f"{url.scheme}:// takes no option {min(config)!r}")
         return store.HTTPStore(f"{url.scheme}://{url.host}/?{url.query}".rstrip("?"), **common)
     if url.service == "s3":
-        return store.S3Store(url.host, **_for_s3(url, config), **common)
+        config = _for_s3(url, config)
+        if "endpoint" in config:  # Or AWS_ENDPOINT_URL_S3 would lead to another server.
+            config["aws_endpoint_url_s3"] = config["endpoint"]
+        return store.S3Store(url.host, **config, **common)
     if url.service == "gcs":
         if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
             emulator = emulator if "://" in emulator else f"http://{emulator}"
@@ -112,10 +121,18 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 def _for_s3(url: Url, config: dict[str, Any]) -> dict[str, Any]:
     config = {key.lower().removeprefix("aws_"): value for key, value in config.items()}
+    config = {_ALIASES.get(key, key): value for key, value in config.items()}
     environment, profile = os.environ, config.pop("profile", None)
     unsigned = config.get("skip_signature", environment.get("AWS_SKIP_SIGNATURE"))
     if str(unsigned).lower() in ("true", "1", "yes", "on") or "credential_provider" in config:
         return config
+    if {"access_key_id", "secret_access_key"} <= config.keys() and (
+        environment.keys() & {"AWS_SESSION_TOKEN", "AWS_TOKEN"}
+    ):
+        # obstore would send these keys with the environment's token, which belongs to others.
+        keys = {name: config[name] for name in ("access_key_id", "secret_access_key")}
+        keys |= {"token": config.get("token", config.get("session_token")), "expires_at": None}
+        return config | {"credential_provider": keys.copy}
     if "access_key_id" in config or (profile is None and "AWS_ACCESS_KEY_ID" in environment):
         return config
     files = (
@@ -136,7 +153,7 @@ def _for_s3(url: Url, config: dict[str, Any]) -> dict[str, Any]:
             stored = session.get_scoped_config()
             for name, key, variables in (
                 ("region", "region", {"AWS_REGION", "AWS_DEFAULT_REGION"}),
-                ("endpoint", "endpoint_url", {"AWS_ENDPOINT_URL", "AWS_ENDPOINT"}),
+                ("endpoint", "endpoint_url", _AWS_ENDPOINTS),
             ):
                 if key in stored and not variables & environment.keys():
                     config.setdefault(name, stored[key])
@@ -155,4 +172,8 @@ def _for_azure(url: Url, config: dict[str, Any]) -> dict[str, Any]:
     text = config.pop("connection_string", os.environ.get("AZURE_STORAGE_CONNECTION_STRING", ""))
     pairs = (pair.partition("=") for pair in text.split(";"))
     found = {_CONNECTION_STRING[key]: value for key, _, value in pairs if key in _CONNECTION_STRING}
+    if not (found or config or url.query):
+        found = {key: os.environ[n] for n, key in _AZURE_VARIABLES.items() if n in os.environ}
+        if "@" in url.host:  # It names the account.
+            found.pop("account_name", None)
     return found | ({"sas_key": url.query} if url.query else {}) | config

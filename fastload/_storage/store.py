@@ -1,5 +1,6 @@
 """A folder in object storage: S3 and its kin, GCS, Azure, or a web server."""
 
+import multiprocessing
 import os
 import sys
 import threading
@@ -19,8 +20,10 @@ from fastload._storage.urls import Url
 
 Result = TypeVar("Result")
 
-# The process in which obstore was, or may yet be, first imported.
-_obstores_home = os.getpid()
+# The process in which obstore was, or may yet be, first imported. A worker that was forked before
+# this module was imported may have obstore from its parent, who may have used it.
+_is_forked = multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn"
+_obstores_home = None if _is_forked else os.getpid()
 _POLL_SECONDS = 0.05
 
 

@@ -28,7 +28,7 @@ def is_url(path: object) -> TypeGuard[str]:
 
 def require_no_mangled_url(path: str | os.PathLike[str]) -> None:
     """`Path("s3://bucket")` drops one of the slashes."""
-    found = re.match(rf"({'|'.join(SERVICES)}):[/\\]", os.fspath(path))
+    found = re.match(rf"({'|'.join(SERVICES)}):[/\\]", os.fspath(path), re.IGNORECASE)
     if found and not os.path.exists(path):  # noqa: PTH110
         raise ValueError(f"Give the {found[1]}:// URL as a str with both slashes, not as a Path.")
 

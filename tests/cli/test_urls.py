@@ -93,6 +93,14 @@ def test_a_web_server_is_read_and_its_password_never_printed(url, tmp_path):
         assert result.output.startswith(f"http://{address}") and "hunter22" not in result.output
 
 
+@pytest.mark.parametrize("command", ["bench", "doctor"])
+@pytest.mark.parametrize("scheme", ["http", "HTTPS"])
+def test_commands_that_take_no_url_say_so_without_its_password(command, scheme):
+    result = run(command, f"{scheme}://me:hunter22@127.0.0.1/out")
+    assert result.exit_code == 1 and "must be a local path" in result.output
+    assert "hunter22" not in result.output
+
+
 def test_what_is_written_from_a_pack_must_be_local(url):
     for result in run("unpack", url, f"{url}2"), run("info", url, "--preview", f"{url}.png"):
         assert result.exit_code == 1 and "must be a local path" in result.output

@@ -8,12 +8,14 @@ from urllib.parse import unquote
 
 
 @contextmanager
-def serving(folder, prefix="", *, etags=False, ranges=True):
+def serving(folder, prefix="", *, etags=False, ranges=True, tls=None):
     """The server has an `address`, and notes each request's `credentials`: its login and query."""
     server = _Server(("127.0.0.1", 0), _Handler)
     server.folder, server.prefix, server.etags, server.ranges = folder, prefix, etags, ranges
     server.address, server.credentials = f"127.0.0.1:{server.server_port}", []
     server.status = None
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     try:
         yield server

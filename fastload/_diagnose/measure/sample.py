@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fastload._pack import format as fmt
+from fastload._pack.locations import require_local
 from fastload._pack.reader import SplitReader, select_splits
 from fastload._packer.inputs.splits import read_source
 
@@ -42,6 +43,7 @@ def draw_sample(root: Path, limit: int, most_bytes: int = MOST_BYTES) -> Sample:
 
 
 def check_folder(root: Path) -> None:
+    require_local(root, "The folder or pack to measure")
     if not root.exists():
         raise FileNotFoundError(
             f"{root} does not exist. Give a folder of images, a pack or no path."
