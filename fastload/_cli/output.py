@@ -8,19 +8,17 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from fastload._errors import printable
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-
-
-def printable(text: object) -> str:
-    """Escape control characters and undecodable bytes, so that a name cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def say(line: object = "", *, file: TextIO | None = None) -> None:
     """Print one line, unwrapped, whatever it holds and whatever the stream can encode."""
     stream = file or sys.stdout
     encoding = stream.encoding or "utf-8"
-    print(printable(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    text = printable(str(line))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 def print_json(result: Any) -> None:
