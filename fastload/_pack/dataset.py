@@ -15,6 +15,7 @@ from fastload._pack.fields import BaseColumn
 from fastload._pack.format import Codec
 from fastload._pack.reader import open_split
 from fastload._pack.split import BaseReader
+from fastload._storage.errors import as_fetch_error
 from fastload._storage.formats import is_native_png_or_webp
 from fastload._storage.records import Records
 from fastload._storage.urls import Url, is_url, require_no_mangled_url
@@ -210,7 +211,9 @@ class PackedDataset(Dataset[tuple[Any, Any]]):
         if self.fields is None:
             return labels
         targets: list[dict[str, Any]] = [{} for _ in labels]
-        for name, column in self._columns().items():
+        with as_fetch_error():  # A spawned worker opens the columns only now.
+            columns = self._columns()
+        for name, column in columns.items():
             found = labels if column is None else column.values(numbers)
             for target, value in zip(targets, found, strict=True):
                 target[name] = value

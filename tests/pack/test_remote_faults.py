@@ -1,6 +1,7 @@
 """What goes wrong while a pack is read from a bucket."""
 
 import errno
+import pickle
 import shutil
 import subprocess
 import sys
@@ -59,6 +60,18 @@ def test_an_index_that_stays_corrupt(bucket, url):
     bucket.proxy.fail("corrupt", "index.bin")
     with pytest.raises(StorageError, match=f"{url}/index.bin does not match its checksum. Upload"):
         PackedDataset(url)
+
+
+def test_a_fault_while_a_copy_opens_a_field_is_no_os_error(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastload._pack.remote_files._LAST_PAUSE", 0)
+    fastload.pack([{"image": noise_jpeg(0), "caption": "noise"}], tmp_path / "pack")
+    url, cache = bucket.upload(tmp_path / "pack"), tmp_path / "own cache"
+    saved = pickle.dumps(PackedDataset(url, fields=["caption"], cache_dir=cache))
+    shutil.rmtree(cache)
+    dataset = pickle.loads(saved)
+    bucket.proxy.fail("corrupt", "field")
+    with pytest.raises(FetchError, match="does not match its checksum"):
+        dataset[0]
 
 
 @each_loader
