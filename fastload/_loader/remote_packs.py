@@ -1,6 +1,7 @@
 """What a loader does for the packs that it reads from object storage, as each epoch opens."""
 
 import sys
+from inspect import getattr_static
 from typing import Any
 
 from torch.utils.data import (
@@ -24,11 +25,12 @@ def watch_remote_packs(loader: DataLoader[Any], meter: Meter) -> None:
     from fastload._storage.remote import forget_use
 
     forget_use()
-    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    # Static look-ups, since a sampler's own `__getattr__` may raise anything.
+    sampler = getattr_static(loader.batch_sampler, "sampler", loader.sampler)
     readers = remote_readers(loader.dataset)
     if isinstance(sampler, BlockShuffleSampler):
         readers += remote_readers(sampler.dataset)  # The loader may have a wrapper around it.
-    elif isinstance(sampler, _FULL_SHUFFLES) or getattr(sampler, "shuffle", False) is True:
+    elif isinstance(sampler, _FULL_SHUFFLES) or getattr_static(sampler, "shuffle", False) is True:
         for reader in readers:
             reader.warn_if_too_large()
     meter.others = [reader.remote.traffic().take for reader in readers]

@@ -90,6 +90,8 @@ def epoch_of(loader, number=None):
 
 @pytest.mark.parametrize("kind", [Lazy, Drawing, Counting, Forwarding, Huge])
 def test_the_order_is_dataloaders(kind):
+    import fastload._pack.remote_reader  # noqa: F401 (from now on, a loader looks at its sampler)
+
     def epochs(loader_type, seed_when_built):
         torch.manual_seed(seed_when_built)
         loader = loader_type(range(SIZE), 4, sampler=kind())
