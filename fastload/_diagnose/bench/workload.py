@@ -13,12 +13,11 @@ from torchvision.datasets.folder import pil_loader
 
 from fastload._diagnose.measure.batches import tensors_in
 from fastload._diagnose.measure.sample import Sample
+from fastload._loader.advice.pack_size import size_with_room
 from fastload._pack.dataset import PackedDataset
 from fastload._pack.reader import open_split
 from fastload._packer.pack import DEFAULT_SIZE, pack
 from fastload._platform.files import link_or_copy
-
-_CROP_SIZE = 224  # What a pack of the default size is meant for.
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ def pack_size_for(sample: Sample, transform: Callable[[Any], Any]) -> int:
                 f"The transform must take a PIL image and give tensors, but it raised {error!r}"
             ) from error
         sides = [max(tensor.shape[1:]) for tensor in tensors_in(batch) if tensor.ndim > 2]
-        return round(max([_CROP_SIZE, *sides]) * DEFAULT_SIZE / _CROP_SIZE)
+        return max([DEFAULT_SIZE, *map(size_with_room, sides)])
     return DEFAULT_SIZE  # Packing will say that none can be read.
 
 

@@ -22,8 +22,11 @@ from fastload._recipe.compiler import flatten, is_known
 Size = tuple[int, int]
 
 _ROWS_LOOKED_AT, _RECORDS_LOOKED_AT, _MEMBERS_LOOKED_AT = 1024, 8, 16
-# The usual recipe crops 224 px from 256.
-_ROOM_FOR_CROPS = 256 / 224
+
+
+def size_with_room(side: int) -> int:
+    """The `--size` for crops of `side` px, as the usual recipe crops 224 px from 256."""
+    return round(side * 256 / 224)
 
 
 def too_small_pack(dataset: Any, batch: Any, *, has_collate: bool, settled: set[Any]) -> str | None:
@@ -42,7 +45,7 @@ def too_small_pack(dataset: Any, batch: Any, *, has_collate: bool, settled: set[
                 f"The pack's images are smaller than the transform's output: {str(pack.root)!r} "
                 f"was shrunk to {stored} px, and the transform gives {size[1]}x{size[0]} px. "
                 f"That costs accuracy. Pack the originals again with --size {needed} at least, or "
-                f"with --size {round(needed * _ROOM_FOR_CROPS)} to leave room for cropping."
+                f"with --size {size_with_room(needed)} to leave room for cropping."
             )
     return None
 
