@@ -148,6 +148,6 @@ def _verdict(report: "Report") -> list[str]:
         work = "train" if report.training else "load"
         lines.append(f"Change     To {work} {verdict.gain:.1f} times as fast, write:")
     else:
-        lines.append(f"Change     None. {now} is as fast as any here. It was timed as:")
+        lines.append(f"Change     None. No other loader is clearly faster. {now} was timed as:")
     # Not indented, so that it can be pasted.
     return [*lines, "", *verdict.code]

@@ -7,6 +7,7 @@ import pytest
 from fastload._diagnose.bench import run
 from fastload._diagnose.bench.noise import judge_noise
 from fastload._diagnose.bench.race import Result, Spread
+from fastload._diagnose.bench.verdict import choose
 from fastload._diagnose.measure import gpu_load, load
 from fastload._diagnose.measure.doubts import gpu_doubts, load_doubts
 from fastload._diagnose.measure.load import Load, LoadMeter
@@ -14,6 +15,11 @@ from fastload._diagnose.measure.timing import Turn
 from fastload._platform.load import Counters
 
 BUSY, THROTTLED = ["The machine is busy"], ["The CPU is throttled"]
+
+
+def result(label, speeds):
+    turns = [Turn(speed, 1, 1) for speed in speeds]
+    return Result(Spread.of(speeds), Spread.of([1]), turns, None, None, label)
 
 
 @pytest.mark.parametrize(
@@ -89,10 +95,6 @@ def test_trouble_in_one_stage_of_a_run(stage, seen, kinds):
     ],
 )
 def test_noise_counts_where_it_could_change_the_verdict(stock, fast, changes, is_withheld, words):
-    def result(label, speeds):
-        turns = [Turn(speed, 1, 1) for speed in speeds]
-        return Result(Spread.of(speeds), Spread.of([1]), turns, None, None, label)
-
     results = {
         "stock_folder": result("stock", stock),
         "fastload_folder": result("fast", fast),
@@ -104,6 +106,50 @@ def test_noise_counts_where_it_could_change_the_verdict(stock, fast, changes, is
     assert len(doubts) == is_withheld
     said = doubts[0].evidence if doubts else caveat
     assert words in said if words else said is None
+
+
+@pytest.mark.parametrize("name", ["fastload_pack", "cuda_folder"])
+@pytest.mark.parametrize(("speeds", "is_withheld"), [([90, 100, 300], True), ([9, 50, 90], False)])
+def test_no_change_rests_on_every_fastloader(name, speeds, is_withheld):
+    steady = {each: result(each, [100] * 3) for each in ("stock_folder", "fastload_folder")}
+    verdict = SimpleNamespace(current="stock_folder", best="stock_folder", change=[])
+    doubts, _ = judge_noise(steady | {name: result(name, speeds)}, verdict)
+    assert [name in doubt.evidence for doubt in doubts] == [True] * is_withheld
+
+
+@pytest.mark.parametrize("decoder", ["cuda", "dali", "nvjpeg"])
+@pytest.mark.parametrize(
+    ("cpu", "gpu", "is_advised"),
+    [
+        ([1000, 1000, 1000], [1090, 1090, 1090], False),
+        ([1000, 1000, 1000], [1150, 1120, 1160], True),
+        ([1000, 1250, 950], [1200, 1300, 1200], False),
+        ([1000, 1000, 1000], [1400, 980, 1400], False),
+        ([1000, 1300, 1000, 990, 1010], [1400, 980, 1400, 1390, 1410], True),
+        ([1000], [1300], False),
+        ([1000], [2000], True),
+    ],
+)
+def test_a_gpu_decoder_is_advised_only_for_a_clear_lead(decoder, cpu, gpu, is_advised):
+    speeds = {"stock_pack": [200] * len(cpu), "fastload_pack": cpu, f"{decoder}_pack": gpu}
+    best, remarks = choose({name: result(name, each) for name, each in speeds.items()})
+    assert best == (f"{decoder}_pack" if is_advised else "fastload_pack")
+    assert [decoder in remark for remark in remarks] == [True] * (not is_advised)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "expected"),
+    [
+        ((100, 500, 540, 520, 545), "fastload_folder"),
+        ((100, 500, 900, 900, 950), "cuda_folder"),
+        ((100, 500, 700, 900, 980), "fastload_pack"),
+        ((100, 500, 700, 900, 2000), "cuda_pack"),
+    ],
+)
+def test_a_gpu_decoder_must_lead_every_smaller_change(speeds, expected):
+    names = ("stock_folder", "fastload_folder", "cuda_folder", "fastload_pack", "cuda_pack")
+    results = {name: result(name, [speed] * 3) for name, speed in zip(names, speeds, strict=True)}
+    assert choose(results)[0] == expected
 
 
 @pytest.mark.parametrize(

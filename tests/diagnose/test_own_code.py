@@ -96,6 +96,11 @@ def test_the_advised_loader_gives_the_batches_of_the_users_own(bench, mine, make
     assert report.results["own_dataset"].workers == own.num_workers
     assert report.verdict.current == "own_dataset"
     assert report.results["fastload_dataset"].reason.startswith(type(own.dataset).__name__)
+    # DataLoader's shares of time are taken from this one, so it must defer nothing.
+    assert report.results["workers_dataset"].reason.endswith("was asked for")
+    # Ten samples make a short epoch, but a stream's length is not known.
+    is_short = not isinstance(own.dataset, IterableDataset)
+    assert ("persistent_workers=True" in report.verdict.caveat) == is_short
     advised = build(report, loader=make())
     assert type(advised) is FastLoader
     assert [batch.tolist() for batch in advised] == [batch.tolist() for batch in own]

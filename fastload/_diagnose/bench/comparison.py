@@ -55,8 +55,9 @@ class Comparison:
     def add_engines(self, *, has_workers: bool = True) -> None:
         """Add the engines that FastLoader would not choose by itself."""
         swapped = self.contenders[self.swapped]
-        if has_workers and _build(swapped).explain().engine != "workers":
-            self._insert(self.stock, f"workers_{self.kind}", _variant(swapped, engine="workers"))
+        # Asked for by name, an engine defers no pixels, and so spends its time as DataLoader does.
+        plain = _variant(swapped, engine="workers" if has_workers else "inline")
+        self._insert(self.stock, f"workers_{self.kind}", plain)
         data = "dataset" if self.kind == "dataset" else "pack"
         for decoder in DECODERS:
             contender = _variant(self.contenders[f"fastload_{data}"], decode=decoder)

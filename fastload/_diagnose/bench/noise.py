@@ -6,6 +6,7 @@ from fastload._diagnose.bench.race import Result
 from fastload._diagnose.bench.training import CEILING
 from fastload._diagnose.bench.verdict import Verdict
 from fastload._diagnose.measure.doubts import Doubt, is_noisy, usual_range
+from fastload._engines.gpu.checks import DECODERS
 
 _SUMMARY = "The repeats are noisy"
 _FIX = "Run this again with more or longer turns, as with --turns 7 --seconds 3."
@@ -15,13 +16,12 @@ _SURE_GAIN = 2.0  # From the current loader's best turn to the other's worst.
 
 def judge_noise(results: Mapping[str, Result], verdict: Verdict) -> tuple[list[Doubt], str | None]:
     """What takes the verdict's place, or else what to add to it. `results` decided the verdict."""
-    # If the advice is to change nothing, it rests on FastLoader's being no faster.
-    swapped = next(name for name in results if name.startswith("fastload"))
-    rival = verdict.best if verdict.change else swapped
+    rival = verdict.best
+    if not verdict.change:  # That rests on no FastLoader's being faster, even at its best.
+        fast = (name for name in results if name.startswith(("fastload", *DECODERS)))
+        rival = max(fast, key=lambda name: usual_range(results[name].speeds)[1])
     speeds = {
-        name: [turn.images_per_second for turn in results[name].turns]
-        for name in (CEILING, verdict.current, rival)
-        if name in results
+        name: results[name].speeds for name in (CEILING, verdict.current, rival) if name in results
     }
     old, new = speeds[verdict.current], speeds[rival]
     if len(old) == 1:

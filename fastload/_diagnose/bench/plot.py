@@ -84,7 +84,7 @@ def _headline(report: Report) -> str:
         return f"No verdict. {report.doubts[0].summary}."
     now = f"{report.name_of(verdict.current)} is {verdict.now.bound}-bound."
     if not verdict.change:
-        return f"{now} FastLoader gains nothing here."
+        return f"{now} No other loader is clearly faster."
     best = report.name_of(verdict.best)
     return f"{now} {best} is {verdict.gain:.1f} times as fast, and {verdict.after.bound}-bound."
 

@@ -90,6 +90,10 @@ class Result:
     def speed(self) -> float:
         return self.images_per_second.median
 
+    @property
+    def speeds(self) -> list[float]:
+        return [turn.images_per_second for turn in self.turns]
+
     def times(self, other: "Result") -> Spread:
         """How many times faster than `other`, turn by turn."""
         pairs = zip(self.turns, other.turns, strict=True)

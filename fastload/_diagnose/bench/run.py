@@ -158,6 +158,7 @@ def _with_doubts(report: Report) -> Report:
     if (verdict := report.verdict) is not None:
         noise, caveat = judge_noise(report.training or report.results, verdict)
         doubts += noise
+        caveat = " ".join(filter(None, [verdict.caveat, caveat])) or None
         verdict = replace(verdict, supported=not doubts, caveat=caveat)
     return replace(report, doubts=doubts, verdict=verdict)
 

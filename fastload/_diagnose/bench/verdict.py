@@ -9,6 +9,7 @@ from fastload._diagnose.bench.comparison import Comparison
 from fastload._diagnose.bench.race import Contender, Result, Settings
 from fastload._diagnose.bench.sweep import first_of_the_fastest
 from fastload._diagnose.bench.training import CEILING
+from fastload._diagnose.measure.doubts import usual_range
 from fastload._engines.gpu.checks import DECODERS
 from fastload._loader.loader import FastLoader
 from fastload._platform.cores import usable_cores
@@ -21,6 +22,9 @@ _NEXT_STEPS: dict[Bound, str] = {
     "the GPU. `fastload doctor` measures the link.",
     "model": "speed up the model. No loader can help.",
 }
+# From the CPU's best turn to a GPU decoder's worst. A single turn hides its noise, so needs more.
+_CLEAR_LEAD, _CLEAR_LEAD_IN_ONE_TURN = 1.1, 1.5
+_SHORT_EPOCH = 10  # Seconds. Starting workers takes from a tenth of a second to several.
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,30 @@ def candidates(comparison: Comparison) -> list[str]:
     return [name for name in comparison.contenders if not name.startswith(unfit)]
 
 
+def choose(results: Mapping[str, Result]) -> tuple[str, list[str]]:
+    """The smallest change that is as good as any, and a remark if a faster one was passed over.
+
+    A GPU decoder takes memory and time from the model, so it must clearly lead each smaller change.
+    """
+    speeds, on_cpu = {}, []
+    for name, result in results.items():
+        if name.partition("_")[0] not in DECODERS:
+            on_cpu.append(result)
+        elif not all(_clearly_leads(result, other) for other in on_cpu):
+            continue
+        speeds[name] = result.speed
+    best = first_of_the_fastest(speeds)
+    fastest = max(results, key=lambda name: results[name].speed)
+    if fastest in speeds:
+        return best, []
+    return best, [f'"{results[fastest].label}" was ahead, but not clearly enough to advise it.']
+
+
+def _clearly_leads(result: Result, other: Result) -> bool:
+    lead = _CLEAR_LEAD if len(result.turns) > 1 else _CLEAR_LEAD_IN_ONE_TURN
+    return usual_range(result.speeds)[0] >= lead * usual_range(other.speeds)[1]
+
+
 def make_verdict(
     comparison: Comparison,
     as_run: Mapping[str, Contender],
@@ -61,13 +89,17 @@ def make_verdict(
 ) -> Verdict:
     """Training speeds decide, if there are any. `as_run` has the keywords behind those speeds."""
     deciding = training or loading
-    best = first_of_the_fastest({name: deciding[name].speed for name in candidates(comparison)})
+    best, remarks = choose({name: deciding[name] for name in candidates(comparison)})
+    if best != comparison.current and _restarts_often(comparison, as_run[best], deciding[best]):
+        remarks.append(
+            "An epoch is so short that starting its workers may undo the gain. They were timed "
+            "with persistent_workers=True, so add that if your dataset stays the same."
+        )
 
     def bottleneck_of(name: str) -> Bottleneck:
         result = loading[name]
         # DataLoader keeps no statistics, but the workers engine runs the same Python code.
-        stand_in = loading.get(f"workers_{comparison.kind}", loading[comparison.swapped])
-        timed = stand_in if result.engine is None else result
+        timed = loading[f"workers_{comparison.kind}"] if result.engine is None else result
         shares = timed.stage_shares or {}
         evidence = Measurements(
             loading=result.speed,
@@ -97,4 +129,15 @@ def make_verdict(
         next_step=next_step,
         current=comparison.current,
         code=preamble + lines,
+        caveat=" ".join(remarks) or None,
     )
+
+
+def _restarts_often(comparison: Comparison, contender: Contender, result: Result) -> bool:
+    """Whether the advised loader starts processes for each epoch, and its epochs are short."""
+    total, own = comparison.facts.total, contender.follows
+    if total is None or not result.workers or (own is not None and own.persistent_workers):
+        return False
+    runs_functions = {"collate_fn", "worker_init_fn"} & set(contender.keywords)
+    has_processes = result.engine in (None, "workers") or bool(runs_functions)
+    return has_processes and total / result.speed < _SHORT_EPOCH
