@@ -1,6 +1,7 @@
 """`fastload bench`: its arguments. `bench_report` prints its results."""
 
 import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -116,14 +117,15 @@ def bench(
     Examples:
       fastload bench imagenet/ --model resnet18 --plot bench.png
       fastload bench imagenet/ --transform my_data:train_transform
-      fastload bench --loader my_data:make_loader
+      fastload bench --loader src/my_data.py:make_loader
     """
     if loader is not None and batch_size is not None:
         raise typer.BadParameter("--loader brings its own: leave it out", param_hint="--batch-size")
     batch_size = batch_size or _BATCH_SIZE
     counts = _parse_counts(workers)
     plot = plot and plot.expanduser()
-    with reporting_errors(as_json):
+    # What the user's code prints must not get into the report, which may be JSON.
+    with reporting_errors(as_json), redirect_stdout(sys.stderr):
         from fastload._diagnose.bench.plot import check_plot, draw
         from fastload._diagnose.bench.race import Settings
         from fastload._diagnose.bench.run import (

@@ -123,11 +123,18 @@ def own_module(tmp_path, monkeypatch):
         "def loader(): return DataLoader(rows, collate_fn=collate)\n"
         "def stream(): return ChainDataset([])\n"
         "def broken(): raise KeyError('root')\n"
+        "def chatty(): print('Files already downloaded'); return rows\n"
+        "class Late(torch.utils.data.Dataset):\n"
+        "    def __len__(self): return 3\n"
+        "    def __getitem__(self, index): return {0: 0, 1: 1}[index]\n"
+        "def crop(image): return torch.ones(3, 8, 8 // (image.height > 300))\n"
         "ragged = [torch.ones(1), torch.ones(2)]\n"
         "class Cycling(DataLoader):\n"
         "    def __iter__(self): yield from super().__iter__()\n"
         "cycling, empty = Cycling(rows), DataLoader(rows, batch_sampler=[])\n"
     )
+    (tmp_path / "my_typo.py").write_text("import os\nos.absent")
+    (tmp_path / "json.py").touch()
     (tmp_path / "my_script.py").write_text("raise SystemExit(2)")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -154,7 +161,7 @@ def test_a_busy_machine_gets_no_verdict_and_no_line_of_code(own_module, monkeypa
     assert not [words for words in ("Verdict", "bound by", "loader = ") if words in text]
     assert "No verdict. The machine is busy." in (tmp_path / "plot.svg").read_text()
 
-    report = json.loads(bench("--dataset", "my_data:rows", "--json", *BRIEF).stdout)
+    report = json.loads(bench("--dataset", "my_data:chatty", "--json", *BRIEF).stdout)
     assert [doubt["kind"] for doubt in report["doubts"]] == ["busy"]
     assert report["verdict"]["supported"] is False
     assert {"now", "best", "gain", "change", "after", "next_step"} < set(report["verdict"])
@@ -184,8 +191,14 @@ def test_a_cold_pack_with_a_plot(photo_folder, tmp_path, monkeypatch):
     ("arguments", "cause"),
     [
         ("--dataset my_data.py", "module:factory"),
-        ("--dataset my_data:absent", "Cannot import"),
-        ("--dataset my_data:broken", "KeyError('root')"),
+        ("--dataset my_data:absent", "my_data has no absent"),
+        ("--dataset absent:rows", "set PYTHONPATH"),
+        ("--dataset absent.py:rows", "no Python file absent.py"),
+        ("--dataset json.py:rows", "is another module's"),
+        ("--dataset my_typo:rows", "no attribute 'absent' (my_typo.py, line 2)\n"),
+        ("--dataset my_data:broken", "KeyError: 'root' (my_data.py, line 7)"),
+        ("--dataset my_data:Late", "stopped with KeyError: 2 (my_data.py, line 11). If"),
+        ("--transform my_data:crop", "shrunk to 256 px"),
         ("--dataset my_data:stream", "IterableDataset"),
         ("--dataset my_data:ragged", "cannot make a batch"),
         pytest.param(

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from fastload import FastLoader
 from fastload._cli import app
-from fastload._diagnose.bench.factory import load_transform
+from fastload._diagnose.bench.factory import load_transform, without_folder
 from fastload._diagnose.bench.own_loader import batch_size_of, in_order_of
 from fastload._diagnose.bench.race import Settings
 from fastload._diagnose.bench.run import Diagnosis, run_bench
@@ -176,3 +176,17 @@ def test_the_advised_pack_suits_the_users_transform(
 def test_a_transform_or_what_makes_one(mine, photo_folder, given):
     mine.given = given
     assert ImageFolder(photo_folder, load_transform("mine:given"))[0][0].shape[0] == 3
+
+
+def test_a_file_is_imported_beside_its_neighbours(mine, tmp_path):
+    folder = tmp_path / "José's [red] $x$"
+    folder.mkdir()
+    (folder / "my_sizes.py").write_text("side = 7")
+    (folder / "my-steps.py").write_text("from my_sizes import side\ndef step(image): return side")
+    name = f"{folder / 'my-steps.py'}:step"
+    try:
+        assert load_transform(name)(None) == 7
+    finally:
+        for module in ("my_sizes", "my-steps"):
+            sys.modules.pop(module, None)
+    assert without_folder(name) == "my-steps.py:step"

@@ -42,7 +42,7 @@ def test_contenders_alternate_under_the_same_settings():
     ("message", "error", "expected"),
     [
         ("unable to allocate shared memory(shm) for file", OSError, "--shm-size"),
-        ("something else", RuntimeError, "something else"),
+        ("something else", ValueError, r'"bad" stopped with RuntimeError: something else \(test_r'),
     ],
 )
 def test_a_failure_is_reported_and_stops_the_other_workers(message, error, expected):

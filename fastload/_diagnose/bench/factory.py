@@ -1,15 +1,18 @@
 """Finds the dataset, the loader or the transform that an option names as `module:name`."""
 
+import importlib
 import inspect
-import pkgutil
 import sys
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 from typing import Any, cast
 
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from fastload._diagnose.bench.failure import describe_error
 from fastload._loader.loader import FastLoader
 
 
@@ -84,25 +87,64 @@ def _call(factory: Callable[[], Any], name: str) -> Any:
     try:
         return factory()
     except (Exception, SystemExit) as error:
-        raise ValueError(f"Calling {name}() raised {error!r}") from error
+        raise ValueError(f"Calling {name}() raised {describe_error(error)}") from error
 
 
 def _resolve(option: str, name: str) -> Any:
-    module, _, attribute = name.partition(":")
-    if not module or not attribute or module.endswith(".py") or "/" in module:
+    source, _, attribute = name.rpartition(":")  # A path on Windows has a colon of its own.
+    if not source or not all(part.isidentifier() for part in attribute.split(".")):
         raise ValueError(
-            f"{option} takes module:factory, such as data:make for make() in data.py, not {name}"
+            f"{option} takes module:factory, such as data:make or data.py:make for make() in "
+            f"data.py, not {name}"
         )
-    if (here := str(Path.cwd())) not in sys.path:  # As `python -m` would.
-        sys.path.insert(0, here)
+    module = _import_file(Path(source).expanduser()) if _is_file(source) else _import(source)
     try:
-        return pkgutil.resolve_name(name)
+        return attrgetter(attribute)(module)
+    except AttributeError:
+        raise ValueError(
+            f"{source} has no {attribute}. It must be defined at the top level, and not inside a "
+            'function or under `if __name__ == "__main__":`.'
+        ) from None
+
+
+def without_folder(name: str) -> str:
+    """For the report, which holds no paths."""
+    source, _, attribute = name.rpartition(":")
+    return f"{Path(source).name}:{attribute}"
+
+
+def _is_file(source: str) -> bool:
+    return source.endswith(".py") or Path(source).name != source
+
+
+def _import_file(file: Path) -> ModuleType:
+    """By its name, from its folder, so that spawned workers can import it too."""
+    if not file.is_file() or file.suffix != ".py":
+        raise ValueError(f"There is no Python file {file}. Give its path, with the .py.")
+    file = file.resolve()
+    if "." not in file.stem:
+        module = _import(file.stem, file.parent)
+        if Path(getattr(module, "__file__", None) or "").resolve() == file:
+            return module
+    raise ValueError(
+        f"{file} cannot be imported, since its name has a dot or is another module's. Rename it."
+    )
+
+
+def _import(module: str, *folders: Path) -> ModuleType:
+    # As `python -m` would, and `python FILE`.
+    sys.path[:0] = [str(each) for each in (*folders, Path.cwd()) if str(each) not in sys.path]
+    try:
+        return importlib.import_module(module)
     except SystemExit as error:
         raise ValueError(
             f"{module} exits when it is imported, as a script does that reads its arguments. Put "
             'that part under `if __name__ == "__main__":`.'
         ) from error
     except Exception as error:
-        raise ValueError(
-            f"Cannot import {name}: {error!r}. Run bench in the module's folder, or set PYTHONPATH."
-        ) from error
+        fix = ""
+        if isinstance(error, ModuleNotFoundError):
+            fix = ". Install it, run bench in its folder, or set PYTHONPATH."
+        elif isinstance(error, ImportError) and folders:
+            fix = ". If the file is part of a package, name it as package.module."
+        raise ValueError(f"Cannot import {module}: {describe_error(error)}{fix}") from error

@@ -14,6 +14,7 @@ from torch.utils.data import (
     get_worker_info,
 )
 
+from fastload._diagnose.bench.failure import describe_error
 from fastload._diagnose.measure.batches import tensors_in
 from fastload._diagnose.measure.timing import PassLength
 from fastload._loader.loader import DEFAULTS, FastLoader
@@ -63,7 +64,7 @@ def first_batch(loader: DataLoader[Any]) -> Any:
     except StopIteration:
         raise ValueError("Your loader gives no batch. Check its dataset and sampler.") from None
     except Exception as error:
-        raise ValueError(f"Your loader cannot make a batch: {error!r}") from error
+        raise ValueError(f"Your loader cannot make a batch: {describe_error(error)}") from error
 
 
 def in_order_of(loader: DataLoader[Any], size: int) -> tuple[PassLength, Any, dict[str, Any]]:

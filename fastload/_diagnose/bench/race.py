@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from fastload._diagnose.bench.failure import describe_error
 from fastload._diagnose.bench.own_loader import RepeatingStream, in_order_of
 from fastload._diagnose.measure.load import LoadMeter
 from fastload._diagnose.measure.timing import Consumer, PassLength, RepeatingSampler, Timer, Turn
@@ -113,7 +114,9 @@ def race(
     traced: Collection[str] = (),
     meter: LoadMeter | None = None,
 ) -> dict[str, Result]:
-    """Time every contender once a turn. Raises OSError if shared memory is too small.
+    """Time every contender once a turn.
+
+    Raises OSError if shared memory is too small, and ValueError if a loader fails otherwise.
 
     The `meter` runs during the turns, when no worker starts or ends.
     Those in `traced` then run once more under a monitor, which would disturb a timed turn.
@@ -122,6 +125,7 @@ def race(
     consumer = consumer or Consumer(torch.device(settings.device))
     timers: dict[str, Timer] = {}
     turns: dict[str, list[Turn]] = {name: [] for name in contenders}
+    name = next(iter(contenders))  # The one at work, should it fail.
     try:
         announce("Starting the loaders")
         with warnings.catch_warnings():
@@ -145,11 +149,14 @@ def race(
                     timers[name].take_turn(2 * settings.seconds)
                 results[name] = replace(results[name], timeline=timeline)
         return results
-    except RuntimeError as error:
+    except Exception as error:
         if not any(
             sign in str(error) for sign in ("shared memory", "</torch_", "shared file mapping")
         ):
-            raise
+            raise ValueError(
+                f'"{contenders[name].label or name}" stopped with {describe_error(error)}. If a '
+                "sample is the cause, mend it or leave it out."
+            ) from error
         raise SharedMemoryError(
             "the stock DataLoader ran out of shared memory: use fewer workers or a smaller "
             "batch size, or enlarge /dev/shm (in Docker, with --shm-size) or Windows's page file"

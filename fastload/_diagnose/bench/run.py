@@ -16,7 +16,8 @@ from fastload._diagnose.bench.comparison import (
     compare_on_pack,
     training_transform,
 )
-from fastload._diagnose.bench.factory import load_loader, load_transform
+from fastload._diagnose.bench.factory import load_loader, load_transform, without_folder
+from fastload._diagnose.bench.failure import describe_error
 from fastload._diagnose.bench.noise import judge_noise
 from fastload._diagnose.bench.own_loader import batch_size_of, first_batch
 from fastload._diagnose.bench.race import Result, Settings, Spread, race
@@ -142,7 +143,7 @@ def run_bench(
         replace(
             report,
             synthetic=path is None and comparison.kind != "dataset",
-            pipeline=asked.transform or report.pipeline,
+            pipeline=without_folder(asked.transform) if asked.transform else report.pipeline,
             gpu_load=gpu,
         )
     )
@@ -264,7 +265,7 @@ def _one_batch(comparison: Comparison, batch_size: int) -> Any:
         return next(iter(loader))
     except Exception as error:
         raise ValueError(
-            f"The stock DataLoader cannot make a batch of this dataset: {error!r}"
+            f"The stock DataLoader cannot make a batch of this dataset: {describe_error(error)}"
         ) from error
 
 

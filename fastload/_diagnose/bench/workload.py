@@ -6,11 +6,12 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.utils.data import Dataset, Subset, default_collate
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
 
+from fastload._diagnose.bench.failure import describe_error
 from fastload._diagnose.measure.batches import tensors_in
 from fastload._diagnose.measure.sample import Sample
 from fastload._loader.advice.pack_size import size_with_room
@@ -106,11 +107,24 @@ def pack_size_for(sample: Sample, transform: Callable[[Any], Any]) -> int:
             batch = default_collate([transform(image)])
         except Exception as error:
             raise ValueError(
-                f"The transform must take a PIL image and give tensors, but it raised {error!r}"
+                "The transform must take a PIL image and give tensors, but it raised "
+                + describe_error(error)
             ) from error
         sides = [max(tensor.shape[1:]) for tensor in tensors_in(batch) if tensor.ndim > 2]
-        return max([DEFAULT_SIZE, *map(size_with_room, sides)])
+        size = max([DEFAULT_SIZE, *map(size_with_room, sides)])
+        _check_shrunk(image, size, transform)
+        return size
     return DEFAULT_SIZE  # Packing will say that none can be read.
+
+
+def _check_shrunk(image: Image.Image, size: int, transform: Callable[[Any], Any]) -> None:
+    try:
+        transform(ImageOps.cover(image, (size, size)) if min(image.size) > size else image)
+    except Exception as error:
+        raise ValueError(
+            f"The transform fails on an image that is shrunk to {size} px, as in bench's pack: "
+            f"{describe_error(error)}. Give your dataset with --dataset, which is not packed."
+        ) from error
 
 
 def _link_sample(sample: Sample, root: Path) -> None:
