@@ -23,6 +23,7 @@ from fastload._lazy.scope import Scope
 from fastload._lazy.tensor_sources import from_image, new_tensor
 from fastload._lazy.tensors import State
 from fastload._recipe.op import Op
+from fastload._recipe.rounding import needs_fusing_torch, torch_fuses
 from fastload._recipe.rules.geometry import interpolation_name
 from fastload._torch_private.deferred import has_modes, resized_size
 
@@ -325,7 +326,14 @@ def _moved() -> Iterator[torch.Tensor]:
             yield version.crop(tensor, 3, 5, 20, 25)
 
 
+def _require_fusing() -> None:
+    if not torch_fuses():
+        raise Unsupported("rounds otherwise in this build")
+
+
 def _scaled(mode: v1.InterpolationMode) -> Iterator[torch.Tensor]:
+    if mode is v1.InterpolationMode.BICUBIC:
+        _require_fusing()
     for tensor in _test_tensors():
         for size in [24, 24], [13, 90], [83, 11], [97, 101], [45, 38]:
             yield v2.resize(tensor, size, mode)
@@ -333,6 +341,8 @@ def _scaled(mode: v1.InterpolationMode) -> Iterator[torch.Tensor]:
 
 
 def _adjusted(version: Any, functional: str, limits: tuple[float, float] | None) -> Iterator[Any]:
+    if version is v2 and needs_fusing_torch(functional.removeprefix("adjust_"), "tensor-v2"):
+        _require_fusing()
     amounts = (
         [[limits[0] + share * (limits[1] - limits[0])] for share in (0.01, 0.09, 0.73)]
         if limits

@@ -56,8 +56,8 @@ class Plan:
             lines.append("pixels: deferred, wherever the dataset calls Pillow or torchvision")
         if self._rounded_otherwise:
             lines.append(
-                f"pixels: {', '.join(self._rounded_otherwise)} will round as Pillow for x86-64 "
-                "does, which this build does not; exact=True gives DataLoader's bytes"
+                f"pixels: {', '.join(self._rounded_otherwise)} may round otherwise than in this "
+                "build of Pillow or torch; exact=True gives DataLoader's bytes"
             )
         lines += [f"native: {steps}" for steps in self._native_steps]
         lines += ["steps:", *(f"  {step}" for step in self.steps)] if self.steps else []

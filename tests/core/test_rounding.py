@@ -1,10 +1,14 @@
-"""Blends and warps where a build of Pillow that fuses, as on Arm, gives other bytes than x86-64's.
+"""Steps where Pillow on Arm, or torch on Windows, gives other bytes than on Linux for x86-64.
 
-The core gives x86-64's on every CPU, and is kept out of where DataLoader's bytes are promised.
+The core gives the latter everywhere, and is kept out of where DataLoader's bytes are promised.
 """
 
 import functools
 import hashlib
+import os
+import platform
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -137,12 +141,39 @@ def test_explain_says_which_steps_are_not_the_installed_pillows(photo_folder, fu
 
     jitter = v2.ColorJitter(0.4, 0.4)
     turn = v2.RandomRotation(30, v2.InterpolationMode.BILINEAR)
-    note = "pixels: bilinear warps, contrast will round as Pillow for x86-64 does"
+    note = "pixels: bilinear warps, contrast may round otherwise"
     assert (note in str(plan(v2.RandomApply([jitter]), turn))) == fuses
-    assert "x86-64 does" not in str(plan(v2.RandomRotation(30), v2.ToImage(), jitter))
+    assert "round otherwise" not in str(plan(v2.RandomRotation(30), v2.ColorJitter(0.4)))
 
     exact = plan(jitter, exact=True)
-    assert "x86-64 does" not in (text := str(exact))
+    assert "round otherwise" not in (text := str(exact))
     assert ("nearest perspective" in text) == fuses
     routes = [step.route for step in exact.steps[1:3]]
     assert routes == ["deferred", "plain Python" if fuses else "deferred"]
+
+
+WITHOUT_FUSING = """
+import sys, torch
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+from fastload import FastLoader
+
+steps = [v2.CenterCrop(31), v2.ToImage(), v2.ColorJitter(contrast=(0.6, 0.6))]
+dataset = ImageFolder(sys.argv[1], v2.Compose(steps))
+print(FastLoader(dataset, 30).explain())
+exact = FastLoader(dataset, 30, exact=True)
+torch.testing.assert_close(list(exact), list(DataLoader(dataset, 30)), rtol=0, atol=0)
+print(exact.explain(), [step.route for step in exact.explain().steps[1:4]])
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64's torch")
+def test_a_torch_that_does_not_fuse_keeps_its_own_blends(photo_folder):
+    command = [sys.executable, "-c", WITHOUT_FUSING, str(photo_folder)]
+    without_avx2 = {**os.environ, "ATEN_CPU_CAPABILITY": "default"}
+    run = subprocess.run(command, env=without_avx2, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.count("pixels: contrast may round otherwise") == 1
+    assert "v2's adjust_contrast of a tensor" in run.stdout
+    assert run.stdout.endswith("['deferred', 'deferred', 'plain Python']\n")

@@ -19,11 +19,11 @@ from fastload._engines.base import mixing
 from fastload._lazy import images, targets, trials
 from fastload._loader import fast_paths
 from fastload._platform import memfd
-from fastload._recipe.rounding import pillow_fuses
+from fastload._recipe.rounding import pillow_fuses, torch_fuses
 from fastload._torch_private.vision import v2_resizes_bytes
 from support.engines import numbered, numbered_folder
 from support.kernels import IS_PILLOW_SIMD
-from support.systems import IS_WINDOWS, needs_linux
+from support.systems import needs_linux
 
 
 def assert_reported(*phrases, **options):
@@ -101,8 +101,9 @@ def test_every_step_is_deferred_on_a_supported_release():
     off = trials.steps_off()
     assert off["Pillow"] == [] or IS_PILLOW_SIMD or pillow_fuses()
     expected = ["a tensor's bilinear resize"] * (not v2_resizes_bytes("bilinear"))
-    if IS_WINDOWS:  # Its torch rounds these otherwise.
-        expected += [f"v2's adjust_{name} of a tensor" for name in ("saturation", "sharpness")]
+    if not torch_fuses():
+        blends = "contrast", "saturation", "sharpness"
+        expected += ["a tensor's bicubic resize", *(f"v2's adjust_{n} of a tensor" for n in blends)]
     assert off["torchvision"] == expected
     assert fast_paths.in_mixing() == targets.functions().missing() == []
 

@@ -40,7 +40,9 @@ def assert_same_outcomes(source, transform, count, tolerance):
 def test_every_operation_of_rand_augment(version, source, mode, fill, knows_size):
     step = version.RandAugment(1, 11, interpolation=InterpolationMode(mode), fill=fill)
     transform = version.Compose([*[version.CenterCrop((30, 41))] * knows_size, step])
-    tolerance = int(source.is_tensor and mode != "nearest")
+    tolerance = int(
+        (source.is_tensor and mode != "nearest") or source.may_round_otherwise(transform)
+    )
     assert_same_outcomes(source, transform, 250, tolerance)
 
 

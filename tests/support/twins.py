@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 
 from fastload._recipe.compiler import compile_transform
 from fastload._recipe.recipe import Form, Recipe, all_levels
+from fastload._recipe.rounding import rounded_otherwise
 from support.draws import assert_same_distribution
 from support.native_runs import run_recipe
 from support.pictures import assert_within_a_level, photo
@@ -53,8 +54,14 @@ class Input:
     def theirs(self, transform):
         return as_tensor(transform(as_tensor(self.image) if self.is_tensor else self.image))
 
+    def may_round_otherwise(self, transform):
+        """Whether this torch, as on Windows, may be a level off in a step; `explain()` says so."""
+        return self.is_tensor and bool(rounded_otherwise(self.compile(transform).recipe.ops))
+
     def assert_equal(self, transform):
-        torch.testing.assert_close(self.ours(transform)[0], self.theirs(transform), rtol=0, atol=0)
+        ours, theirs = self.ours(transform)[0], self.theirs(transform)
+        levels = int(self.may_round_otherwise(transform))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=levels)
 
     def assert_nearly_equal(self, transform, share):
         assert_within_a_level(self.ours(transform)[0], self.theirs(transform), share)

@@ -11,7 +11,7 @@ import torch
 from torchvision.transforms import v2
 
 from fastload._patches.own_code import is_library
-from fastload._recipe.rounding import pillow_fuses
+from fastload._recipe.rounding import pillow_fuses, torch_fuses
 from fastload._recipe.rules.geometry import interpolation_name
 from fastload._torch_private import has_hooks
 
@@ -88,6 +88,8 @@ def _is_deferred_on_tensor(step: Any, held: Held) -> bool:
     name = type(step).__name__
     if type(step).__module__.startswith("timm."):
         return name in ("MaybeToTensor", "MaybePILToTensor")
+    if isinstance(step, v2.Transform) and not torch_fuses() and _needs_fusing_torch(step):
+        return False
     if name in _RESIZES and isinstance(step, v2.Transform):
         is_nearest = interpolation_name(step.interpolation).startswith("nearest")
         return is_nearest or (held is Held.LEVELS and step.antialias is True)
@@ -98,3 +100,12 @@ def _is_deferred_on_tensor(step: Any, held: Held) -> bool:
     if held is Held.LEVELS:
         return name in _ON_LEVELS
     return name in _ON_VALUES and not (name == "RandomCrop" and step.padding)
+
+
+def _needs_fusing_torch(step: Any) -> bool:
+    name = type(step).__name__
+    if name in _RESIZES:
+        return interpolation_name(step.interpolation) == "bicubic"
+    if name == "ColorJitter":
+        return bool(step.contrast or step.saturation)
+    return name == "RandomAdjustSharpness"
