@@ -28,14 +28,13 @@ from fastload._diagnose.measure.machine import describe_machine, describe_versio
 from fastload._samplers import block_shuffle
 
 CLASSES, BATCH = 1000, 256
-LIBC = ctypes.CDLL(None)
 
 
 class SeekCounter(Sampler[int]):
     """Passes a sampler's indices on, and asks the kernel whether each record is cached."""
 
     def __init__(self, sampler: Any, dataset: PackedDataset) -> None:
-        self.sampler, self.misses = sampler, 0
+        self.sampler, self.misses, self.libc = sampler, 0, ctypes.CDLL(None)
         files, self.rows = dataset._locate(np.arange(len(dataset)))
         self.maps = [np.memmap(os.fsdecode(file), mode="r") for file in files]
 
@@ -49,7 +48,7 @@ class SeekCounter(Sampler[int]):
             span = offset + length - start
             pages = ctypes.create_string_buffer(-(-span // mmap.PAGESIZE))
             address = ctypes.c_void_p(self.maps[file].ctypes.data + start)
-            if LIBC.mincore(address, ctypes.c_size_t(span), pages):
+            if self.libc.mincore(address, ctypes.c_size_t(span), pages):
                 raise OSError("mincore failed")
             self.misses += 0 in pages.raw
             yield index

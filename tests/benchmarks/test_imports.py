@@ -11,9 +11,10 @@ ROOT = Path(__file__).parents[2]
 FOLDERS = {"peers", "loader", "gpu", "packs", "training", "pages", "common"}
 FILES = sorted((ROOT / "benchmarks").rglob("*.py"))
 MODULES = {".".join(file.relative_to(ROOT).with_suffix("").parts): file for file in FILES}
-# Modules that import a package which the tests do not require.
+# Modules that import what the tests do not require, or what only some systems have.
 NEEDS = {
     "benchmarks.gpu.decode": "nvidia.dali",
+    "benchmarks.loader.mixup": "resource",
     "benchmarks.pages.chart": "matplotlib",
     "benchmarks.peers.chart": "matplotlib",
     "benchmarks.training.scripts.with_lightning": "lightning",

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.systems import needs_posix_files
+from support.systems import needs_posix_files, needs_torchrun
 
 FASTLOAD = [sys.executable, "-m", "fastload"]
 
@@ -130,6 +130,7 @@ os.write(1, f"{batches}\\n".encode())
 TORCHRUN = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
 
 
+@needs_torchrun
 @pytest.mark.parametrize(
     ("before", "after", "ranks"),
     [([*FASTLOAD, "run"], [], 2), ([sys.executable], ["-m", "fastload", "run"], 1)],

@@ -27,6 +27,7 @@ from fastload._engines.base.pipeline import Pipeline
 from fastload._patches.own_code import is_library_own
 from fastload._recipe import compiler
 from support.pictures import assert_same_batches, encode, photo, write_folder
+from support.systems import IS_WINDOWS
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -231,7 +232,8 @@ def test_patches_on_a_pack(root, tmp_path):
     reversed_entries = mock.patch.object(dataset, "_entry", lambda index: (3 - index, 0))
     for patch in disguised(Image.Image, "convert"), reversed_entries:
         with patch:
-            loader = FastLoader(dataset, 2, num_workers=1, engine="native")
+            # A worker that is spawned does not inherit patches.
+            loader = FastLoader(dataset, 2, num_workers=int(not IS_WINDOWS), engine="native")
             assert "as written" in loader.explain().reason
             assert_same_batches(loader, DataLoader(dataset, 2))
 
