@@ -128,7 +128,7 @@ def gains(workloads: dict[str, Any]) -> list[str]:
         return []
     return [
         f"From DataLoader on the originals to FastLoader on the pack is {ours / stock:.1f} times:",
-        f"{resized / stock:.1f} from pre-resizing, which any loader can have, "
+        f"{resized / stock:.2f} from pre-resizing, which any loader can have, "
         f"times {ours / resized:.1f} from the loader.",
         "",
     ]
