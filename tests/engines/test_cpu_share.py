@@ -31,6 +31,12 @@ def test_the_fastest_share_is_kept_and_a_tie_spares_the_cores(seconds, best):
     assert Counter(thirds_chosen(lambda _: seconds))[best] > 2650
 
 
+def test_batches_that_arrive_in_bursts_count_by_their_average():
+    """With a third on the CPU, most come sooner than on the GPU alone, and the rest much later."""
+    chosen = thirds_chosen(lambda batch: (1, 3 if batch % 4 == 0 else 0.6, 4, 6))
+    assert Counter(chosen)[0] > 2650
+
+
 def test_it_notices_when_the_cores_are_no_longer_spare():
     chosen = thirds_chosen(lambda batch: (1, 0.9, 0.8, 1) if batch < 200 else (1, 2, 4, 6))
     assert (chosen[150], chosen[1000]) == (2, 0)

@@ -13,6 +13,8 @@ _FEWEST_THREADS = 6
 # In batches: those already on their way when the share changes, those timed, and the wait before
 # the next trial, which doubles each time.
 _SETTLING, _TIMED, _FIRST_WAIT = 8, 16, 400
+# Batches arrive in bursts of up to this many, so the time between two of them says little.
+_BURST = 4
 # A larger share must cut the time for a batch to this fraction.
 _WORTHWHILE = 0.99
 # A trial ends at this, and not at a tie: Huffman decoding takes the GPU nearly as long for a few
@@ -45,4 +47,5 @@ def _seconds_a_batch(share: float) -> Shares:
     times = []
     for _ in range(_SETTLING + _TIMED):
         times.append((yield share))
-    return median(times[i] - times[i - 1] for i in range(_SETTLING, len(times)))
+    timed = times[_SETTLING - 1 :]
+    return median(last - first for first, last in zip(timed, timed[_BURST:], strict=False)) / _BURST
