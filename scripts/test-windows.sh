@@ -89,7 +89,7 @@ if [ "$(cat "$home/wheel" 2>/dev/null)" != "$(cksum <"$wheel")" ]; then
     cksum <"$wheel" >"$home/wheel"
 fi
 
-cp -a -u "$root"/{README.md,pyproject.toml,benchmarks,csrc,docs,scripts,tests} "$copy/"
+cp -a -u "$root"/{README.md,pyproject.toml,benchmarks,csrc,docs,scripts,tests,third-party-notices} "$copy/"
 cd "$copy"
 if [ "${1:-}" = --python ]; then
     windows_python "${@:2}"

@@ -134,7 +134,7 @@ def own_module(tmp_path, monkeypatch):
         "cycling, empty = Cycling(rows), DataLoader(rows, batch_sampler=[])\n"
     )
     (tmp_path / "my_typo.py").write_text("import os\nos.absent")
-    (tmp_path / "json.py").touch()
+    (tmp_path / "hypothesis.py").touch()
     (tmp_path / "my_script.py").write_text("raise SystemExit(2)")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -194,7 +194,7 @@ def test_a_cold_pack_with_a_plot(photo_folder, tmp_path, monkeypatch):
         ("--dataset my_data:absent", "my_data has no absent"),
         ("--dataset absent:rows", "set PYTHONPATH"),
         ("--dataset absent.py:rows", "no Python file absent.py"),
-        ("--dataset json.py:rows", "is another module's"),
+        ("--dataset hypothesis.py:rows", "is another module's"),
         ("--dataset my_typo:rows", "no attribute 'absent' (my_typo.py, line 2)\n"),
         ("--dataset my_data:broken", "KeyError: 'root' (my_data.py, line 7)"),
         ("--dataset my_data:Late", "stopped with KeyError: 2 (my_data.py, line 11). If"),

@@ -169,6 +169,7 @@ print(exact.explain(), [step.route for step in exact.explain().steps[1:4]])
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64's torch")
+@pytest.mark.usefixtures("ordinary_imports")
 def test_a_torch_that_does_not_fuse_keeps_its_own_blends(photo_folder):
     command = [sys.executable, "-c", WITHOUT_FUSING, str(photo_folder)]
     without_avx2 = {**os.environ, "ATEN_CPU_CAPABILITY": "default"}

@@ -18,7 +18,7 @@ from torchvision.datasets import CIFAR10, DatasetFolder, ImageFolder
 from fastload import FastLoader, PackedDataset, pack
 from fastload._engines.native import engine as native
 from support.pictures import assert_same_batches, write_folder
-from support.systems import IS_WINDOWS, NO_FORK, needs_fork
+from support.systems import HAS_FORK, IS_WINDOWS, NO_FORK, needs_fork
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -256,6 +256,11 @@ def test_persistent_workers_are_replaced_only_after_an_edit(monkeypatch):
     dataset = Own()
     loader = FastLoader(dataset, num_workers=1, persistent_workers=True, collate_fn=with_process)
     ((_, process),) = loader
+    to_modules = [  # A worker that is spawned imports them anew, and so misses these.
+        (lambda: monkeypatch.setitem(SETTINGS, "scale", 2), True),
+        (lambda: monkeypatch.setattr(Own, "__getitem__", lambda *_: -1), True),
+        (lambda: monkeypatch.setattr(Image, "open", print), True),
+    ]
     for edit, needs_new_workers in [
         (lambda: None, False),
         (lambda: setattr(dataset, "epoch", 1), True),
@@ -264,9 +269,7 @@ def test_persistent_workers_are_replaced_only_after_an_edit(monkeypatch):
         (lambda: monkeypatch.setitem(globals(), "epoch", 3), False),
         (lambda: dataset.rows[70].update(value=1), True),
         (lambda: dataset.array.fill(1), True),
-        (lambda: monkeypatch.setitem(SETTINGS, "scale", 2), True),
-        (lambda: monkeypatch.setattr(Own, "__getitem__", lambda *_: -1), True),
-        (lambda: monkeypatch.setattr(Image, "open", print), True),
+        *(to_modules if HAS_FORK else []),
     ]:
         edit()
         before, ((value, process),) = process, loader

@@ -16,6 +16,7 @@ from torchvision.transforms import v2
 
 from fastload import FastLoader
 from support.pictures import write_folder
+from support.systems import HAS_FORK
 from support.toy_data import Filled, assert_identical, seed_everything
 
 both_engines = pytest.mark.parametrize("workers", [0, 2])
@@ -109,6 +110,8 @@ def test_a_bad_image_is_named_when_python_runs_every_step(tmp_path, engine, work
     with pytest.warns(UserWarning, match=shown):
         first, _ = FastLoader(dataset, 4, on_error="skip", **options)
     assert torch.equal(first[0], torch.stack([folder[i][0] for i in (1, 0, 0, 1)]))
+    if workers and not HAS_FORK:  # A worker that is spawned would not have the limit.
+        return
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     with pytest.raises(
         Image.DecompressionBombError, match=re.escape(Path(folder.samples[1][0]).name)

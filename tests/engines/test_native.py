@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import (
     ConcatDataset,
@@ -20,7 +20,7 @@ from torchvision.datasets import ImageFolder
 
 from fastload import FastLoader, PackedDataset, pack
 from support.pictures import MEAN, STD, assert_same_batches, encode, photo, write_folder
-from support.systems import ODD_NAME, needs_linux
+from support.systems import ODD_NAME, needs_linux, with_workers
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -44,7 +44,7 @@ def test_the_signature_starts_with_dataloaders():
         assert (our.name, our.kind, our.default) == (their.name, their.kind, their.default)
 
 
-@settings(max_examples=30)
+@with_workers(examples=30)
 @given(
     batch_size=st.integers(1, 12),
     drop_last=st.booleans(),

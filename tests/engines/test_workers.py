@@ -9,12 +9,12 @@ from unittest import mock
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader, WeightedRandomSampler, get_worker_info
 
 from fastload import FastLoader
-from support.systems import needs_fork
+from support.systems import needs_fork, with_workers
 from support.toy_data import (
     LARGE,
     Drawing,
@@ -62,7 +62,7 @@ def two_epochs(kind, dataset, options, own_generator=False):
     return [[copy.deepcopy(batch) for batch in loader] for _ in range(2)], torch.rand(1)
 
 
-@settings(max_examples=50)
+@with_workers(examples=50)
 @given(loaders(), st.booleans(), st.sampled_from([0, 400_000, 1 << 30]))
 def test_batches_equal_dataloaders(loader, own_generator, budget):
     with mock.patch.dict(os.environ, FASTLOAD_RING_BYTES=str(budget)):

@@ -9,14 +9,15 @@ from torchvision.transforms.v2 import functional as v2
 
 from fastload import FastLoader
 from fastload._lazy import checks
+from fastload._recipe.rounding import torch_fuses
 from support.programs import Programs
-from support.systems import IS_WINDOWS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 # For a longer search.
 SCALE = int(os.environ.get("FASTLOAD_TEST_PROGRAMS", "1"))
-# In torch for Windows, so they stay with torchvision there.
-ROUND_OTHERWISE = [(v2, "adjust_saturation"), (v2, "adjust_sharpness")]
+# The arguments of the trials that a torch fails if it does not fuse, as on Windows.
+NEED_FUSING = [(v2, f"adjust_{name}") for name in ("contrast", "saturation", "sharpness")]
+NEED_FUSING += [(v2.InterpolationMode.BICUBIC,)]
 
 
 def assert_same_runs(programs, **options):
@@ -27,7 +28,7 @@ def assert_same_runs(programs, **options):
     for stock, ours in zip(*runs, strict=True):
         assert ours == stock
     disagree = [trial for trial, agrees in checks._verdicts.items() if not agrees]
-    assert [trial for trial in disagree if not (IS_WINDOWS and trial[1:3] in ROUND_OTHERWISE)] == []
+    assert [trial for trial in disagree if torch_fuses() or trial[1:3] not in NEED_FUSING] == []
 
 
 def test_on_awkward_images(awkward_files):

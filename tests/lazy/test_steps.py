@@ -17,6 +17,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as f2
 
 from fastload import FastLoader, PackedDataset, pack
+from fastload._recipe.rounding import torch_fuses
 from support.deferring import Custom, assert_as_dataloader
 from support.pictures import MEAN, STD, write_folder
 
@@ -161,7 +162,7 @@ ON_TENSORS = {
         v2.Compose(
             [
                 v2.ToImage(),
-                v2.Resize(40, v2.InterpolationMode.BICUBIC),
+                v2.Resize(40, v2.InterpolationMode("bicubic" if torch_fuses() else "bilinear")),
                 v2.CenterCrop(32),
                 v2.RandomVerticalFlip(1),
                 v2.Pad(2),

@@ -27,7 +27,7 @@ from fastload._engines.base.pipeline import Pipeline
 from fastload._patches.own_code import is_library_own
 from fastload._recipe import compiler
 from support.pictures import assert_same_batches, encode, photo, write_folder
-from support.systems import IS_WINDOWS
+from support.systems import HAS_FORK
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -233,7 +233,7 @@ def test_patches_on_a_pack(root, tmp_path):
     for patch in disguised(Image.Image, "convert"), reversed_entries:
         with patch:
             # A worker that is spawned does not inherit patches.
-            loader = FastLoader(dataset, 2, num_workers=int(not IS_WINDOWS), engine="native")
+            loader = FastLoader(dataset, 2, num_workers=int(HAS_FORK), engine="native")
             assert "as written" in loader.explain().reason
             assert_same_batches(loader, DataLoader(dataset, 2))
 

@@ -5,7 +5,6 @@ works as before under the new name, and fastload is imported after the change.
 """
 
 import json
-import os
 import subprocess
 import sys
 
@@ -97,12 +96,11 @@ NEEDS = {
     ],
     ids=" ".join,
 )
+@pytest.mark.usefixtures("ordinary_imports")
 def test_only_what_needs_a_renamed_name_runs_in_python_with_one_warning(names, tmp_path):
     pytest.importorskip("timm.data")
     command = [sys.executable, "-B", "-c", SCRIPT, str(write_folder(tmp_path, 4)), *names]
-    # Wine's quick start reads bytecode, which the script could not rewrite.
-    env = {name: value for name, value in os.environ.items() if name != "FASTLOAD_QUICK_START"}
-    run = subprocess.run(command, env=env, capture_output=True, text=True)
+    run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     reasons, warned = json.loads(run.stdout)
 

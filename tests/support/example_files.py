@@ -116,6 +116,7 @@ FILES = {
     "train.py": _script,
     "package.train": _script,
     "my_data:": lambda: _imagenet() | {"my_data.py": MODULE},
+    "src/my_data.py": lambda: _imagenet() | {"src/my_data.py": MODULE},
     "more/": lambda: _images("more/{label}/more{n}.jpg"),
     "zebras/": lambda: _images("zebras/zebra{n}.jpg"),
     "dogs-vs-cats": lambda: _images("dogs-vs-cats/train/{label}.{n}.jpg"),

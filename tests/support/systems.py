@@ -11,6 +11,7 @@ from types import FunctionType
 
 import psutil
 import pytest
+from hypothesis import settings
 
 from fastload._platform.disks import CAN_EVICT
 
@@ -29,7 +30,7 @@ def _needs(is_there, what):
     return pytest.mark.skipif(not is_there, reason=f"needs {what}")
 
 
-NO_FORK = "needs fork"
+HAS_FORK, NO_FORK = hasattr(os, "fork"), "needs fork"
 HAS_LINKS = _can_make_links()
 # As odd as the system allows: elsewhere, a line break and bytes that are not UTF-8.
 ODD_NAME = "caf\xe9 \U0001f408 %PATH% [red]" if IS_WINDOWS else "caf\udce9 \n[red]"
@@ -38,7 +39,7 @@ CONTROLS, CONTROLS_SHOWN = (
     ("\x9b2J", r"\x9b2J") if IS_WINDOWS else ("\x1b[2J\udcff\n", r"\x1b[2J\udcff\n")
 )
 
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason=NO_FORK)
+needs_fork = pytest.mark.skipif(not HAS_FORK, reason=NO_FORK)
 needs_linux = _needs(sys.platform == "linux", "Linux: /proc, /sys or memfd")
 needs_cold = _needs(CAN_EVICT, "a way to empty the page cache")
 needs_windows = _needs(IS_WINDOWS, "Windows")
@@ -80,6 +81,17 @@ def lmdb_bytes(environment):
     return (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
 
 
+def with_workers(examples):
+    """Hypothesis's settings for a test that starts workers. One that is spawned takes seconds."""
+    return settings(max_examples=examples if HAS_FORK else examples // 6)
+
+
+@pytest.fixture
+def ordinary_imports(monkeypatch):
+    """For child processes that cannot bear the shortcuts of scripts/wine/sitecustomize.py."""
+    monkeypatch.delenv("FASTLOAD_QUICK_START", raising=False)
+
+
 class _SkippingPickler(reduction.ForkingPickler):
     def reducer_override(self, item):
         if isinstance(item, FunctionType | type) and "<" in item.__qualname__:
@@ -95,6 +107,6 @@ class _SkippingPickler(reduction.ForkingPickler):
 def _skip_where_only_fork_would_do():
     """Without fork, DataLoader too needs whatever a worker runs to be at a module's top level."""
     with pytest.MonkeyPatch.context() as patch:
-        if not hasattr(os, "fork"):
+        if not HAS_FORK:
             patch.setattr(reduction, "dump", lambda item, file: _SkippingPickler(file).dump(item))
         yield
