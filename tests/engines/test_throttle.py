@@ -47,6 +47,7 @@ def test_threads_park_under_a_slow_consumer_and_the_batches_stay(photo_folder, m
     monkeypatch.setattr(loader_module, "core_share", lambda: 8)
     monkeypatch.setattr(throttle, "_WINDOW_SECONDS", 0)
     monkeypatch.setattr(throttle, "_TOLERATED_WAIT", 100)
+    monkeypatch.setattr(throttle, "_HEADROOM", 0.1)  # So that a slow machine decides the same.
     dataset = ImageFolder(photo_folder, CROP)
     options = {"sampler": list(range(30)) * 5, "batch_size": 5}
     loader, batches, counts = FastLoader(dataset, num_workers="auto", **options), [], []

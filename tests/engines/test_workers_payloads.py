@@ -54,19 +54,21 @@ def test_views_keep_their_values_and_dense_ones_their_strides(side):
     arrived = sent(dense, others)
     assert_identical(arrived, [dense, others])
     assert [each.stride() for each in arrived[0]] == [each.stride() for each in dense]
-    assert arrived[0][2].untyped_storage().nbytes() == base[1].nbytes
+    # Spawning has moved it to shared memory, which travels whole and without a copy.
+    assert base.is_shared() or arrived[0][2].untyped_storage().nbytes() == base[1].nbytes
 
 
-def conjugated(item):
-    return item.conj()
+def with_lazy_signs(item):
+    return item.conj(), item.conj().imag
 
 
 @both_sizes
-def test_a_conjugate_view_keeps_its_values(side):
-    """The worker makes it, since torch drops the sign on the way to one that is spawned."""
-    item = torch.rand(side, side, dtype=torch.cfloat)
-    (arrived,) = FastLoader([item], None, num_workers=1, collate_fn=conjugated)
-    assert_identical(arrived, item.conj())
+def test_a_view_with_a_lazy_sign_keeps_its_values(side):
+    """The worker makes them, since torch drops such a sign on the way to one that is spawned."""
+    items = [torch.rand(side, side, dtype=torch.cfloat) for _ in range(2)]
+    items[1].share_memory_()
+    arrived = list(FastLoader(items, None, num_workers=1, collate_fn=with_lazy_signs))
+    assert_identical(arrived, [with_lazy_signs(item) for item in items])
 
 
 @both_sizes
@@ -97,10 +99,9 @@ def test_arrays_are_laid_out_as_by_dataloader(side):
 def test_special_tensors(side):
     dense = torch.rand(side, side)
     boxes = tv_tensors.BoundingBoxes(torch.rand(side * side, 4), format="XYWH", canvas_size=(5, 6))
-    coo, csr, quantized, nested, meta, parameter, leaf, our_boxes = sent(
+    coo, csr, nested, meta, parameter, leaf, our_boxes = sent(
         dense.to_sparse(),
         dense.to_sparse_csr(),
-        torch.quantize_per_tensor(dense, 0.5, 0, torch.quint8),
         torch.nested.nested_tensor([dense, dense[:2]]),
         dense.to("meta"),
         torch.nn.Parameter(dense),
@@ -108,11 +109,21 @@ def test_special_tensors(side):
         boxes,
     )
     assert_identical([coo.to_dense(), csr.to_dense(), nested[1]], [dense, dense, dense[:2]])
-    assert_identical(quantized.dequantize(), (dense * 2).round() / 2)
     assert meta.is_meta
     assert_identical([parameter, leaf, our_boxes], [torch.nn.Parameter(dense), dense, boxes])
     assert parameter.requires_grad and leaf.requires_grad and leaf.is_leaf
     assert (our_boxes.format, our_boxes.canvas_size) == (boxes.format, (5, 6))
+
+
+def quantized(item):
+    return torch.quantize_per_tensor(item, 0.5, 0, torch.quint8)
+
+
+@both_sizes
+def test_a_quantized_tensor(side):
+    dense = torch.rand(side, side)
+    (arrived,) = FastLoader([dense], None, num_workers=1, collate_fn=quantized)
+    assert_identical(arrived.dequantize(), (dense * 2).round() / 2)
 
 
 @both_sizes

@@ -51,6 +51,8 @@ class _Pickler(ForkingPickler):
         if kind is torch.Tensor and item.is_quantized:
             return item.__reduce_ex__(5)
         if kind is torch.Tensor and is_ordinary(item):
+            if item.is_conj() or item.is_neg():  # torch's own way would drop the sign.
+                return _reduce_tensor(item)
             # What lies in shared memory already needs no copy, except to be pinned.
             if item.nbytes <= INLINE_BYTES or (
                 self._has_slots and (self._pinned or not item.is_shared())
