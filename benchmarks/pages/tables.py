@@ -11,6 +11,7 @@ from benchmarks.pages.pipelines import DESCRIPTIONS
 RESULTS = Path(__file__).parents[1] / "results"
 DECODERS = ("cuda", "cpu", "nvjpeg", "dali")
 GPU_RUNS = ("gpu_decode_h100_4_cores", "gpu_decode_h100")
+GPU_TRAINING_RUNS = (GPU_RUNS[0], "gpu_training_h100")
 
 Row = dict[str, Any]
 TABLES: dict[str, Callable[[], str]] = {}
@@ -152,7 +153,7 @@ def gpu_training() -> str:
     models = {"alexnet": "AlexNet, on a default pack", "timm": "ResNet-18, with timm's recipe"}
     rows = []
     for model, title in models.items():
-        for run in (run for run in map(read, GPU_RUNS) if model in run):
+        for run in (run for run in map(read, GPU_TRAINING_RUNS) if model in run):
             rates = {name: row["images_per_second"] for name, row in run[model].items()}
             shares = [
                 f"{rates[name] / rates['resident']:.0%}" if name in rates else ""
