@@ -16,6 +16,11 @@ RANK = """
 import os, signal, sys, time, fastload
 from fastload._packer import ranks
 src, dst, action, options = sys.argv[1:]
+def announce():
+    open(dst + ".begun", "w").close()
+def await_other():
+    while not os.path.exists(dst + ".begun"):
+        time.sleep(0.05)
 def progress(done, total):
     progress.done = done
     exec(action)
@@ -85,8 +90,9 @@ def test_slurm_tasks_share_the_jobs_also_to_overwrite(start, plain_pack, tmp_pat
 def test_a_lost_rank_stops_the_other_and_the_pack_resumes(
     start, plain_pack, tmp_path, victim, action, message
 ):
-    start(victim, f"if done == 3: time.sleep(1.5); {action}")
-    assert f"Rank {victim} {message}" in said(start(1 - victim))[0]
+    # A leader that ends before the other rank has seen it looks like an earlier run's.
+    start(victim, f"if done == 3: await_other(); {action}")
+    assert f"Rank {victim} {message}" in said(start(1 - victim, "if done: announce()"))[0]
     with pytest.raises(OSError, match="unfinished"):
         PackedDataset(tmp_path / "out")
     assert [line.split()[1] for line in said(start(1), start(0))] == ["24", "24"]
