@@ -12,6 +12,7 @@ from fastload import _core
 from fastload._engines.base import prefetch
 from support.engines import epoch_of, numbered, numbers_in
 from support.pictures import assert_same_batches
+from support.systems import IS_WINDOWS
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -132,9 +133,14 @@ def test_stats_count_what_was_delivered(engine, folder):
     assert numbers_in(next(iter(loader))) == [0, 1, 2, 3, 4]
     stats = loader.stats(reset=True)
     assert (stats.engine, stats.batches, stats.samples, stats.skipped) == (engine.name, 4, 17, 0)
-    assert stats.decode_seconds + stats.transform_seconds > 0
     assert 0 <= stats.wait_seconds <= stats.seconds > 0
     assert loader.stats().samples == 0
+    # Windows counts CPU time in ticks of 16 ms, and so short an epoch can fall between two.
+    for _ in range(50 if IS_WINDOWS else 0):
+        if not stats.decode_seconds + stats.transform_seconds:
+            list(loader)
+            stats = loader.stats()
+    assert stats.decode_seconds + stats.transform_seconds > 0
 
 
 def test_only_slow_reads_start_the_read_ahead_and_each_batch_goes_once(engine, folder, monkeypatch):
