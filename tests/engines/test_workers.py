@@ -21,6 +21,7 @@ from support.toy_data import (
     DrawingInBulk,
     DrawingStream,
     Filled,
+    FirstWaits,
     assert_identical,
     reseed,
     seed_everything,
@@ -113,10 +114,11 @@ def test_a_batch_that_cannot_be_pickled_is_an_error_not_a_hang():
 
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch always keeps the order")
 def test_out_of_order_batches_pass_a_slow_one():
-    loader = FastLoader(Filled(8, slow={0: 0.5}), num_workers=2, in_order=False)
-    order = [int(values.unique()) for values, _ in loader]
-    assert order[0] == 1
-    assert sorted(order) == list(range(8))
+    dataset = FirstWaits(8)
+    batches = iter(FastLoader(dataset, num_workers=2, in_order=False))
+    assert next(batches).item() == 1
+    dataset.released += 1
+    assert sorted(batch.item() for batch in batches) == [0, 2, 3, 4, 5, 6, 7]
 
 
 def test_workers_prefetch_before_the_first_next():

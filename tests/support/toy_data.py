@@ -50,6 +50,22 @@ class DrawingStream(IterableDataset):
             yield drawn(index, self.length)
 
 
+class FirstWaits(Dataset):
+    """Sample i is i. Sample 0 takes until `released` is set, or a minute."""
+
+    def __init__(self, count):
+        self.count, self.released = count, torch.zeros(1).share_memory_()
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        deadline = time.monotonic() + 60
+        while index == 0 and not self.released and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return index
+
+
 class Filled(Dataset):
     """Sample i is all i. It fails at the indices in `bad`, and sleeps at those in `slow`."""
 
