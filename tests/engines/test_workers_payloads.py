@@ -1,6 +1,7 @@
 """Whatever a batch holds arrives as it left."""
 
 import io
+import pickle
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader, default_collate
 from torchvision import tv_tensors
 
 from fastload import FastLoader
+from fastload._engines.base.workers.serialise import pack
 from support.toy_data import LARGE, Filled, assert_identical, unchanged
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -92,6 +94,24 @@ def test_arrays_are_laid_out_as_by_dataloader(side):
     (ours,) = sent(arrays)
     assert_identical(ours, expected)
     assert [each.strides for each in ours] == [each.strides for each in expected]
+
+
+@both_sizes
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_the_layout_follows_the_default_pickle_protocol(side, protocol, monkeypatch):
+    """DataLoader pickles with the default, which is 5 from Python 3.14."""
+    monkeypatch.setattr(pickle, "DEFAULT_PROTOCOL", protocol)
+    cube = np.random.rand(3, side, side)
+    frozen = cube.transpose(2, 0, 1)
+    frozen.flags.writeable = False
+    turned = cube.transpose(1, 2, 0)
+    arrays = [cube.T, turned, turned[::2], turned[::-1], turned[None], frozen, cube[:, :1]]
+    pickled, buffers = pack(arrays, has_slots=True, pinned=False)
+    ours = pickle.loads(pickled, buffers=buffers)
+    expected = pickle.loads(pickle.dumps(arrays, protocol))
+    assert_identical(ours, expected)
+    assert [each.strides for each in ours] == [each.strides for each in expected]
+    assert all(each.flags.writeable for each in ours)
 
 
 @both_sizes

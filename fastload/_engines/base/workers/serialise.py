@@ -66,12 +66,21 @@ class _Pickler(ForkingPickler):
 
 
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
-    """DataLoader's arrays arrive writable, in C or Fortran order, and in our byte order."""
+    """An array arrives writable, with the layout and byte order that DataLoader gives it."""
     if not array.dtype.isnative:
         return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-    if not (array.flags.writeable and array.flags.forc):
-        array = array.copy("A")
+    if not _keeps_layout(array):
+        array = array.copy("C")
+    elif not array.flags.writeable:
+        array = array.copy("K")
     return array.__reduce_ex__(5)
+
+
+def _keeps_layout(array: np.ndarray[Any, Any]) -> bool:
+    """Pickle keeps C and Fortran order. From protocol 5, NumPy may keep any order without gaps."""
+    if array.flags.forc or pickle.DEFAULT_PROTOCOL < 5:
+        return array.flags.forc
+    return array.transpose(np.argsort(array.strides)[::-1]).flags.c_contiguous
 
 
 def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
