@@ -1,6 +1,7 @@
 """Torch's worker loop: its messages, and the means to give it our fetcher and queues."""
 
 import inspect
+import multiprocessing
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,21 @@ from fastload._torch_private import collate_functions
 Restart = worker._ResumeIteration
 # A worker's answer once its copy of an iterable dataset has run out.
 Exhausted = worker._IterableDatasetStopIteration
-ParentWatch = worker.ManagerWatchdog
+
+
+class ParentWatch(worker.ManagerWatchdog):
+    """Torch's watches for the worker's parent to change, which is enough only after a plain fork.
+
+    A fork server outlives the training process, and a spawned worker may be an orphan already.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        is_forked = multiprocessing.get_start_method() == "fork"
+        self._training = None if is_forked else multiprocessing.parent_process()
+
+    def is_alive(self) -> bool:
+        return super().is_alive() and (self._training is None or self._training.is_alive())
 
 
 def caught(where: str) -> Any:
@@ -53,6 +68,7 @@ def run_loop(arguments: dict[str, Any], wrap: Callable[[Any], Any]) -> None:
         return wrap(create(kind, dataset, batched, collate, drop_last))
 
     _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
+    worker.ManagerWatchdog = ParentWatch  # type: ignore[misc]
     worker._worker_loop(**arguments | {"collate_fn": own})
 
 

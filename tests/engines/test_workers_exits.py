@@ -28,30 +28,32 @@ from fastload import FastLoader
 from support.toy_data import Filled
 
 slow = dict.fromkeys(range(1, 50), float(sys.argv[1]))
-for index, _ in enumerate(FastLoader(Filled(50, slow=slow), num_workers=2)):
+loader = FastLoader(Filled(50, slow=slow), num_workers=2, multiprocessing_context=sys.argv[2])
+for _ in loader:
     print(flush=True)
     if not slow[1]:
         input()
 """
 
 
-def training_process(seconds_a_sample):
+def training_process(seconds_a_sample, start_method):
     process = psutil.Popen(
-        [sys.executable, "-c", SCRIPT, str(seconds_a_sample)],
+        [sys.executable, "-c", SCRIPT, str(seconds_a_sample), start_method],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "FASTLOAD_RING_BYTES": "0"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
     )
     assert process.stdout.readline()
-    assert len(process.children()) == 2
+    assert len(process.children()) >= 2
     return process
 
 
 @pytest.mark.usefixtures("default_sigint")
 @needs_signals
-def test_ctrl_c_does_not_wait_for_slow_samples():
-    process = training_process(600)
+@pytest.mark.parametrize("start_method", ["fork", "forkserver"])
+def test_ctrl_c_does_not_wait_for_slow_samples(start_method):
+    process = training_process(600, start_method)
     process.send_signal(signal.SIGINT)
     # The workers share these pipes, so they too have gone when this returns.
     assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
@@ -128,13 +130,27 @@ def test_an_error_of_a_local_class_arrives_as_its_base_and_the_epoch_goes_on():
 
 
 @needs_linux
-def test_kill_9_leaves_no_worker_and_no_file():
-    process = training_process(0)
+@pytest.mark.parametrize("start_method", ["fork", "forkserver", "spawn"])
+def test_kill_9_leaves_no_worker_and_no_file(start_method):
+    process = training_process(0, start_method)
     assert not any("/dev/shm/torch" in each.path for each in process.memory_maps())
     named = [each.path for each in process.memory_maps() if each.path.startswith("/dev/shm")]
     process.kill()
     process.communicate(timeout=60)  # The workers share its pipes.
     assert not [path for path in named if Path(path).exists()]
+
+
+@needs_linux
+def test_a_worker_that_is_still_being_spawned_goes_too():
+    script = (
+        "import os, fastload\n"
+        "loader = fastload.FastLoader(range(4), num_workers=1, multiprocessing_context='spawn')\n"
+        "batches = iter(loader)\n"
+        "os.kill(os.getpid(), 9)"
+    )
+    # This returns once the worker, which shares the pipes, has gone.
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert result.returncode == -signal.SIGKILL
 
 
 @pytest.mark.parametrize(
