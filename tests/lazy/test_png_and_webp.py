@@ -15,6 +15,7 @@ from support import pngs
 from support.awkward import with_alpha
 from support.deferring import Custom, assert_as_dataloader
 from support.formats import needs
+from support.kernels import IS_PILLOW_SIMD
 from support.pictures import encode, photo
 from support.programs import attempt, facts
 
@@ -136,7 +137,9 @@ def test_the_steps_after_loading_are_one_run_of_the_core(runs, kind, mode):
     train = v1.Compose([v1.RandomResizedCrop(24), v1.RandomHorizontalFlip(1), v1.ToTensor()])
     files = [encode(photo(number).convert(mode), kind) for number in range(12)]
     assert_as_dataloader(Custom(lambda f: train(Image.open(io.BytesIO(f)).convert("RGB")), files))
-    assert [run.ops for run in runs[-4:]] == [["crop", "resize", "horizontal_flip"]] * 4
+    # Pillow-SIMD converts between grey and colour itself, so the core takes over at the resize.
+    ops = ["crop", "resize", "horizontal_flip"][IS_PILLOW_SIMD and mode == "L" :]
+    assert [run.ops for run in runs[-4:]] == [ops] * 4
 
 
 def test_an_image_and_its_mask_in_workers():

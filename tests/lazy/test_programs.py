@@ -8,8 +8,10 @@ from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import functional as v2
 
 from fastload import FastLoader
-from fastload._lazy import checks
+from fastload._lazy import checks, image_steps, images, tensor_steps
 from fastload._recipe.rounding import torch_fuses
+from fastload._torch_private.vision import v2_resizes_bytes
+from support.kernels import IS_PILLOW_SIMD
 from support.programs import Programs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -20,6 +22,15 @@ NEED_FUSING = [(v2, f"adjust_{name}") for name in ("contrast", "saturation", "sh
 NEED_FUSING += [(v2.InterpolationMode.BICUBIC,)]
 
 
+def may_disagree(trial):
+    """Whether the installed libraries are known to compute that step in another way."""
+    if trial[1:3] in NEED_FUSING:
+        return not torch_fuses()
+    if trial == (tensor_steps._scaled, v2.InterpolationMode.BILINEAR):
+        return not v2_resizes_bytes("bilinear")
+    return IS_PILLOW_SIMD and trial[0] in (images._converted, image_steps._greyed)
+
+
 def assert_same_runs(programs, **options):
     runs = []
     for kind in DataLoader, FastLoader:
@@ -28,7 +39,7 @@ def assert_same_runs(programs, **options):
     for stock, ours in zip(*runs, strict=True):
         assert ours == stock
     disagree = [trial for trial, agrees in checks._verdicts.items() if not agrees]
-    assert [trial for trial in disagree if torch_fuses() or trial[1:3] not in NEED_FUSING] == []
+    assert [trial for trial in disagree if not may_disagree(trial)] == []
 
 
 def test_on_awkward_images(awkward_files):

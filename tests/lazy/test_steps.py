@@ -18,7 +18,9 @@ from torchvision.transforms.v2 import functional as f2
 
 from fastload import FastLoader, PackedDataset, pack
 from fastload._recipe.rounding import torch_fuses
+from fastload._torch_private.vision import v2_resizes_bytes
 from support.deferring import Custom, assert_as_dataloader
+from support.kernels import IS_PILLOW_SIMD
 from support.pictures import MEAN, STD, write_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(deprecated|TorchCodec)")
@@ -97,6 +99,8 @@ ON_IMAGES = {
 @pytest.mark.parametrize("name", ON_IMAGES)
 def test_a_step_on_an_image(runs, files, name):
     step, ops = ON_IMAGES[name]
+    if IS_PILLOW_SIMD and ops in (["grey"], ["saturation"]):
+        pytest.skip("Pillow-SIMD's grey is its own, so that step is left to it")
     transform = v1.Compose([lambda image: step(image), *FINISH])
     assert_fused(runs, lambda path: transform(rgb(path)), files, [*ops, "resize"])
 
@@ -137,6 +141,7 @@ def test_a_pack(runs, photo_folder, tmp_path, raw):
     assert_fused(runs, packed.__getitem__, range(12), TRAIN_OPS, decodes=not raw)
 
 
+@pytest.mark.skipif(not v2_resizes_bytes("bilinear"), reason="this v2 resizes through floats")
 @pytest.mark.parametrize(
     "read", [decode_image, read_image, lambda path: decode_jpeg(read_file(path), "RGB")]
 )
