@@ -34,7 +34,8 @@ def torchrun(data, *options):
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     command = [sys.executable, "-m", "torch.distributed.run", *launch, *job]
     output = subprocess.check_output(command, env=os.environ | loopback, timeout=240)
-    return [json.loads(line) for line in output.splitlines()]
+    # Gloo prints lines of its own in torch 2.8.
+    return [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
 
 
 def assert_same_weights(*paths):

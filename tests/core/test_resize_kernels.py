@@ -3,7 +3,7 @@
 import PIL
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from torchvision.transforms import InterpolationMode, v2
@@ -11,6 +11,7 @@ from torchvision.transforms import InterpolationMode, v2
 from fastload import _core
 from fastload._recipe.op import Op
 from fastload._recipe.rules.geometry import pillow_method
+from fastload._torch_private.vision import v2_resizes_bytes
 from support.kernels import assert_ops_give, needs_torchs_avx2, noise, noises, run_ops
 from support.twins import as_tensor
 
@@ -115,6 +116,7 @@ def test_a_side_of_millions_of_pixels_is_left_to_the_library():
     channels_last=st.booleans(),
 )
 def test_a_uint8_tensor(image, size, name, mirrors, channels_last):
+    assume("bilinear" not in name or v2_resizes_bytes("bilinear"))
     tensor = as_tensor(ImageOps.mirror(image) if mirrors else image)
     expected = v2.functional.resize(
         tensor if channels_last else tensor.contiguous(),

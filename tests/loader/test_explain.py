@@ -19,6 +19,8 @@ from fastload import FastLoader, PackedDataset
 from fastload._lazy import Deferral
 from fastload._loader.advice import routes, survey
 from fastload._loader.advice.routes import Held
+from fastload._torch_private.vision import v2_resizes_bytes
+from support.kernels import IS_PILLOW_SIMD
 from support.pictures import MEAN, STD, photo, write_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -377,5 +379,9 @@ def test_a_step_that_is_called_deferred_needs_no_real_pixels(photo_folder, versi
         finally:
             deferral.end(fetch)
     assert len(called_deferred) >= 6
-    assert made_early & called_deferred == set()
+    # For these, explain() adds a line that says that deferring is off.
+    excused = {"ColorJitter", "Grayscale", "RandomGrayscale"} if IS_PILLOW_SIMD else set()
+    if held is Held.LEVELS and not v2_resizes_bytes("bilinear"):
+        excused |= {"Resize", "RandomResizedCrop"}
+    assert made_early & called_deferred <= excused
     assert "GaussianBlur" in made_early or held is Held.IMAGE
