@@ -1,4 +1,4 @@
-"""23 pipelines in the shapes of public training code: CPU time and bytes, beside DataLoader.
+"""Pipelines in the shapes of public training code: CPU time and bytes, beside DataLoader.
 
     python -m benchmarks.loader.census imagenet/train --json results.json
 
