@@ -25,6 +25,8 @@ def test_a_script_reaches_the_same_losses(name, photo_folder, tmp_path, monkeypa
     """In this process, to spare six imports of torch. tests/cli/test_run.py starts others."""
     for package in NEEDS.get(name, []):
         pytest.importorskip(package)
+    if name == "with_trainer" and not import_module("transformers").is_torch_available():
+        pytest.skip("this release of transformers needs a newer torch")
     script = import_module(f"benchmarks.training.scripts.{name}")
     assert "fastload" not in Path(script.__file__).read_text().lower()
     unedited.link_images(photo_folder, 6, tmp_path / "images")
