@@ -21,6 +21,18 @@ from torchvision import datasets as D
 from torchvision import transforms as T
 from torchvision.transforms import functional as F
 
+from benchmarks.loader.census_data import (
+    arrow,
+    caption,
+    coco_file,
+    derived,
+    fake_cifar,
+    frame,
+    listing,
+    masks,
+    rgb,
+)
+
 PIPELINES = {}
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BICUBIC = T.InterpolationMode.BICUBIC
@@ -35,10 +47,6 @@ def options(batch_size=32, **more):
     return {"batch_size": batch_size, "shuffle": True, **more}
 
 
-def listing(root):
-    return D.ImageFolder(root).samples
-
-
 def finish(mean=MEAN, std=STD):
     return [T.ToTensor(), T.Normalize(mean, std)]
 
@@ -46,84 +54,6 @@ def finish(mean=MEAN, std=STD):
 def tokens(text):
     ids = [zlib.crc32(word.encode()) % 49000 for word in text.split()][:77]
     return torch.tensor(ids + [0] * (77 - len(ids)))
-
-
-def caption(path):
-    return "a photo of " + Path(path).stem.replace("_", " ")
-
-
-def rgb(path):
-    return Image.open(path).convert("RGB")
-
-
-def derived(root, workdir, kind, suffix, make):
-    """One file for each source image, written by make(image, path) unless it is there already."""
-    folder = Path(workdir, kind)
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for i, (source, _) in enumerate(listing(root)):
-        paths.append(str(folder / f"{i:06}{suffix}"))
-        if not os.path.exists(paths[-1]):
-            make(rgb(source), paths[-1])
-    return paths
-
-
-def masks(root, workdir):
-    def make(image, path):
-        coarse = image.convert("L").resize((12, 12)).point(lambda v: v // 64)
-        coarse.resize(image.size, Image.NEAREST).save(path)
-
-    return derived(root, workdir, "masks", ".png", make)
-
-
-def coco_file(root, workdir):
-    images, notes = [], []
-    for i, (path, label) in enumerate(listing(root)):
-        with Image.open(path) as image:
-            w, h = image.size
-        images.append({"id": i, "file_name": os.path.relpath(path, root), "width": w, "height": h})
-        for k in range(5):
-            box = [w * k / 10, h * k / 12, w / 3, h / 3]
-            notes.append(
-                {
-                    "id": 5 * i + k,
-                    "image_id": i,
-                    "category_id": label,
-                    "bbox": box,
-                    "area": w * h / 9,
-                    "iscrowd": 0,
-                    "caption": caption(path),
-                }
-            )
-    Path(workdir).mkdir(parents=True, exist_ok=True)
-    path = Path(workdir, "coco.json")
-    path.write_text(json.dumps({"images": images, "annotations": notes}))
-    return str(path)
-
-
-def frame(root):
-    import pandas
-
-    return pandas.DataFrame(listing(root), columns=["path", "label"])
-
-
-def arrow(root):
-    import datasets
-    import pyarrow
-
-    rows = listing(root)
-    features = datasets.Features(
-        image=datasets.Image(), label=datasets.Value("int64"), text=datasets.Value("string")
-    )
-    table = pyarrow.table(
-        {
-            "image": [{"bytes": Path(p).read_bytes(), "path": None} for p, _ in rows],
-            "label": [y for _, y in rows],
-            "text": [caption(p) for p, _ in rows],
-        },
-        schema=features.arrow_schema,
-    )
-    return datasets.Dataset(table, datasets.DatasetInfo(features=features), fingerprint="census")
 
 
 class Custom(Dataset):
@@ -164,20 +94,6 @@ class PillowSolarize:
 
 def colour(*strengths):
     return [T.RandomApply([T.ColorJitter(*strengths)], 0.8), T.RandomGrayscale(0.2)]
-
-
-def tiny(root, side):
-    rows = listing(root)
-    pixels = np.stack([np.asarray(rgb(p).resize((side, side))) for p, _ in rows])
-    return pixels, [y for _, y in rows]
-
-
-def fake_cifar(root, transform, repeat=8):
-    pixels, labels = tiny(root, 32)
-    data = D.CIFAR10.__new__(D.CIFAR10)  # the constructor insists on the real archive's checksums
-    D.VisionDataset.__init__(data, str(root), transform=transform)
-    data.train, data.data, data.targets = True, np.concatenate([pixels] * repeat), labels * repeat
-    return data
 
 
 # Supervised classification
