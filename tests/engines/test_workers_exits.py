@@ -45,7 +45,8 @@ def training_process(seconds_a_sample, start_method):
         stderr=subprocess.PIPE,
     )
     assert process.stdout.readline()
-    assert len(process.children()) >= 2
+    # Two workers; a resource tracker and the fork server; or a tracker and two workers.
+    assert len(process.children()) == {"fork": 2, "forkserver": 2, "spawn": 3}[start_method]
     return process
 
 

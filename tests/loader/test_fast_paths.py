@@ -48,7 +48,7 @@ def test_a_limit_on_file_sizes():
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 40, limits[1]))
     try:
         assert_reported("shared ring is off", "ulimit -f")
-        assert "shared ring" not in str(FastLoader(range(4)).explain())
+        assert not re.search(r"\bring", str(FastLoader(range(4)).explain()))
         assert list(FastLoader(range(2), None, num_workers=1)) == [0, 1]
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
